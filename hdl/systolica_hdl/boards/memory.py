@@ -15,7 +15,7 @@ from ..parts.ram import Ram
 from ..parts.streams import Fifo, Skid, flow, moves, stream_of
 
 LATENCY_CYCLES = 7
-"""With this as its `memory_latency_cycles`, a simulator counts the cycles that a board does."""
+"""The `memory_latency_cycles` of a simulator that stands in for a board."""
 _QUEUE_DEPTH = 16
 
 BYTE_PORT = wiring.Signature(
@@ -40,10 +40,10 @@ def _tally(m: Module, up: Value, down: Value, name: str) -> Signal:
 class BoardMemory(Block):
     """An AXI4 subordinate for incrementing bursts of whole beats, with a side door for a host.
 
-    It keeps the time of the simulators' memory. A read's first beat comes `LATENCY_CYCLES` after
-    its address, and a write's response that long after its last beat. One beat moves in a cycle,
-    and reads and writes take turns, so `rvalid` and `wready` depend on `wvalid`. Up to 16 bursts
-    may be outstanding each way. A beat past the end gets an error and changes nothing.
+    A read's first beat comes `LATENCY_CYCLES` after its address, and a write's response that long
+    after its last beat. A beat moves each way in a cycle, and up to 16 bursts may be outstanding
+    each way. No output depends on an input of the same cycle. A beat past the end gets an error
+    and changes nothing.
 
     `host` uses the cycles that `axi` leaves free, and never delays it. A read sees the writes that
     were answered before it was asked for. Contents start undefined.
@@ -67,22 +67,15 @@ class BoardMemory(Block):
         m.d.comb += ram.read_enable.eq(1)
         row_data = staged(m, ram.read_data)
         beats, reading = self._read(m, ram, row_data)
-        has_burst, writing = self._write(m, ram)
-        self._serve_host(m, ram, row_data, reading, writing)
-
-        # A read beat that was refused keeps its turn, since `rvalid` may not fall.
-        writes_first = Signal()
+        self._serve_host(m, ram, row_data, reading, self._write(m, ram))
         m.d.comb += [
-            bus.wready.eq(bus.wvalid & has_burst & (writes_first | ~beats.valid)),
-            bus.rvalid.eq(beats.valid & ~(bus.wvalid & has_burst & writes_first)),
-            beats.ready.eq(bus.rready & ~(bus.wvalid & has_burst & writes_first)),
+            bus.rvalid.eq(beats.valid),
+            beats.ready.eq(bus.rready),
             bus.rdata.eq(beats.payload.data),
             bus.rlast.eq(beats.payload.last),
             bus.rid.eq(beats.payload.id),
             bus.rresp.eq(Mux(beats.payload.error, RESPONSE_SLAVE_ERROR, RESPONSE_OKAY)),
         ]
-        with m.If(bus.wready | bus.rvalid):
-            m.d.sync += writes_first.eq(bus.rvalid & bus.rready)
         return m
 
     def _row(self, address: Value) -> Value:
@@ -132,22 +125,24 @@ class BoardMemory(Block):
         ]
         return head.o, reading
 
-    def _write(self, m: Module, ram: Ram) -> tuple[Value, Value]:
-        """Returns whether a burst awaits its beats, and when the RAM's port is taken."""
+    def _write(self, m: Module, ram: Ram) -> Value:
+        """Returns when the RAM's port is taken."""
         bus = self.axi
         burst = data.StructLayout({"row": self._row_bits + 1, "id": 1})
         m.submodules.write_bursts = bursts = Fifo(burst, _QUEUE_DEPTH)
         m.submodules.responses = responses = Fifo(2, _QUEUE_DEPTH)
         opened = named(m, bus.awvalid & bus.awready)
-        unwritten = _tally(m, opened, bus.wready & bus.wlast, "unwritten")
+        taking = named(m, bus.wvalid & bus.wready)
+        unwritten = _tally(m, opened, taking & bus.wlast, "unwritten")
         unanswered = _tally(m, opened, moves(responses.o), "unanswered")
         m.d.comb += [
             bus.awready.eq(~unanswered[-1]),
+            bus.wready.eq(unwritten[0]),
             bursts.i.valid.eq(opened),
             bursts.i.payload.eq(Cat(self._row(bus.awaddr), bus.awid)),
         ]
 
-        taken, last = staged(m, bus.wready, reset=True), staged(m, bus.wlast)
+        taken, last = staged(m, taking, reset=True), staged(m, bus.wlast)
         continues = staged(m, ~last, enable=taken, reset=True)
         row = Signal(self._row_bits + 1, reset_less=True)
         with m.If(taken):
@@ -172,7 +167,7 @@ class BoardMemory(Block):
             bus.bresp.eq(Mux(responses.o.payload[0], RESPONSE_SLAVE_ERROR, RESPONSE_OKAY)),
             bus.bid.eq(responses.o.payload[1]),
         ]
-        return unwritten[0], writing
+        return writing
 
     def _serve_host(
         self, m: Module, ram: Ram, row_data: Value, reading: Value, writing: Value

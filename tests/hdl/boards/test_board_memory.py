@@ -36,6 +36,9 @@ class Manager:
 
         self.bench.run(1, until=lambda: len(self.phases) == len(phases))
 
+    def _outputs(self, ctx):
+        return {name: ctx.get(getattr(self.memory.axi, name)) for name in vars(Answers())}
+
     async def _phase(self, ctx, reads, writes):
         rng, bus = self.rng, self.memory.axi
         data = [
@@ -46,6 +49,7 @@ class Manager:
         due, open_bursts = len(reads) + len(writes), {"r": 0, "w": 0}
         read = write = beat = refused = None
         while due:
+            before = self._outputs(ctx)
             if not read and reads and open_bursts["r"] < 8 and rng.random() < 0.4:
                 read = reads.pop(0)
             if not write and writes and open_bursts["w"] < 8 and rng.random() < 0.4:
@@ -64,7 +68,9 @@ class Manager:
             ctx.set(bus.rready, rready)
             ctx.set(bus.bready, bready)
 
-            seen = {name: ctx.get(getattr(bus, name)) for name in vars(Answers())}
+            seen = self._outputs(ctx)
+            assert seen == before, "AXI allows no path from an input to an output"
+            seen["wready"] &= bool(beat)
             self.cycles.append((Requests(read, write, beat and beat[:2]), seen))
             shown = seen["rvalid"] and (seen["rdata"], seen["rresp"], seen["rlast"])
             assert not refused or shown == refused
@@ -85,14 +91,16 @@ class Manager:
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_it_equals_the_simulators_memory_in_every_cycle(seed):
-    """Reads and writes that run together keep to different halves, and some pass the end."""
+def test_it_equals_the_simulators_memory_while_reads_and_writes_do_not_meet(seed):
+    """Some bursts pass the end."""
     manager = Manager(seed)
     low, high = (0, SIZE // 2 - 16 * WIDTH), (SIZE // 2, SIZE + 8 * WIDTH)
     far = [(1 << 31, 2), (SIZE - WIDTH, 2)]
     manager.run(
-        (bursts(manager.rng, 25, *low), bursts(manager.rng, 25, *high) + far),
-        (bursts(manager.rng, 25, *high) + far, bursts(manager.rng, 25, *low)),
+        ([], bursts(manager.rng, 25, *high) + far),
+        (bursts(manager.rng, 25, *high) + far, []),
+        ([], bursts(manager.rng, 25, *low)),
+        (bursts(manager.rng, 25, *low), []),
         ([(at, 16) for at in range(0, SIZE, 16 * WIDTH)], []),
     )
     model = MemoryPort(PortTiming(WIDTH, WIDTH * RATE_UNITS, LATENCY_CYCLES, 0))
@@ -127,6 +135,12 @@ def test_a_slow_manager_and_a_busy_host_lose_nothing():
     written = [data & mask for (data, _), mask in zip(beats, masks, strict=True)]
     assert [data for data, _, _ in manager.beats] == written * 3
     assert bytes(answer.data for answer in answers[len(text) :]) == text
+
+
+def test_a_beat_moves_each_way_in_one_cycle():
+    manager = Manager(0)
+    manager.run(([(0, 16)] * 2, [(SIZE // 2, 16)] * 2))
+    assert any(seen["rvalid"] and seen["wready"] for _, seen in manager.cycles)
 
 
 def test_its_size_is_checked():
