@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import SystolicaError, unknown
+from .files import read_text, reading
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -257,11 +258,12 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) ->
     path = Path(source)
     if not path.suffix and not path.exists():
         raise unknown("preset", str(source), PRESETS)
-    try:
-        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    with reading(path):
+        try:
+            keys = tomllib.loads(read_text(path, MIB))
+        except (ValueError, RecursionError) as error:
+            raise SystolicaError(f"it is not a TOML config file: {error}") from error
         preset = str(keys.pop("preset", DEFAULT_PRESET)).lower()
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         return PRESETS[preset].updated(keys | settings)
-    except (OSError, ValueError, SystolicaError) as error:
-        raise SystolicaError(f"config file {path}: {error}") from error

@@ -3,12 +3,12 @@
 import math
 import re
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError, unknown
+from systolica_hdl.files import read_text, reading
 
 from .program import Binding
 
@@ -126,14 +126,9 @@ def read_labels(path: str | PathLike[str]) -> list[str]:
     If the lines are numbered from 0 or 1 ("7 cat", "7: cat", "7,cat"), the numbers are the
     indices, in any order; a class that has no line is named by its index.
     """
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SystolicaError(f"cannot read the labels {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise SystolicaError(f"the labels {path} are not UTF-8 text; save them so") from error
-    if "\0" in text:
-        raise SystolicaError(f"the labels {path} are not UTF-8 text; save them so")
+    with reading(path):
+        if "\0" in (text := read_text(path)):
+            raise SystolicaError("it is not UTF-8 text; save it as that")
     lines = [line.strip() for line in text.rstrip().split("\n")]
     matches = [_NUMBERED.fullmatch(line) for line in lines]
     indices = [int(match[1]) for match in matches if match]

@@ -5,13 +5,13 @@ import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import numpy as np
 
 from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.files import read_bytes, reading
 from systolica_hdl.isa import Segment
 
 from .batching import require_batch
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 MAX_SEGMENT_BYTES = (1 << 31) - 1
 
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the parts, and their three sizes
+_MAX_FILE_BYTES = 5 << 29  # the largest constants and code, and room for their description
 _MAX_RANK = 32
 _USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
     "uint8": ("uint8", "bool", *FLOAT_TYPES),
@@ -69,12 +70,8 @@ def load_program(
     path: PathSource, config: ConfigSource | None = None, /, **settings: object
 ) -> Program:
     """Read a `.tpu` file. If a configuration is given, it must describe the same chip."""
-    try:
-        program = _parse(Path(path).read_bytes())
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
-    except SystolicaError as error:
-        raise SystolicaError(f"{path}: {error}") from error
+    with reading(path):
+        program = _parse(read_bytes(path, _MAX_FILE_BYTES))
     return replace(program, config=target_config(program.config, config, settings))
 
 

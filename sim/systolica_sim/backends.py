@@ -7,7 +7,7 @@ from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.topology import Topology
 
 from . import toolchain
-from .device import Device
+from .device import MAX_CYCLES, Device
 from .slices import LinkErrors, Slice
 
 BACKENDS = ("golden", "amaranth", "verilator", "serial")
@@ -34,12 +34,13 @@ def open_device(
     vcd: str | PathLike[str] | None = None,
     stall_seed: int | None = None,
     port: str | PathLike[str] | None = None,
+    max_cycles: int = MAX_CYCLES,
 ) -> Device:
     """A chip of this configuration: by default in Verilator if that is present, else in Amaranth.
 
     `vcd` gets a waveform, with a GTKWave save file beside it. With `stall_seed`, external memory
     stalls at random, which changes cycle counts and nothing else. `port` is the serial port of a
-    board.
+    board. A run on the RTL is stopped after `max_cycles`.
     """
     if port is not None and backend != "serial":
         raise SystolicaError("only a board has a port; add --backend serial")
@@ -53,11 +54,11 @@ def open_device(
         case "amaranth":
             from .rtl.amaranth_backend import AmaranthChip
 
-            return AmaranthChip(config, vcd=vcd, stall_seed=stall_seed)
+            return AmaranthChip(config, vcd=vcd, stall_seed=stall_seed, max_cycles=max_cycles)
         case "verilator":
             from .rtl.verilator_backend import VerilatorChip
 
-            return VerilatorChip(config, vcd=vcd, stall_seed=stall_seed)
+            return VerilatorChip(config, vcd=vcd, stall_seed=stall_seed, max_cycles=max_cycles)
         case "serial":
             from .board.serial_backend import SerialChip
 
@@ -65,7 +66,7 @@ def open_device(
                 raise SystolicaError("name the board's serial port, as in --port /dev/ttyUSB0")
             if vcd is not None or stall_seed is not None:
                 raise SystolicaError("a board has no waveform or random stalls; use a simulator")
-            return SerialChip(config, fspath(port))
+            return SerialChip(config, fspath(port), max_cycles=max_cycles)
         case other:
             raise unknown("back end", other, BACKENDS)
 
@@ -78,6 +79,7 @@ def open_slice(
     vcd: str | PathLike[str] | None = None,
     stall_seed: int | None = None,
     link_errors: LinkErrors | None = None,
+    max_cycles: int = MAX_CYCLES,
 ) -> Slice:
     """As `open_device`, for the chips of a slice. `link_errors` damages what they send."""
     match _chosen(backend):
@@ -91,7 +93,14 @@ def open_slice(
             from .rtl.slices import AmaranthSlice, VerilatorSlice
 
             kind = AmaranthSlice if simulator == "amaranth" else VerilatorSlice
-            return kind(config, topology, vcd=vcd, stall_seed=stall_seed, link_errors=link_errors)
+            return kind(
+                config,
+                topology,
+                vcd=vcd,
+                stall_seed=stall_seed,
+                link_errors=link_errors,
+                max_cycles=max_cycles,
+            )
         case "serial":
             raise SystolicaError("a board has one chip; run a slice in a simulator")
         case other:

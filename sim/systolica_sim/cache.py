@@ -30,7 +30,9 @@ def cached(name: str, key: object, make: Callable[[Path], Path]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"), TemporaryDirectory(prefix="systolica-") as scratch:
             if not path.exists():
-                Path(shutil.copy(make(Path(scratch)), f"{path}.part")).replace(path)
+                made = make(Path(scratch))
+                with TemporaryDirectory(dir=path.parent) as beside:  # where a rename is atomic
+                    Path(shutil.copy(made, beside)).replace(path)
     return path
 
 

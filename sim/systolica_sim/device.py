@@ -83,7 +83,11 @@ class ChipFault(SystolicaError):
 
 
 class Hang(SystolicaError):
-    """The program cannot finish. The message says what waits for what."""
+    """The program cannot finish, or has run out of cycles. The message says what waits for what."""
+
+
+MAX_CYCLES = 4_000_000_000
+"""A run is stopped before the chip's counters wrap."""
 
 
 Progress = Callable[[int], None]

@@ -8,7 +8,17 @@ from systolica_hdl.isa import Engine, Fault, Segment
 from systolica_hdl.memory.ports import ADDRESS_BITS, MAX_BURST_BEATS
 from systolica_hdl.registers import COUNTERS, REGISTERS, WINDOW_NAMES
 
-from .device import ChipFault, Counters, Device, Hang, Image, Measurement, Progress, Trace
+from .device import (
+    MAX_CYCLES,
+    ChipFault,
+    Counters,
+    Device,
+    Hang,
+    Image,
+    Measurement,
+    Progress,
+    Trace,
+)
 
 
 def lay_out(image: Image, config: Config) -> tuple[dict[str, range], int]:
@@ -27,10 +37,16 @@ def lay_out(image: Image, config: Config) -> tuple[dict[str, range], int]:
 
 
 class Chip(Device):
-    """A device that is reached only through its registers and its external memory."""
+    """A device that is reached only through its registers and its external memory.
 
-    def __init__(self, config: Config) -> None:
+    A run that has not ended after `max_cycles` is stopped, and raises `Hang`.
+    """
+
+    def __init__(self, config: Config, *, max_cycles: int = MAX_CYCLES) -> None:
+        if not 1 <= max_cycles <= MAX_CYCLES:
+            raise SystolicaError(f"max_cycles must be from 1 to {MAX_CYCLES:,}, not {max_cycles}")
         super().__init__(config)
+        self.max_cycles = max_cycles
         self._windows: dict[str, range] = {}
 
     @abstractmethod
@@ -50,8 +66,8 @@ class Chip(Device):
     def write_memory(self, address: int, data: bytes) -> None: ...
 
     @abstractmethod
-    def wait(self, progress: Progress | None) -> bool:
-        """Wait for the run to end. False if the chip has stopped making progress."""
+    def wait(self, progress: Progress | None, cycles: int = MAX_CYCLES) -> bool:
+        """Wait for the run to end. False after `cycles`, or once it has stopped making progress."""
 
     def trace(self) -> Trace | None:
         """The trace of the last run, if anything was listening."""
@@ -81,20 +97,22 @@ class Chip(Device):
 
     def run(self, progress: Progress | None = None) -> Measurement:
         self.start()
-        return self.outcome(ended=self.wait(progress))
+        self.wait(progress, self.max_cycles)
+        return self.outcome()
 
     def start(self) -> None:
         self.write_register("irq_enable", REGISTERS["irq_enable"].mask("done"))
         self.write_register("command", REGISTERS["command"].mask("start"))
 
-    def outcome(self, *, ended: bool) -> Measurement:
-        """The measurement of a run, or the error. One that has not `ended` is stopped."""
-        if not ended:
+    def outcome(self) -> Measurement:
+        """The measurement of a run, or the error. One that has not ended is stopped."""
+        status = self.read_fields("status")
+        if status["busy"]:
             report = self._describe_hang()
             self.write_register("command", REGISTERS["command"].mask("reset"))
             self.wait(None)
             raise Hang(report)
-        if fault := self.read_fields("status")["fault"]:
+        if fault := status["fault"]:
             raise ChipFault(Fault(fault), self.read_register("pc"))
         counters = Counters(**{name: self.read_register(name) for name in COUNTERS})
         return Measurement(counters=counters, trace=self.trace())
@@ -108,7 +126,10 @@ class Chip(Device):
         return REGISTERS[name].unpack(self.read_register(name))
 
     def _describe_hang(self) -> str:
-        lines = [f"the program hangs with the sequencer at word {self.read_register('pc')}"]
+        place = f"with the sequencer at word {self.read_register('pc')}"
+        if self.read_register("cycles") >= self.max_cycles:
+            return f"the program was stopped after its limit of {self.max_cycles:,} cycles, {place}"
+        lines = [f"the program hangs {place}"]
         stuck = {
             Engine.WEIGHTS: "room in the weight FIFO",
             Engine.MATRIX: "weights",

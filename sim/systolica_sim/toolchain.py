@@ -18,6 +18,8 @@ from systolica_hdl.errors import SystolicaError, require_extra
 OLDEST = {"verilator": (5, 36), "iverilog": (11, 0)}
 """The oldest release of each tool that is used."""
 _CONDA_PACKAGES = ["verilator>=5.036", "iverilog>=12"]
+_COMPLETE = ".complete"
+"""Written last, so that an installation that was interrupted is not used."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,16 @@ class Tool:
 
 
 def directory() -> Path:
-    """Where `install` puts the tools."""
-    default = platformdirs.user_data_path("systolica") / "toolchain"
+    """Where `install` puts the tools. The folder for data has a space in its name on macOS."""
+    default = platformdirs.user_cache_path("systolica") / "toolchain"
     return Path(os.environ.get("SYSTOLICA_TOOLCHAIN") or default)
 
 
 @cache
 def find(name: str) -> Tool | None:
     """The tool on PATH if it is new enough, or else the installed one."""
-    for found in (shutil.which(name), shutil.which(name, path=directory() / "bin")):
+    installed = (directory() / _COMPLETE).exists() and shutil.which(name, path=directory() / "bin")
+    for found in (shutil.which(name), installed):
         if not found:
             continue
         try:
@@ -84,6 +87,11 @@ def require(name: str) -> Tool:
 def install() -> Path:
     """Fetch both tools from conda-forge, with a C++ compiler and make. It needs no root."""
     require_extra("toolchain", "installing the toolchain", "rattler")
+    if " " in str(directory().absolute()):
+        raise SystolicaError(
+            f"Verilator's makefiles cannot work from {directory()}; set SYSTOLICA_TOOLCHAIN to a "
+            "folder without spaces"
+        )
     import rattler
 
     async def fetch() -> None:
@@ -97,5 +105,6 @@ def install() -> Path:
             asyncio.run(fetch())
         except Exception as error:  # rattler's errors have no common base
             raise SystolicaError(f"could not install the toolchain: {error}") from error
+        (directory() / _COMPLETE).touch()
     find.cache_clear()
     return directory()

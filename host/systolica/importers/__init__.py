@@ -7,6 +7,7 @@ from pathlib import Path
 
 from systolica.graph import Graph
 from systolica_hdl.errors import SystolicaError, require_extra
+from systolica_hdl.files import reading
 
 from ..batching import batched, require_batch
 from .common import Shapes
@@ -42,14 +43,10 @@ def _reading(path: Path) -> Iterator[str]:
             f"{path} is named as a layer table, which has shapes and no weights, so there is "
             "nothing to compute; give it to `systolica estimate`, or give a model here"
         )
-    try:
+    with reading(path):
         if (found := model_format(path)) == "onnx":
             require_extra("onnx", "reading an ONNX model", "onnx")
         yield found
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
-    except SystolicaError as error:
-        raise SystolicaError(f"{path}: {error}") from error
 
 
 def import_model(

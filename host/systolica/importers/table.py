@@ -9,16 +9,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.files import read_text, reading
 
 from ..graph import Conv, Graph, Port, Requantization, Tensor, Window
 from ..outputs import PathSource
 from ..program_file import MAX_SEGMENT_BYTES
 
+MAX_ROWS = 1 << 14
 _CONV = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
 _GEMM = ("M", "N", "K")
 _FORMS = f"a row is `name, {', '.join(_CONV)},` or `name, {', '.join(_GEMM)},`"
@@ -40,14 +41,11 @@ _INT8 = np.dtype(np.int8)
 
 def import_table(path: PathSource) -> Graph:
     """The graph of a table of convolutions, or of matrix products."""
-    try:
-        layers = list(_layers(Path(path).read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise SystolicaError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
-    except (SystolicaError, csv.Error) as error:
-        raise SystolicaError(f"{path}: {error}") from error
+    with reading(path):
+        try:
+            layers = list(_layers(read_text(path)))
+        except csv.Error as error:
+            raise SystolicaError(str(error)) from error
     if not layers:
         raise SystolicaError(f"{path} has no layers; {_FORMS}")
     nodes = tuple(node for node, _ in layers)
@@ -79,6 +77,8 @@ def _layers(text: str) -> Iterator[tuple[Conv, str]]:
             header = cells
             continue
         try:
+            if len(names) == MAX_ROWS:
+                raise SystolicaError(f"the limit is {MAX_ROWS:,} layers; split the table")
             columns = columns or _columns(header, cells)
             sizes = _sizes(cells, columns, header)
             name = cells[columns["name"]] if columns["name"] < len(cells) else ""

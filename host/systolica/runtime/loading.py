@@ -11,6 +11,7 @@ import numpy as np
 
 from systolica_hdl.config import Config, ConfigSource
 from systolica_hdl.errors import SystolicaError, unknown
+from systolica_hdl.files import read_text, reading
 from systolica_sim import checker
 from systolica_sim.backends import default_preset
 
@@ -160,14 +161,8 @@ def is_program_file(path: PathSource) -> bool:
 def assemble_file(
     path: PathSource, config: ConfigSource | None, settings: Mapping[str, object]
 ) -> Program:
-    try:
-        return assemble(Path(path).read_text(encoding="utf-8-sig"), config, **settings)
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SystolicaError(f"{path} is not UTF-8 text; save it as that") from error
-    except SystolicaError as error:
-        raise SystolicaError(f"{path}: {error}") from error
+    with reading(path):
+        return assemble(read_text(path), config, **settings)
 
 
 def layer_names(taps: Taps, layers: list[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from systolica_hdl.isa import Engine
 from systolica_hdl.registers import MAGIC, REGISTERS
 
 from ..backends import DoesNotFit
-from ..device import Progress
+from ..device import MAX_CYCLES, Progress
 from ..driver import Chip
 from .link import Link
 
@@ -25,8 +25,8 @@ class SerialChip(Chip):
 
     name = "serial"
 
-    def __init__(self, config: Config, port: str) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, port: str, *, max_cycles: int = MAX_CYCLES) -> None:
+        super().__init__(config, max_cycles=max_cycles)
         self.link = Link(port)
         try:
             self.memory_bytes = int.from_bytes(self.link.request(Operation.MEMORY_SIZE), "little")
@@ -66,7 +66,7 @@ class SerialChip(Chip):
             piece = data[at : at + MAX_WRITE_BYTES]
             self.link.request(Operation.WRITE_MEMORY, address + at, len(piece), piece)
 
-    def wait(self, progress: Progress | None) -> bool:
+    def wait(self, progress: Progress | None, cycles: int = MAX_CYCLES) -> bool:
         signs: dict[str, int] = {}
         changed = time.monotonic()
         while self.read_fields("status")["busy"]:
@@ -76,6 +76,8 @@ class SerialChip(Chip):
             if signs != before:
                 changed = time.monotonic()
             elif now - changed > QUIET_SECONDS:
+                return False
+            if self.read_register("cycles") >= cycles:
                 return False
             if progress:
                 progress(sum(REGISTERS[name].unpack(signs[name])["retired"] for name in _STATES))

@@ -38,7 +38,8 @@ def maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def to_integer(values: np.ndarray) -> np.ndarray:
     limits = np.iinfo(np.int32)
-    return np.nan_to_num(values.astype(np.float64)).clip(limits.min, limits.max).astype(np.int32)
+    numbers = np.where(np.isnan(values), 0, values)
+    return numbers.astype(np.float64).clip(limits.min, limits.max).astype(np.int32)
 
 
 def widened(halves: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 // The memory follows the rules stated in memory.py; the names here are the same.
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -15,6 +16,9 @@
 #endif
 #if VM_TRACE
 #include "verilated_vcd_c.h"
+#endif
+#if VM_COVERAGE
+#include "verilated_cov.h"
 #endif
 
 namespace {
@@ -145,6 +149,19 @@ class MemoryPort {
   std::deque<Burst> reads, writes, responses;
 };
 
+#if VM_TRACE
+// Keeps the error of a write that fails, on which Verilator would abort the process.
+struct WaveformFile : VerilatedVcdFile {
+  ssize_t write(const char* bytes, ssize_t size) override {
+    ssize_t written = VerilatedVcdFile::write(bytes, size);
+    if (written >= 0 || errno == EINTR || errno == EAGAIN) return written;
+    error = errno;
+    return size;
+  }
+  int error = 0;
+};
+#endif
+
 struct Bench {
   Bench(const Settings& settings, const char* waveform)
       : settings(settings), port(settings.ports[0]), weight_port(settings.ports[1]) {
@@ -152,6 +169,7 @@ struct Bench {
     context.randSeed(1);
     context.threads(1);
     context.traceEverOn(waveform);
+    Verilated::threadContextp(&context);
     chip = std::make_unique<Vsystolica>(&context);
 #if VM_TRACE
     chip->trace(&vcd, 99);
@@ -230,7 +248,8 @@ struct Bench {
   VerilatedContext context;
   std::unique_ptr<Vsystolica> chip;
 #if VM_TRACE
-  VerilatedVcdC vcd;
+  WaveformFile file;
+  VerilatedVcdC vcd{&file};
 #endif
   Memory memory{};
   MemoryPort port, weight_port;
@@ -273,6 +292,22 @@ EXPORT void bench_write_register(Bench* bench, uint32_t offset, uint32_t value) 
 }
 
 EXPORT int bench_advance(Bench* bench, int64_t cycles) { return bench->advance(cycles); }
+
+#if VM_TRACE
+// Returns the errno of any write that has failed.
+EXPORT int bench_flush_waveform(Bench* bench) {
+  bench->vcd.flush();
+  return bench->file.error;
+}
+#endif
+
+#if VM_COVERAGE
+// Ends with a cycle of reset, which no run has.
+EXPORT void bench_write_coverage(Bench* bench, const char* path) {
+  for (bool level : {true, false}) bench->chip->rst = level, bench->tick();
+  bench->context.coveragep()->write(path);
+}
+#endif
 
 // The events stay valid until the next call.
 EXPORT int64_t bench_take_events(Bench* bench, const int64_t** events) {

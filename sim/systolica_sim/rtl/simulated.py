@@ -13,7 +13,7 @@ from systolica_hdl.export import require_buildable
 from systolica_hdl.isa import Engine, engines
 from systolica_hdl.registers import ArrayState
 
-from ..device import Progress, Trace
+from ..device import MAX_CYCLES, Progress, Trace
 from ..driver import Chip
 from .gtkwave import write_save_file
 from .memory import port_timings
@@ -49,9 +49,10 @@ class Simulated(Chip):
         *,
         vcd: str | PathLike[str] | None = None,
         stall_seed: int | None = None,
+        max_cycles: int = MAX_CYCLES,
     ) -> None:
         require_buildable(config)
-        super().__init__(config)
+        super().__init__(config, max_cycles=max_cycles)
         self.memory = bytearray()
         self.vcd = None if vcd is None else Path(vcd)
         self.timings = port_timings(config, stall_seed)
@@ -89,13 +90,14 @@ class Simulated(Chip):
         self._retired += int(np.bitwise_count(events[:, 1] & trace_mask("retired")).sum())
         return self._retired
 
-    def wait(self, progress: Progress | None) -> bool:
-        while True:
-            stop, retired = self.advance(self.stretch_cycles), self.listen()
+    def wait(self, progress: Progress | None, cycles: int = MAX_CYCLES) -> bool:
+        for left in range(cycles, 0, -self.stretch_cycles):
+            stop, retired = self.advance(min(left, self.stretch_cycles)), self.listen()
             if progress:
                 progress(retired)
             if stop != Stop.BUDGET:
                 return stop == Stop.INTERRUPT
+        return False
 
     def trace(self) -> Trace:
         cycles, words = np.concatenate(self._events).T
@@ -111,5 +113,5 @@ class Simulated(Chip):
         return Trace(started=pulses("started"), retired=pulses("retired"), array=list(array))
 
     def close(self) -> None:
-        if self.vcd:
+        if self.vcd and self.vcd.is_file():
             write_save_file(self.vcd)

@@ -13,7 +13,7 @@ from systolica_hdl.isa.links import MAX_RETRIES, retry_cycles
 from systolica_hdl.registers import REGISTERS
 from systolica_hdl.topology import Topology
 
-from ..device import ChipFault, Hang, Measurement, Progress
+from ..device import MAX_CYCLES, ChipFault, Hang, Measurement, Progress
 from ..slices import LinkErrors, Slice
 from .amaranth_backend import AmaranthChip
 from .simulated import Simulated, Stop
@@ -34,6 +34,7 @@ class SimulatedSlice(Slice):
         vcd: str | PathLike[str] | None = None,
         stall_seed: int | None = None,
         link_errors: LinkErrors | None = None,
+        max_cycles: int = MAX_CYCLES,
     ) -> None:
         super().__init__(config, topology)
         self.wires = wire_settings(config, topology, link_errors or LinkErrors())
@@ -42,6 +43,7 @@ class SimulatedSlice(Slice):
                 config,
                 vcd=Path(vcd).with_stem(f"{Path(vcd).stem}.chip{k}") if vcd and k else vcd,
                 stall_seed=None if stall_seed is None else stall_seed + k,
+                max_cycles=max_cycles,
             )
             for k in range(topology.chips)
         ]
@@ -63,12 +65,14 @@ class SimulatedSlice(Slice):
             chip.write_register("link_control", enable | retry_cycles(self.config))
             chip.start()
         self.rewire()
-        stop, stretch = Stop.BUDGET, max(100, self.chips[0].stretch_cycles // len(self.chips))
-        while stop == Stop.BUDGET:
-            stop = self.advance(stretch)
+        stretch = max(100, self.chips[0].stretch_cycles // len(self.chips))
+        for left in range(self.chips[0].max_cycles, 0, -stretch):
+            stop = self.advance(min(left, stretch))
             retired = [chip.listen() for chip in self.chips]
             if progress:
                 progress(retired[0])
+            if stop != Stop.BUDGET:
+                break
         self.retries = sum(chip.read_fields("link_status")["retries"] for chip in self.chips)
         return self._outcomes()
 
@@ -78,7 +82,7 @@ class SimulatedSlice(Slice):
         for k, chip in enumerate(self.chips):
             name = self.topology.name_of(k)
             try:
-                measurements.append(chip.outcome(ended=not chip.read_fields("status")["busy"]))
+                measurements.append(chip.outcome())
             except ChipFault as fault:
                 faults[chip.read_register("cycles"), k] = fault.on(k, name)
             except Hang as hang:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,14 @@ _FABRIC_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
 
 
 class VerilatorChip(Simulated):
+    """`library` is another build of the chip in its bench, such as a synthesized netlist's."""
+
     name = "verilator"
 
-    def __init__(self, config: Config, *, netlist: str | None = None, **options: Any) -> None:
+    def __init__(self, config: Config, *, library: Path | None = None, **options: Any) -> None:
         super().__init__(config, **options)
         self.stretch_cycles = max(100, 4_000_000 // config.peak_macs)
-        library = chip_library(config, waveforms=bool(self.vcd), netlist=netlist)
-        self.library = ctypes.CDLL(str(library))
+        self.library = ctypes.CDLL(str(library or chip_library(config, waveforms=bool(self.vcd))))
         functions = _FUNCTIONS | (_FABRIC_FUNCTIONS if config.links else {})
         for name, (result, arguments) in functions.items():
             function = getattr(self.library, name)
@@ -52,8 +54,11 @@ class VerilatorChip(Simulated):
 
     def close(self) -> None:
         if self.bench:
-            self.library.bench_close(self.bench)
-            self.bench = None
+            try:
+                self._flush_waveform()
+            finally:
+                self.library.bench_close(self.bench)
+                self.bench = None
             super().close()
 
     def clear_memory(self, size: int) -> None:
@@ -71,6 +76,11 @@ class VerilatorChip(Simulated):
         return Stop(self.library.bench_advance(self.bench, cycles))
 
     def take_events(self) -> np.ndarray:
+        self._flush_waveform()
         count = self.library.bench_take_events(self.bench, byref(events := c_void_p()))
         rows = ctypes.string_at(events, count * 2 * ctypes.sizeof(c_int64))
         return np.frombuffer(rows, np.int64).reshape(-1, 2)
+
+    def _flush_waveform(self) -> None:
+        if self.vcd and (error := self.library.bench_flush_waveform(c_void_p(self.bench))):
+            raise OSError(error, os.strerror(error))

@@ -1,6 +1,5 @@
 """Building Verilog and a C++ bench into a shared library."""
 
-import logging
 import os
 import re
 import sys
@@ -9,13 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from systolica_hdl.config import Config
+from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import TOP, verilog
 from systolica_hdl.matrix.array import TILE_SIZE
 
 from .. import toolchain
 from ..cache import cached, cached_text
-
-_log = logging.getLogger(__name__)
 
 _HIERARCHICAL_FROM_SIZE = 64
 _BENCH_FILES = ("bench.cpp", "wires.h")
@@ -35,7 +33,8 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
     ]
 
     def build(scratch: Path) -> Path:
-        _log.info("Building the Verilator model; later runs reuse it")
+        if " " in str(scratch):
+            raise SystolicaError(f"Verilator cannot build in {scratch}; set TMPDIR without spaces")
         for name, text in sources.items():
             (scratch / name).write_text(text, encoding="utf-8")
         # Not --build: with several jobs, its hierarchical makefile verilates a block twice at once.
@@ -51,11 +50,15 @@ def chip_verilog(config: Config) -> str:
     return cached_text(f"{TOP}.v", config.hardware, lambda: verilog(config))
 
 
-def chip_library(config: Config, *, waveforms: bool = False, netlist: str | None = None) -> Path:
+def chip_library(
+    config: Config, *, waveforms: bool = False, coverage: bool = False, netlist: str | None = None
+) -> Path:
     """The chip, or a `netlist` that was synthesized from it, in `bench.cpp`."""
     text = netlist or chip_verilog(config)
     directives = ["`verilator_config", 'tracing_off -scope "*$*"']
     options = ["-CFLAGS", f"-DWEIGHT_PORT={config.has_weight_port:d} -DLINKS={config.links:d}"]
+    if coverage:
+        options += ["--coverage-line", "--coverage-toggle", "--coverage-max-width", "4096"]
     if waveforms:
         options += ["--trace", "--trace-max-width", "1024"]
     if config.array_size >= _HIERARCHICAL_FROM_SIZE:
