@@ -5,9 +5,9 @@ import pytest
 
 import systolica
 from systolica_sim.backends import open_device
-from systolica_sim.golden import Golden
+from tests.support.fuzz.legal import outcome
+from tests.support.fuzz.programs import Generator
 from tests.support.needs import model
-from tests.support.random_programs import Generator, disagreement, outcome
 from tests.support.tools import BUILT, tool
 
 
@@ -16,19 +16,11 @@ def verilator(config, **options):
     return open_device(config, "verilator", **options)
 
 
-@pytest.mark.parametrize("name", BUILT)
-def test_random_programs_equal_the_golden_model(name):
-    config = BUILT[name]
-    with verilator(config) as steady, verilator(config, stall_seed=1) as stalling:
-        for seed in range(30):
-            assert disagreement((steady, stalling)[seed % 2], Golden(config), seed) is None
-
-
 @pytest.mark.parametrize(("name", "stall_seed"), [("tiny", None), ("smallest", 5)])
 def test_both_simulators_agree_cycle_for_cycle(name, stall_seed):
     config = BUILT[name]
     generator = Generator(config, seed=5, table=False)
-    steps = [generator.step() for _ in range(8)]
+    steps = generator.steps(8)
     with (
         verilator(config, stall_seed=stall_seed) as fast,
         open_device(config, "amaranth", stall_seed=stall_seed) as slow,

@@ -1,9 +1,7 @@
-"""Random legal programs over the whole instruction set, and running them on two devices."""
+"""Random legal instructions for the engines."""
 
 import random
 from dataclasses import replace
-
-import numpy as np
 
 from systolica_hdl.isa import (
     FLOAT_TERMS,
@@ -14,30 +12,28 @@ from systolica_hdl.isa import (
     Channels,
     Element,
     Function,
-    Halt,
-    Interrupt,
+    Link,
     MatrixMultiply,
-    Nop,
     ReadHostMemory,
     ReadWeights,
+    Receive,
     Reduction,
     Rounding,
     Segment,
+    Send,
     Space,
-    Sync,
     Term,
     Vectors,
     WriteHostMemory,
-    encode,
 )
 from systolica_hdl.isa.footprint import footprint
-from systolica_sim.device import Image
+from systolica_hdl.isa.rules import operand_rules
 
 ROWS = 48
 """Accumulator rows in play. They straddle a bank boundary."""
 
 
-class Generator:
+class Instructions:
     """Draws instructions that stay inside small areas, so that they often meet."""
 
     def __init__(self, config, seed, *, table=True):
@@ -45,8 +41,10 @@ class Generator:
         self.n, self.size = config.lanes, config.array_size
         self.floats = config.bfloat16
         self.area = min(config.buffer_bytes // 2, 64 * config.row_bytes)
-        self.base = self.random.choice([0, config.buffer_bytes // 2 - self.area])
-        self.first_row = max(0, config.bank_rows - ROWS // 2)
+        highest = config.buffer_bytes - self.area - 16 * self.n  # four rows of int32 follow it
+        self.base = self.random.choice([0, highest, self.random.randrange(highest)])
+        boundary = self.random.randint(1, 3) * config.bank_rows
+        self.first_row = min(max(0, boundary - ROWS // 2), config.accumulator_rows - ROWS)
         self.memory_bytes = max(
             self.area + 4 * self.n * ROWS, 64 * config.weight_pitch(config.operand_bytes), 5000
         )
@@ -202,137 +200,38 @@ class Generator:
             **terms,
         )
 
-    def fits(self, instruction):
+    def fits(self, instructions):
+        """Whether they are legal, stay inside the areas, and write nothing that they read."""
         areas = {
             "buffer": (self.base, self.base + self.area),
             "accumulators": (self.first_row, self.first_row + ROWS),
             "table": (0, 256),
         }
-        reads, writes = footprint(instruction, self.config)
+        reads, writes = [], []
+        for op in instructions:
+            if any(broken for broken, _ in operand_rules(op.engine, op, self.config)):
+                return False
+            read, written = footprint(op, self.config)
+            reads, writes = reads + read, writes + written
         for region in reads + writes:
             low, high = areas.get(region.key, (0, self.memory_bytes))
             if region.start < low or region.stop > high:
                 return False
         return not any(meet(read, write) for read in reads for write in writes)
 
-    def step(self):
-        """One instruction, or a product with its weights."""
-        kinds = [self.transfer, self.product, self.activate]
-        if self.random.random() < 0.08:
-            return [self.random.choice([Nop, Sync, Interrupt])()]
-        draw = self.random.choice(kinds)
-        while not all(map(self.fits, step := draw())):
+    def exchange(self):
+        """Every chip sends one way, and so receives from the other."""
+        link, size = self.random.choice(list(Link)), self.count(self.area // 4)
+        return [
+            Send(link=link, address=self.address(), size=size),
+            Receive(link=link.opposite, address=self.address(), size=size),
+        ]
+
+    def fitting(self, draw):
+        while not self.fits(instructions := draw()):
             pass
-        return step
-
-    def prologue(self):
-        """Give every memory in play a known value."""
-        spare, rows = self.base + self.area, self.rows()
-        yield ReadHostMemory(address=self.base, size=self.area)
-        for first in range(0, ROWS, 4):
-            yield ReadHostMemory(offset=first * 29, address=spare, size=16 * self.n)
-            yield Activate(
-                source=Vectors(address=spare, element=Element.INT32, strides=(4 * self.n,)),
-                result=replace(rows, address=rows.address + first),
-                counts=(4,),
-                width=self.n,
-            )
-        if self.table:
-            yield Activate(
-                source=Vectors(address=self.base, element=Element.INT32, strides=(1,)),
-                result=Vectors(space=Space.TABLE, strides=(1,)),
-                counts=(256,),
-            )
-
-    def rows(self):
-        return Vectors(space=Space.ACCUMULATORS, address=self.first_row, strides=(1,))
-
-    def epilogue(self):
-        """Copy the areas to the end of the output segment."""
-        spare, rows, end = self.base + self.area, self.rows(), self.memory_bytes
-        yield WriteHostMemory(segment=Segment.OUTPUT, offset=end, address=self.base, size=self.area)
-        for first in range(0, ROWS, 4):
-            yield Activate(
-                source=replace(rows, address=rows.address + first),
-                result=Vectors(address=spare, element=Element.INT32, strides=(4 * self.n,)),
-                counts=(4,),
-                width=self.n,
-            )
-            offset = end + self.area + 4 * self.n * first
-            yield WriteHostMemory(
-                segment=Segment.OUTPUT, offset=offset, address=spare, size=16 * self.n
-            )
-        yield Halt()
-
-    def image(self, steps):
-        body = [instruction for step in steps for instruction in step]
-        program = with_waits([*self.prologue(), *body, *self.epilogue()], self.config)
-        return Image(
-            code=encode(program, self.config),
-            constants=self.bytes(0),
-            input_bytes=self.memory_bytes,
-            output_bytes=2 * self.memory_bytes,
-            work_bytes=self.memory_bytes,
-        )
-
-    def bytes(self, seed):
-        """Mostly random, with stretches of the extreme values."""
-        rng = np.random.default_rng([seed, self.base])
-        data = rng.integers(0, 256, self.memory_bytes, np.uint8)
-        if self.floats:  # most bytes make a moderate exponent, whichever operand they fall in
-            moderate = rng.choice(np.uint8([0x3E, 0x3F, 0x40, 0x41, 0xBE, 0xBF, 0xC0]), len(data))
-            data = np.where(rng.random(len(data)) < 0.9, moderate, data)
-        for value in (0x00, 0x80, 0xFF, 0x7F):
-            start = rng.integers(self.area)
-            data[start : start + self.area // 16] = value
-        return data.tobytes()
+        return instructions
 
 
 def meet(a, b):
     return a.key == b.key and a.start < b.stop and b.start < a.stop
-
-
-def with_waits(instructions, config):
-    """Make each instruction wait for the latest on every other engine that it may clash with."""
-    history, program = {}, []
-    for instruction in instructions:
-        if hasattr(instruction, "engine"):
-            reads, writes = footprint(instruction, config)
-            after = []
-            for engine, earlier in history.items():
-                for distance, (read, written) in enumerate(reversed(earlier), 1):
-                    pairs = ((writes, read + written), (reads, written))
-                    if any(meet(a, b) for ours, theirs in pairs for a in ours for b in theirs):
-                        after += [(engine, distance)] * (engine != instruction.engine)
-                        break
-            history.setdefault(instruction.engine, []).append((reads, writes))
-            instruction = replace(instruction, after=tuple(after))
-        program.append(instruction)
-    return program
-
-
-def outcome(device, generator, steps):
-    """The writable segments after running `steps`, and the measurement."""
-    device.load(generator.image(steps))
-    device.write(Segment.INPUT, generator.bytes(1))
-    measurement = device.run()
-    return device.read(Segment.OUTPUT) + device.read(Segment.WORK), measurement
-
-
-def shrink(steps, fails):
-    """A subsequence of `steps` that still fails, and from which no step can be dropped."""
-    for index in reversed(range(len(steps))):
-        if fails(shorter := steps[:index] + steps[index + 1 :]):
-            steps = shorter
-    return steps
-
-
-def disagreement(device, golden, seed, length=12):
-    """None if a random program gives the same bytes on both, or else its shrunk instructions."""
-    generator = Generator(device.config, seed)
-
-    def fails(steps):
-        return outcome(device, generator, steps)[0] != outcome(golden, generator, steps)[0]
-
-    steps = [generator.step() for _ in range(length)]
-    return shrink(steps, fails) if fails(steps) else None

@@ -1,0 +1,51 @@
+"""10,000 random legal programs on random configurations, 2,000 damaged ones, and damaged files."""
+
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from systolica_sim.backends import open_device
+from tests.support import damage
+from tests.support.fuzz import illegal
+from tests.support.fuzz.configs import OPTIONS, random_config
+from tests.support.fuzz.legal import disagreement, open_machine
+
+from .support import print_table
+
+CONFIGS, LEGAL_EACH, DAMAGED_EACH, FILES_EACH = 20, 500, 100, 1000
+
+failures, endings = [], Counter()
+
+
+def row(number):
+    config = random_config(number)
+    with (
+        open_machine(config, "verilator") as steady,
+        open_machine(config, "verilator", stall_seed=number) as stalling,
+        open_machine(config, "golden") as golden,
+    ):
+        seeds = range(number * LEGAL_EACH, (number + 1) * LEGAL_EACH)
+        found = [disagreement(stalling if seed % 4 else steady, golden, seed) for seed in seeds]
+    failures.extend(f"{asdict(config)}\n{report}" for report in found if report)
+    with open_device(config, "verilator", stall_seed=1, max_cycles=illegal.MAX_CYCLES) as chip:
+        endings.update(illegal.ending(chip, seed) for seed in seeds[:DAMAGED_EACH])
+    shape = f"{config.arrays} of {config.array_size}×{config.array_size}"
+    ports = [config.port_bytes, *[config.weight_port_bytes] * config.has_weight_port]
+    options = " ".join(name for name in OPTIONS if getattr(config, name))
+    return number, shape, " + ".join(map(str, ports)), options, found.count(None)
+
+
+def files(suffix):
+    with TemporaryDirectory() as folder:
+        refused = sum(damage.is_refused(suffix, seed, Path(folder)) for seed in range(FILES_EACH))
+    return f"`.{suffix}`", refused, FILES_EACH - refused
+
+
+print_table(("Seed", "Arrays", "Port bytes", "Options", "Equal"), map(row, range(CONFIGS)))
+print()
+print_table(("Damaged programs end with", "Programs"), endings.most_common())
+print()
+print_table(("Damaged files", "Get a message", "Still work"), map(files, damage.FORMATS))
+sys.exit("\n\n".join(failures) or 0)

@@ -1,0 +1,66 @@
+"""Random programs, legal and damaged. `make bench BENCH=fuzz` runs far more."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from systolica_hdl.isa import Activate, Rounding, decode
+from systolica_hdl.isa.instructions import INSTRUCTIONS
+from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
+from systolica_sim.backends import open_device
+from systolica_sim.golden import Golden
+from tests.support.fuzz import illegal
+from tests.support.fuzz.configs import EVERY_OPTION, random_config
+from tests.support.fuzz.legal import disagreement, open_machine
+from tests.support.fuzz.programs import Generator
+from tests.support.tools import BUILT, tool
+
+CONFIGS = {
+    "every-option": EVERY_OPTION,
+    **{f"random-{seed}": random_config(seed, most_lanes=4) for seed in (1, 2)},
+    **BUILT,
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_legal_programs_equal_the_golden_model(name):
+    tool("verilator")
+    config = CONFIGS[name]
+    opened = open_device if name in BUILT else open_machine
+    with (
+        opened(config, "verilator") as steady,
+        opened(config, "verilator", stall_seed=1) as stalling,
+        opened(config, "golden") as golden,
+    ):
+        for seed in range(30):
+            assert disagreement((steady, stalling)[seed % 2], golden, seed) is None
+
+
+@pytest.mark.parametrize("name", ["every-option", "tiny"])
+def test_damaged_programs_end_and_keep_to_their_windows(name):
+    tool("verilator")
+    config = CONFIGS[name]
+    with open_device(config, "verilator", stall_seed=1, max_cycles=illegal.MAX_CYCLES) as chip:
+        endings = Counter(illegal.ending(chip, seed) for seed in range(80))
+        assert disagreement(chip, Golden(config), 0) is None
+    assert {"halt", "hang", "illegal_instruction", "memory_address", "buffer_address"} <= {*endings}
+
+
+def test_the_programs_have_every_instruction():
+    generator = Generator(EVERY_OPTION, 0, linked=True)
+    program = decode(generator.image(generator.steps(150)).code, EVERY_OPTION)
+    assert {type(each.instruction) for each in program} == {*INSTRUCTIONS, *SCALAR_INSTRUCTIONS}
+
+
+def test_a_failure_is_shrunk_to_the_instruction_that_shows_it():
+    class Faulty(Golden):
+        def _execute(self, op, fifo):
+            if isinstance(op, Activate) and op.rounding == Rounding.AWAY:
+                op = replace(op, offset=op.offset ^ 1)
+            super()._execute(op, fifo)
+
+    config = BUILT["tiny"]
+    reports = (disagreement(Faulty(config), Golden(config), seed) for seed in range(20))
+    _, instruction = next(filter(None, reports)).replace("\\\n", "").splitlines()
+    assert instruction.startswith("activate") and "rounding=away" in instruction

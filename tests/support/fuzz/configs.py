@@ -1,0 +1,59 @@
+"""Random configurations that are small enough to build in a minute."""
+
+import math
+import random
+
+from systolica_hdl.config import Config
+
+OPTIONS = (
+    "wide_operands",
+    "float_requantization",
+    "bfloat16",
+    "transposer",
+    "scalar_unit",
+    "links",
+)
+
+EVERY_OPTION = Config(
+    array_size=2,
+    arrays=2,
+    buffer_bytes=3 * 1024,
+    accumulator_rows=64,
+    weight_fifo_tiles=3,
+    queue_words=5,
+    reads_in_flight=16,
+    link_words=4,
+    weight_bytes_per_cycle=5.0,
+    memory_latency_cycles=4,
+    link_latency_cycles=3,
+    link_bytes_per_cycle=4.0,
+    **dict.fromkeys(OPTIONS, True),
+)
+
+
+def random_config(seed, *, most_lanes=16):
+    r = random.Random(seed)
+    options = {name: r.random() < 0.5 for name in OPTIONS}
+    most_lanes //= 1 + options["bfloat16"]
+    shapes = [(size, arrays) for size in (2, 4, 8, 16) for arrays in (1, 2, 4)]
+    size, arrays = r.choice([shape for shape in shapes if math.prod(shape) <= most_lanes])
+
+    def between(low, high):
+        return low * (high / low) ** r.random()
+
+    config = Config(
+        array_size=size,
+        arrays=arrays,
+        accumulator_rows=1 << r.randint(6, 12),
+        weight_fifo_tiles=round(between(2, 64)),
+        queue_words=round(between(4, 200)),
+        reads_in_flight=round(between(4, 100)),
+        link_words=1 << r.randint(1, 6),
+        memory_bytes_per_cycle=round(between(1, 8 * most_lanes), 1),
+        weight_bytes_per_cycle=r.choice([0, round(between(1, 8 * most_lanes), 1)]),
+        memory_latency_cycles=round(between(1, 60)),
+        link_bytes_per_cycle=round(between(0.5, 16), 1),
+        link_latency_cycles=round(between(1, 40)),
+        **options,
+    )
+    return config.updated({"buffer_bytes": 16 * config.row_bytes * round(between(8, 512))})
