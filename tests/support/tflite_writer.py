@@ -6,6 +6,8 @@ import flatbuffers
 import numpy as np
 import tflite
 
+_MAX_FIELDS = 32
+_EXTERNAL_BUFFER_SLOT = 10
 _OPTIONS = {
     "AVERAGE_POOL_2D": "Pool2DOptions",
     "MAX_POOL_2D": "Pool2DOptions",
@@ -21,7 +23,11 @@ _OPTIONS = {
 
 @dataclass(eq=False)
 class Value:
-    """A tensor. `scale` may be an array, along `axis`; int4 `data` is given as int8."""
+    """A tensor. `scale` may be an array, along `axis`; int4 `data` is given as int8.
+
+    `details` is the type of its quantization's details, and `external` the number of a buffer in
+    another file.
+    """
 
     shape: tuple
     type: str = "int8"
@@ -31,6 +37,8 @@ class Value:
     axis: int = 0
     name: str = ""
     variable: bool = False
+    details: int = 0
+    external: int = 0
 
 
 def constant(data, type="int32", **rest):
@@ -40,12 +48,14 @@ def constant(data, type="int32", **rest):
 
 @dataclass
 class Operator:
-    """`options` go by the schema's names. An input may be None, and `kind` a custom name."""
+    """`options` go by the schema's names, in the operator's own table unless `table` names
+    another. An input may be None, and `kind` a custom name."""
 
     kind: str
     inputs: list
     outputs: list
     options: dict = field(default_factory=dict)
+    table: str = ""
 
 
 @dataclass
@@ -82,7 +92,9 @@ class Model:
             for index, op in enumerate(self.operators)
         )
 
-    def to_bytes(self, code_fields=("BuiltinCode", "DeprecatedBuiltinCode")):
+    def to_bytes(
+        self, code_fields=("BuiltinCode", "DeprecatedBuiltinCode"), version=3, metadata=()
+    ):
         out = _Builder()
         tensors = self.tensors()
         number = {value: index for index, value in enumerate(tensors)} | {None: -1}
@@ -108,9 +120,11 @@ class Model:
             Outputs=indices(self.outputs),
             Operators=out.tables(operators),
         )
+        entries = [out.table("Metadata", Name=out.CreateString(name)) for name in metadata]
         root = out.table(
             "Model",
-            Version=3,
+            Version=version,
+            **({"Metadata": out.tables(entries)} if entries else {}),
             OperatorCodes=out.tables([out.code(kind, code_fields) for kind in kinds]),
             Subgraphs=out.tables([graph]),
             Buffers=out.tables([out.buffer(value) for value in [Value(()), *tensors]]),
@@ -120,8 +134,11 @@ class Model:
 
 
 class _Builder(flatbuffers.Builder):
-    def table(self, kind, **fields):
-        getattr(tflite, f"{kind}Start")(self)
+    def table(self, kind, slots=(), **fields):
+        """`slots` are pairs of a slot and a word, for fields that are newer than the package."""
+        self.StartObject(_MAX_FIELDS)
+        for slot, word in slots:
+            self.PrependUint32Slot(slot, word, 0)
         for name, value in fields.items():
             getattr(tflite, f"{kind}Add{name}")(self, value)
         return self.EndObject()
@@ -146,7 +163,7 @@ class _Builder(flatbuffers.Builder):
     def options(self, op):
         if not op.options:
             return {}
-        kind = _OPTIONS.get(op.kind, op.kind.title().replace("_", "") + "Options")
+        kind = op.table or _OPTIONS.get(op.kind, op.kind.title().replace("_", "") + "Options")
         return {
             "BuiltinOptionsType": getattr(tflite.BuiltinOptions, kind),
             "BuiltinOptions": self.table(kind, **op.options),
@@ -170,9 +187,11 @@ class _Builder(flatbuffers.Builder):
                 Scale=self.array(value.scale, np.float32),
                 ZeroPoint=self.array([value.zero] * np.size(value.scale), np.int64),
                 QuantizedDimension=value.axis,
+                DetailsType=value.details,
             )
         return self.table(
             "Tensor",
+            [(_EXTERNAL_BUFFER_SLOT, value.external)],
             Shape=self.array(value.shape, np.int32),
             Type=getattr(tflite.TensorType, value.type.upper()),
             Buffer=buffer,

@@ -1,6 +1,7 @@
 """TFLite models, with TFLite Micro's arithmetic.
 
-To add an operator, write one function under `@operator` in one of the modules below.
+To add an operator, write one function under `@operator` in one of the modules below;
+docs/adding-an-operator.md has an example.
 """
 
 from . import activations, arithmetic, linear, pooling, recurrent, shapes  # noqa: F401

@@ -75,11 +75,13 @@ def _add_or_sub(layer: Layer) -> None:
     layer.elementwise(Step(total, **output_terms(layer, to_output, y)), y)
 
 
-@operator("MUL", _BINARY)
+@operator("MUL", f"{_BINARY} As in the runtime, int16 inputs have no zero point.")
 def _mul(layer: Layer) -> None:
     a, b, y = _operands(layer)
     if y.type == "int32":
         return _on_shapes(layer, np.multiply, y)
+    # With zero points, a product could pass 32 bits.
+    require(y.type == "int8" or a.zero == b.zero == 0, "an int16 input has a zero point")
     ratio = a.scale * b.scale / y.scale
     a, b = (a, b) if a.zero else (b, a)  # an operand with no zero point needs no pass of its own
     factor = Step(b.tensor, bias=-b.zero) if b.zero else b.tensor

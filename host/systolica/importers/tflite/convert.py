@@ -17,13 +17,27 @@ _CONVERT_AGAIN = (
     "It does not compute in int8. Convert it again with full-integer quantization: give the"
     " TFLite converter a representative dataset and TFLITE_BUILTINS_INT8."
 )
+# What import may compute: this much for any file, and so many times the file's size.
+_ROOM_MIB, _ROOM_FACTOR = 16, 16
 
 
 def import_tflite(data: bytes, *, batch: int = 1) -> Graph:
     # Scales at the ends of float32's range overflow; what comes of them is checked.
     with np.errstate(all="ignore"):
-        graph = _Conversion(read_model(data), room=16 * len(data) + (1 << 24)).graph()
+        room = (_ROOM_MIB << 20) + _ROOM_FACTOR * len(data)
+        graph = _Conversion(read_model(data), room).graph()
     return batched(graph, batch)
+
+
+def _require_own_options(operator: FileOperator) -> None:
+    """The runtime ignores a table of another operator's type, so its fields must not be read."""
+    name = operator.kind
+    if name.endswith("POOL_2D"):
+        name = "POOL_2D"
+    elif name in ("MEAN", "SUM") or name.startswith("REDUCE_"):
+        name = "REDUCER"
+    own = operator.options_table.upper() == f"{name.replace('_', '')}OPTIONS"
+    require(own or not operator.options, f"it has another operator's {operator.options_table}")
 
 
 class _Conversion:
@@ -50,6 +64,8 @@ class _Conversion:
             self.operands[index] = Operand.declare(name, model.tensors[index])
         for number, operator in enumerate(model.operators):
             self.convert(number, operator)
+            if self.room < 0:
+                break
         if self.problems:
             remedy = _CONVERT_AGAIN if self.convert_again else SEE_THE_MANUAL
             raise SystolicaError(refusal(self.problems, remedy))
@@ -63,15 +79,20 @@ class _Conversion:
 
     def spend(self, size: int) -> None:
         self.room -= size
-        require(self.room >= 0, "the constants that it implies are far larger than the file")
+        require(
+            self.room >= 0,
+            "what it implies is far larger than the file; the limit for a model is"
+            f" {_ROOM_MIB} MiB and {_ROOM_FACTOR} times the file's size",
+        )
 
     def operand(self, index: int) -> Operand:
         if index not in self.operands:
             declared = self.model.tensors[index]
+            require(not declared.variable, f"it reads the variable tensor {index}")
             self.spend(declared.content.size if declared.type == "int4" else 0)
             data = declared.constant()
             require(
-                data is not None or declared.content.size,
+                data is not None or declared.content.size or declared.obstacle,
                 f"it reads tensor {index}, which has no value yet",
             )
             self.operands[index] = Operand.declare(f"constant_{index}", declared, data)
@@ -96,12 +117,13 @@ class _Conversion:
         ]
         try:
             require(operator.kind in OPERATORS, "not supported")
+            _require_own_options(operator)
+            inputs = [self.input(index) for index in operator.inputs]
             require(
                 len(set(operator.outputs)) == len(outputs)
-                and not any(index in self.operands for index in operator.outputs),
+                and not any(i in self.operands or i in self.variables for i in operator.outputs),
                 "it writes a tensor that already has a value",
             )
-            inputs = [self.input(index) for index in operator.inputs]
             layer = Layer(
                 name=name, source=operator, inputs=inputs, outputs=outputs, spend=self.spend
             )
@@ -158,10 +180,13 @@ class _Conversion:
             while name in ports:
                 name = f"{name}_{position}"
             try:
+                require(
+                    role == "input" or not (index in self.input_names and index in self.float_ends),
+                    "it is a float input, of which the chip has only the quantized value",
+                )
                 operand = self.float_ends.get(index) or self.operand(index)
-                tensor: Tensor = operand.expect("type", INTEGERS).tensor
+                tensor: Tensor = operand.expect("tensor", INTEGERS).tensor
                 require(min(tensor.shape, default=1) > 0, f"it has shape {tensor.shape}")
-                require(not operand.declared.sparse, "it is stored as a sparse tensor")
                 scaled = operand.quantized or index in self.float_ends
                 ports[name] = Port(
                     name=name,

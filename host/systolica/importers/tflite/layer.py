@@ -95,6 +95,7 @@ class Operand:
             )
 
     def expect(self, role: str, types: Sequence[str]) -> "Operand":
+        require(not self.declared.obstacle, f"its {role} {self.declared.obstacle}")
         if self.type not in types:
             kind = (
                 WrongQuantization if "float" in self.type or self.type == "uint8" else Unsupported
@@ -108,7 +109,8 @@ class Layer:
     """One operator of the model. Its entry reads `inputs`, adds `nodes` and `states`, and may
     replace `outputs`.
 
-    `spend` is told of each constant's bytes before they are computed, and bounds their total.
+    `spend` is told of any bytes that the file's size does not bound, before they are computed or
+    scanned, and bounds their total.
     """
 
     name: str
@@ -122,15 +124,24 @@ class Layer:
     def option(self, name: str, default: Any = 0) -> Any:
         return self.source.options.get(name, default)
 
+    def require_option(self, name: str, implied: int) -> None:
+        """For an option that repeats what the operands say. The runtime believes the option."""
+        given = self.option(name)
+        require(given == implied, f"its {name} is {given}, but its operands give {implied}")
+
     def has_input(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
+
+    def is_empty(self, index: int) -> bool:
+        """Whether an input is given, as a tensor of no elements."""
+        operand = self.inputs[index] if index < len(self.inputs) else None
+        return operand is not None and 0 in operand.shape
 
     def input(self, index: int, *types: str, role: str = "input") -> Operand:
         operand = self.inputs[index] if index < len(self.inputs) else None
         if operand is None:
             raise Unsupported(f"its {role} is missing")
         require(min(operand.shape, default=1) > 0, f"its {role} has shape {operand.shape}")
-        require(not operand.declared.sparse, f"its {role} is stored as a sparse tensor")
         return operand.expect(role, types)
 
     def constant(self, index: int, role: str, *types: str) -> np.ndarray:
@@ -141,8 +152,7 @@ class Layer:
 
     def integers(self, index: int, role: str, most: int = 2 * MAX_RANK) -> list[int]:
         """A short constant, such as a list of axes."""
-        operand = self.inputs[index] if index < len(self.inputs) else None
-        if operand and 0 in operand.shape:
+        if self.is_empty(index):
             return []
         data = self.constant(index, role, "int32", "int64")
         require(data.size <= most, f"its {role} has {data.size} elements")
@@ -159,8 +169,8 @@ class Layer:
         require(min(shape, default=1) > 0, "its output is empty")
         return output
 
-    def temporary(self, shape: Sequence[int], like: Tensor) -> Tensor:
-        return Tensor(f"{self.name}.{len(self.nodes)}", tuple(shape), like.dtype)
+    def temporary(self, shape: Sequence[int], dtype: np.dtype) -> Tensor:
+        return Tensor(f"{self.name}.{len(self.nodes)}", tuple(shape), dtype)
 
     def emit(
         self, kind: type[Node], inputs: Sequence[Tensor], output: Tensor, **rest: Any
@@ -172,7 +182,7 @@ class Layer:
     def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if tensor.shape == tuple(shape):
             return tensor
-        output = self.temporary(shape, tensor)
+        output = self.temporary(shape, tensor.dtype)
         if tensor.data is not None:
             return replace(output, data=tensor.data.reshape(shape))
         return self.emit(Reshape, [tensor], output)
@@ -193,9 +203,8 @@ class Layer:
     def compute(self, result: Step, output: Tensor) -> Tensor:
         return self.emit(Elementwise, tensors_read(result), output, result=result)
 
-    def fold(self, output: Operand, compute: Callable[[], np.ndarray]) -> None:
-        """Make an output a constant."""
+    def fold(self, output: Operand, compute: Callable[[], np.ndarray], index: int = 0) -> None:
+        """Make an output a constant, in row-major order so that no later reshape copies it."""
         self.spend(math.prod(output.shape) * output.tensor.dtype.itemsize)
-        data = np.asarray(compute()).astype(output.tensor.dtype).reshape(output.shape)
-        index = next(index for index, other in enumerate(self.outputs) if other is output)
+        data = np.asarray(compute()).astype(output.tensor.dtype, order="C").reshape(output.shape)
         self.outputs[index] = replace(output, tensor=replace(output.tensor, data=data))

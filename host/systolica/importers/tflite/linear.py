@@ -24,8 +24,7 @@ def _weights(layer: Layer, rank: int) -> tuple[Operand, np.ndarray]:
 
 
 def _bias(layer: Layer, channels: int) -> np.ndarray | None:
-    operand = layer.inputs[2] if layer.has_input(2) else None
-    if operand is None or 0 in operand.shape:
+    if not layer.has_input(2) or layer.is_empty(2):
         return None
     bias = layer.constant(2, "bias", "int32").ravel()
     require(bias.size == channels, f"it has {bias.size} biases for {channels} channels")
@@ -75,9 +74,14 @@ def _depthwise_conv_2d(layer: Layer) -> None:
     w, weights = _weights(layer, 4)
     require(w.shape[0] == 1, f"its weights have shape {w.shape}")
     _convolve(layer, x, w, weights.transpose(3, 1, 2, 0))
+    layer.require_option("DepthMultiplier", w.shape[3] // x.shape[3])
 
 
-@operator("FULLY_CONNECTED", f"{_COMMON} Any rank, with or without `keep_num_dims`.")
+@operator(
+    "FULLY_CONNECTED",
+    f"{_COMMON} Any rank, with or without `keep_num_dims`."
+    " The runtime itself refuses int4 weights that are scaled per channel here.",
+)
 def _fully_connected(layer: Layer) -> None:
     x = layer.input(0, "int8")
     w, weights = _weights(layer, 2)

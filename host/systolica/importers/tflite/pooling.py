@@ -81,7 +81,7 @@ def _as_pool(layer: Layer, x: Operand) -> tuple[Tensor, Window, tuple[int, ...],
     order, image = outer + axes + inner, x.tensor
     moved = [axis for axis in order if x.shape[axis] > 1]
     if moved != sorted(moved):
-        turned = layer.temporary([x.shape[axis] for axis in order], image)
+        turned = layer.temporary([x.shape[axis] for axis in order], image.dtype)
         image = layer.emit(Transpose, [image], turned, permutation=tuple(order))
     rows, count, lanes = (math.prod(x.shape[i] for i in part) for part in (outer, axes, inner))
     image = layer.reshaped(image, (1, rows, count, lanes))

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags
+from flatbuffers.number_types import Int32Flags, Uint32Flags
 
 from systolica_hdl.errors import SystolicaError
 
 MAX_RANK = 8
-MAX_ELEMENTS = 1 << 28
+_MAX_ELEMENTS = 1 << 28
+_MAX_LIST = 1 << 16
+_MAX_NAME_BYTES = 200
+_SCHEMA_VERSION = 3
 
 
 def _names(enum: type) -> dict[int, str]:
@@ -23,26 +26,32 @@ def _names(enum: type) -> dict[int, str]:
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
 _TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
-_BUILTIN_CODE_SLOT = 10
 _READABLE = {"int4", "int8", "uint8", "int16", "int32", "int64", "float32"}
+# Offsets in a vtable, of the fields for which the package has no accessor that will do.
+_CUSTOM_CODE, _BUILTIN_CODE = 6, 10
+_TENSOR_NAME, _EXTERNAL_BUFFER = 10, 24
+_METADATA_NAME = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileTensor:
-    """A tensor as the file declares it. `content` is a constant's bytes."""
+    """A tensor as the file declares it. `content` is a constant's bytes.
+
+    `obstacle`, if there is one, says why these fields do not describe the tensor.
+    """
 
     shape: tuple[int, ...]
     type: str
     scales: np.ndarray
     zero_points: np.ndarray
     content: np.ndarray
-    sparse: bool
+    obstacle: str | None
     variable: bool
 
     def constant(self) -> np.ndarray | None:
         """The elements, if the file holds them in a form that we read."""
         count = math.prod(self.shape)
-        if self.sparse or self.type not in _READABLE or min(self.shape, default=0) < 0:
+        if self.obstacle or self.type not in _READABLE or min(self.shape, default=0) < 0:
             return None
         if count and not self.content.size:
             return None
@@ -58,11 +67,15 @@ class FileTensor:
 
 @dataclass(frozen=True, kw_only=True)
 class FileOperator:
-    """`inputs` and `outputs` index the tensors; an input that was left out is -1."""
+    """`inputs` and `outputs` index the tensors; an input that was left out is -1.
+
+    `options` has the scalar fields of a table whose type is `options_table`.
+    """
 
     kind: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    options_table: str
     options: dict[str, Any]
 
 
@@ -92,6 +105,13 @@ def _read_model(data: bytes) -> FileModel:
     model = tflite.Model.GetRootAs(data)
     if not model.SubgraphsLength():
         raise damaged("it has no graph")
+    if model.Version() != _SCHEMA_VERSION:
+        raise SystolicaError(
+            f"its schema has version {model.Version()}, not {_SCHEMA_VERSION}; convert it again"
+        )
+    metadata = (_text(entry, _METADATA_NAME) for entry in _tables(model, "Metadata", data))
+    if "COMPRESSION_METADATA" in metadata:
+        raise SystolicaError("its constants are compressed; use the model from before compression")
     graph = model.Subgraphs(0)
     kinds = [_kind(code) for code in _tables(model, "OperatorCodes", data)]
     buffers = [_content(buffer, data) for buffer in _tables(model, "Buffers", data)]
@@ -101,19 +121,21 @@ def _read_model(data: bytes) -> FileModel:
     def indices(table: Any, field: str, least: int = 0) -> tuple[int, ...]:
         nonlocal room
         found = _vector(table, field)
+        _require_short(found.size, field)
         room -= found.size  # tables can share a vector, which would make the work quadratic
         if room < 0 or not np.all((found >= least) & (found < len(tables))):
             raise damaged("it refers to a tensor that does not exist")
         return tuple(found.tolist())
 
     def ends(field: str) -> list[tuple[str, int]]:
-        return [(_text(tables[index].Name()), index) for index in indices(graph, field)]
+        return [(_text(tables[index], _TENSOR_NAME), index) for index in indices(graph, field)]
 
     operators = [
         FileOperator(
             kind=kinds[operator.OpcodeIndex()],
             inputs=indices(operator, "Inputs", -1),
             outputs=indices(operator, "Outputs"),
+            options_table=_OPTIONS.get(operator.BuiltinOptionsType(), ""),
             options=_options(operator),
         )
         for operator in _tables(graph, "Operators", data)
@@ -126,10 +148,16 @@ def _read_model(data: bytes) -> FileModel:
     )
 
 
+def _require_short(count: int, field: str) -> None:
+    if count > _MAX_LIST:
+        raise SystolicaError(f"its {field} list has {count:,} entries; the limit is {_MAX_LIST:,}")
+
+
 def _tables(parent: Any, field: str, data: bytes) -> list[Any]:
     count = getattr(parent, f"{field}Length")()
     if count > len(data) // 8:
         raise IndexError(field)
+    _require_short(count, field)
     return [getattr(parent, field)(index) for index in range(count)]
 
 
@@ -139,16 +167,21 @@ def _vector(table: Any, field: str) -> np.ndarray:
     return getattr(table, f"{field}AsNumpy")()
 
 
-def _text(raw: bytes | None) -> str:
-    return "".join(filter(str.isprintable, (raw or b"")[:200].decode(errors="replace")))
+def _text(table: Any, slot: int) -> str:
+    """The start of a string. The package would copy all of it, for each table that shares it."""
+    if not (field := table._tab.Offset(slot)):
+        return ""
+    start, size = table._tab.Vector(field), min(table._tab.VectorLen(field), _MAX_NAME_BYTES)
+    text = table._tab.Bytes[start : start + size].decode(errors="replace")
+    return "".join(filter(str.isprintable, text))
 
 
 def _kind(code: Any) -> str:
     # Either field may hold the code, and the package's accessor hides small codes in the wide one.
-    wide = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+    wide = code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags)
     number = max(wide, code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        return f"CUSTOM {_text(code.CustomCode())!r}"
+        return f"CUSTOM {_text(code, _CUSTOM_CODE)!r}"
     return _OPERATORS.get(number, f"operator code {number}")
 
 
@@ -162,17 +195,28 @@ def _tensor(table: Any, buffers: list[np.ndarray]) -> FileTensor:
     if table.ShapeLength() > MAX_RANK:
         raise SystolicaError(f"a tensor has {table.ShapeLength()} axes; the limit is {MAX_RANK}")
     shape = tuple(_vector(table, "Shape").tolist())
-    if math.prod(max(abs(size), 1) for size in shape) > MAX_ELEMENTS:
-        raise SystolicaError(f"a tensor has shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
+    if math.prod(max(abs(size), 1) for size in shape) > _MAX_ELEMENTS:
+        raise SystolicaError(f"a tensor has shape {shape}; the limit is {_MAX_ELEMENTS:,} elements")
     return FileTensor(
         shape=shape,
         type=_TYPES.get(table.Type(), f"type {table.Type()}"),
         scales=_vector(table.Quantization(), "Scale"),
         zero_points=_vector(table.Quantization(), "ZeroPoint"),
         content=buffers[table.Buffer()] if table.Buffer() else np.empty(0, np.uint8),
-        sparse=table.Sparsity() is not None,
+        obstacle=_obstacle(table),
         variable=bool(table.IsVariable()),
     )
+
+
+def _obstacle(tensor: Any) -> str | None:
+    if tensor.Sparsity() is not None:
+        return "is stored as a sparse tensor"
+    if tensor._tab.GetSlot(_EXTERNAL_BUFFER, 0, Uint32Flags):
+        return "is stored in another file"
+    quantization = tensor.Quantization()
+    if quantization is not None and quantization.DetailsType():
+        return "has custom, blockwise or multi-axis quantization"
+    return None
 
 
 @cache

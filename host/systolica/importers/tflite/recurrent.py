@@ -27,6 +27,7 @@ _GATE_KINDS = (1, 1, 2, 1)
 _INT16 = np.dtype(np.int16)
 _SATURATE: dict[str, Any] = {"low": -(1 << 15), "high": (1 << 15) - 1}
 _SUM_SCALE, _GATE_SCALE = 2.0**-12, 2.0**-15
+_MAX_STEPS = 4096
 _STEP_BYTES = 4096  # of host memory, roughly
 
 
@@ -34,8 +35,9 @@ _STEP_BYTES = 4096  # of host memory, roughly
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     "int8, with an int16 cell and constant, symmetric int8 weights that have one scale for each"
     " gate. Time-major or batch-major, any batch, any cell clip. As in the runtime: tanh, all four"
-    " gates, and no peepholes, projection or layer norms. It is unrolled, to at most about 4,000"
-    " time steps. Its [state](command-line.md#state) can be carried from run to run.",
+    " gates, and no peepholes, projection or layer norms. It is unrolled, to at most"
+    f" {_MAX_STEPS:,} time steps."
+    " Its [state](command-line.md#state) can be carried from run to run.",
 )
 def _lstm(layer: Layer) -> None:
     x = layer.input(0, "int8")
@@ -43,6 +45,7 @@ def _lstm(layer: Layer) -> None:
     _require_plain(layer)
     time_axis = 0 if layer.option("TimeMajor") else 1
     steps, batch = x.shape[time_axis], x.shape[1 - time_axis]
+    require(steps <= _MAX_STEPS, f"it has {steps:,} time steps; the limit is {_MAX_STEPS:,}")
     layer.spend(steps * _STEP_BYTES)
     hidden = layer.input(_HIDDEN, "int8", role="hidden state")
     cell = layer.input(_CELL, "int16", role="cell state")
@@ -57,7 +60,7 @@ def _lstm(layer: Layer) -> None:
     biases = [layer.constant(index, "bias", "int32") for index in _BIASES]
     require(all(b.shape == (units,) for b in biases), f"its biases do not fit {units} units")
     product = _product(layer, _INPUT_WEIGHTS, x, (units, x.shape[2]))
-    sums = _new(layer, (*x.shape[:2], 4 * units))
+    sums = layer.temporary((*x.shape[:2], 4 * units), _INT16)
     layer.emit(Conv, [x.tensor], sums, bias=np.concatenate(biases), **product)
 
     kinds = np.repeat(np.array(_GATE_KINDS, np.int8), units)
@@ -91,10 +94,6 @@ def _require_plain(layer: Layer) -> None:
     require(activation == tflite.ActivationFunctionType.TANH, "its activation is not TANH")
 
 
-def _new(layer: Layer, shape: tuple[int, ...]) -> Tensor:
-    return Tensor(f"{layer.name}.{len(layer.nodes)}", shape, _INT16)
-
-
 def _part(layer: Layer, x: Tensor, axis: int, index: int, parts: int) -> Tensor:
     """One of so many equal parts of `x`, along an axis."""
     if parts == 1:
@@ -102,7 +101,8 @@ def _part(layer: Layer, x: Tensor, axis: int, index: int, parts: int) -> Tensor:
     shape, start = list(x.shape), [0, 0, 0]
     shape[axis] //= parts
     start[axis] = index * shape[axis]
-    return layer.emit(Slice, [x], layer.temporary(shape, x), start=tuple(start), step=(1, 1, 1))
+    part = layer.temporary(shape, x.dtype)
+    return layer.emit(Slice, [x], part, start=tuple(start), step=(1, 1, 1))
 
 
 def _product(layer: Layer, indices: range, x: Operand, shape: tuple[int, int]) -> dict[str, Any]:
@@ -136,12 +136,14 @@ class _Unit:
     def step(self, inputs: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         """The next hidden state and cell, given the inputs' part of the gates' sums."""
         layer = self.layer
-        recurrent = layer.emit(Conv, [h], _new(layer, inputs.shape), **self.product)
+        recurrent = layer.emit(Conv, [h], layer.temporary(inputs.shape, _INT16), **self.product)
         total = Step(inputs, bias=recurrent, **_SATURATE)
-        gates = layer.compute(sigmoid.gates(total, self.kinds), _new(layer, inputs.shape))
+        gates = layer.compute(
+            sigmoid.gates(total, self.kinds), layer.temporary(inputs.shape, _INT16)
+        )
         i, f, g, o = (_part(layer, gates, 2, index, 4) for index in range(4))
-        c = layer.compute(self._next_cell(i, f, g, c), layer.temporary(c.shape, c))
-        return layer.compute(self._next_hidden(o, c), layer.temporary(h.shape, h)), c
+        c = layer.compute(self._next_cell(i, f, g, c), layer.temporary(c.shape, c.dtype))
+        return layer.compute(self._next_hidden(o, c), layer.temporary(h.shape, h.dtype)), c
 
     def _next_cell(self, i: Tensor, f: Tensor, g: Tensor, c: Tensor) -> Step:
         scale, clip = self.cell.scale, self.layer.option("CellClip")

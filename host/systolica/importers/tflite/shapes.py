@@ -16,9 +16,9 @@ _ANY = "int8, uint8, int16 or int32."
 _ON_SHAPES = "Only on int32 constants, in arithmetic on shapes."
 
 
-def _parts(layer: Layer) -> list[Operand]:
-    first = layer.input(0, *INTEGERS)
-    return [layer.input(index, first.type) for index in range(len(layer.inputs))]
+def _parts(layer: Layer, indices: Sequence[int]) -> list[Operand]:
+    first = layer.input(min(indices, default=0), *INTEGERS)
+    return [layer.input(index, first.type) for index in indices]
 
 
 @operator("RESHAPE", f"{_ANY} The new shape is the one that the file gives the output.")
@@ -52,7 +52,9 @@ def _transpose(layer: Layer) -> None:
 
 
 @operator("PAD", f"{_ANY} Constant amounts, on any axes.")
-@operator("PADV2", f"{_ANY} Constant amounts, on any axes, and a constant value.")
+@operator(
+    "PADV2", f"{_ANY} Constant amounts, on any axes, and a constant value with the output's scale."
+)
 def _pad(layer: Layer) -> None:
     x = layer.input(0, *INTEGERS)
     amounts = layer.integers(1, "padding")
@@ -64,7 +66,10 @@ def _pad(layer: Layer) -> None:
     y = layer.output([sum(sizes) for sizes in zip(before, x.shape, after, strict=True)], x.type)
     value = y.zero if y.tensor.dtype.itemsize == 1 else 0
     if layer.has_input(2):
-        value = int(layer.constant(2, "value", x.type).flat[0])
+        values = layer.constant(2, "value", x.type)
+        require(values.size == 1, f"its value has {values.size} elements")
+        y.require_scale_of(layer.input(2, x.type))
+        value = values.item()
     if (data := x.tensor.data) is not None:
         widths = np.reshape(amounts, (-1, 2))
         return layer.fold(y, lambda: np.pad(data, widths, constant_values=value))
@@ -86,11 +91,12 @@ def _join(layer: Layer, parts: list[Operand], shapes: list[tuple[int, ...]], axi
 
 
 @operator(
-    "CONCATENATION", f"{_ANY} Any axis; inputs may be constants, and have the output's scale."
+    "CONCATENATION",
+    f"{_ANY} Any axis; inputs may be constants or empty, and have the output's scale.",
 )
 def _concatenation(layer: Layer) -> None:
     require(not layer.option("FusedActivationFunction"), "it has a fused activation")
-    parts = _parts(layer)
+    parts = _parts(layer, [i for i in range(len(layer.inputs)) if not layer.is_empty(i)])
     _join(layer, parts, [part.shape for part in parts], layer.option("Axis"))
     for part in parts:
         layer.outputs[0].require_scale_of(part)
@@ -98,7 +104,8 @@ def _concatenation(layer: Layer) -> None:
 
 @operator("PACK", f"{_ANY} Any axis; inputs may be constants.")
 def _pack(layer: Layer) -> None:
-    parts = _parts(layer)
+    parts = _parts(layer, range(len(layer.inputs)))
+    layer.require_option("ValuesCount", len(parts))
     shape = parts[0].shape
     require(all(part.shape == shape for part in parts), "its inputs differ in shape")
     axis = resolve_axis(layer.option("Axis"), len(shape) + 1)
@@ -115,7 +122,7 @@ def _cut(
         require(inside, f"it reaches outside its input of shape {x.shape}")
     if (data := x.tensor.data) is not None:
         slices = tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in ranges)
-        return layer.fold(y, lambda: data[slices])
+        return layer.fold(y, lambda: data[slices], index)
     start = tuple(picked.start for picked in ranges)
     step = tuple(picked.step if len(picked) > 1 else 1 for picked in ranges)
     layer.emit_shaped(Slice, x.tensor, [*map(len, ranges)], y.tensor, start=start, step=step)
@@ -133,7 +140,11 @@ def _slice(layer: Layer) -> None:
     _cut(layer, x, [range(at, at + size) for at, size in zip(starts, sizes, strict=True)], sizes)
 
 
-@operator("STRIDED_SLICE", f"{_ANY} Constant bounds; any strides, negative too; every mask.")
+@operator(
+    "STRIDED_SLICE",
+    f"{_ANY} Constant bounds; every mask. Any strides, negative too, but positive"
+    " at an ellipsis and on an axis that is dropped.",
+)
 def _strided_slice(layer: Layer) -> None:
     x = layer.input(0, *INTEGERS)
     starts, stops, steps = map(layer.integers, (1, 2, 3), ("start", "end", "stride"))
@@ -154,6 +165,10 @@ def _strided_slice(layer: Layer) -> None:
         shape.extend(sizes)
 
     for i, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        require(
+            step > 0 or not (masked("Ellipsis", i) or masked("ShrinkAxis", i)),
+            "it has a negative stride at an ellipsis, or on an axis that it drops",
+        )
         if masked("Ellipsis", i):
             take_whole(until=len(x.shape) - sum(plain[i:]))
         elif masked("NewAxis", i):
@@ -205,6 +220,7 @@ def _split_v(layer: Layer) -> None:
 def _unpack(layer: Layer) -> None:
     x = layer.input(0, *INTEGERS)
     axis = resolve_axis(layer.option("Axis"), len(x.shape))
+    layer.require_option("Num", len(layer.outputs))
     _divide(layer, x, axis, [1] * len(layer.outputs), keep=False)
 
 
@@ -219,6 +235,9 @@ def _gather(layer: Layer) -> None:
     sizes = layer.constant(0, "input", "int32")
     picks = layer.constant(1, "index list", "int32", "int64")
     require(sizes.ndim == 1, "its input is not a shape")
+    resolve_axis(layer.option("Axis"), 1)
+    require(not layer.option("BatchDims"), "it has batch axes")
+    layer.spend(picks.nbytes)
     require(np.all((picks >= 0) & (picks < sizes.size)), "an index is out of range")
     layer.fold(layer.output(picks.shape, "int32"), lambda: sizes[picks])
 
@@ -228,4 +247,5 @@ def _reduce_prod(layer: Layer) -> None:
     sizes = layer.constant(0, "input", "int32")
     axes = layer.integers(1, "axis list")
     require(sizes.ndim == 1 and axes in ([0], [-1]), "its input is not a shape")
+    layer.spend(sizes.nbytes)
     layer.fold(layer.output([1] * layer.option("KeepDims"), "int32"), sizes.prod)
