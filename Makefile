@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install toolchain demo test lint bench clean
+.PHONY: install toolchain demo test lint docs bench clean
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The parts of the manual that derive from the source.
+docs: install
+	$(BIN)/python -m docs.generate
 
 # All benchmarks, or some: make bench BENCH="cycles speed"
 bench: toolchain

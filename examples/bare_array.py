@@ -6,7 +6,7 @@ Run it with `python examples/bare_array.py`.
 import numpy as np
 from amaranth.sim import Simulator, SimulatorContext
 
-from systolica_hdl.matrix.array import SystolicArray
+from systolica_hdl import SystolicArray
 
 SIZE = 4
 rng = np.random.default_rng(0)

@@ -12,17 +12,15 @@ from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator, SimulatorContext
 
 import systolica
-from systolica.demo import digits_graph, held_out_digits
-from systolica_hdl.axi.signatures import axi, axi_lite
-from systolica_hdl.chip import Systolica
-from systolica_hdl.registers import REGISTER_ADDRESS_BITS, REGISTERS, WINDOW_NAMES
+from systolica_hdl import REGISTERS, Systolica
 
 
 class BlockRam(wiring.Component):
     """An AXI4 memory that serves one read burst and one write burst at a time."""
 
-    def __init__(self, contents: bytes, width_bytes: int) -> None:
-        super().__init__({"bus": In(axi(width_bytes))})
+    def __init__(self, contents: bytes, bus: wiring.Signature) -> None:
+        super().__init__({"bus": In(bus)})
+        width_bytes = len(self.bus.wstrb)
         starts = range(0, len(contents), width_bytes)
         words = [int.from_bytes(contents[k : k + width_bytes], "little") for k in starts]
         self.words = Memory(shape=8 * width_bytes, depth=len(words), init=words)
@@ -61,10 +59,8 @@ class BlockRam(wiring.Component):
 class Starter(wiring.Component):
     """Writes some registers, in order, after the reset."""
 
-    bus: Out(axi_lite(REGISTER_ADDRESS_BITS))
-
-    def __init__(self, writes: dict[str, int]) -> None:
-        super().__init__()
+    def __init__(self, writes: dict[str, int], bus: wiring.Signature) -> None:
+        super().__init__({"bus": In(bus)})
         self.writes = writes
 
     def elaborate(self, platform: object) -> Module:
@@ -94,19 +90,23 @@ class Design(wiring.Component):
     def __init__(self, program: systolica.Program, given: bytes) -> None:
         super().__init__()
         config, image = program.config, program.image
-        empty = bytes(image.output_bytes), bytes(image.work_bytes)
+        windows = {
+            "code": image.code,
+            "constants": image.constants,
+            "input": given,
+            "output": bytes(image.output_bytes),
+            "work": bytes(image.work_bytes),
+        }
         contents, writes = b"", {}
-        for name, data in zip(
-            WINDOW_NAMES, (image.code, image.constants, given, *empty), strict=True
-        ):
+        for name, data in windows.items():
             writes |= {f"{name}_base": len(contents), f"{name}_size": len(data)}
             contents += data + bytes(-len(data) % config.alignment)
         writes["irq_enable"] = REGISTERS["irq_enable"].mask("done")
         writes["command"] = REGISTERS["command"].mask("start")
 
         self.tpu = Systolica(config)
-        self.ram = BlockRam(contents, config.port_bytes)
-        self.starter = Starter(writes)
+        self.ram = BlockRam(contents, self.tpu.m_axi.signature)
+        self.starter = Starter(writes, self.tpu.s_axil.signature)
         self.output_base = writes["output_base"]
 
     def elaborate(self, platform: object) -> Module:
@@ -120,7 +120,7 @@ class Design(wiring.Component):
 
 def read_a_digit(picture: np.ndarray) -> np.ndarray:
     """The ten scores."""
-    program = systolica.compile(digits_graph(), "tiny")
+    program = systolica.compile(systolica.digits_graph(), "tiny")
     design, width = Design(program, picture.tobytes()), program.config.port_bytes
     output = bytearray()
 
@@ -138,6 +138,6 @@ def read_a_digit(picture: np.ndarray) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    pictures, digits = held_out_digits()
+    pictures, digits = systolica.held_out_digits()
     scores = read_a_digit(pictures[0])
     print(f"The scores are {scores}, so it reads {scores.argmax()}. The digit is {digits[0]}.")

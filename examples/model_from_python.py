@@ -6,14 +6,13 @@ python examples/model_from_python.py [golden | amaranth | verilator]
 import sys
 
 import systolica
-from systolica.demo import digits_graph, held_out_digits
 
 backend = sys.argv[1] if len(sys.argv) > 1 else None
-images, labels = held_out_digits()
+images, labels = systolica.held_out_digits()
 
 # The path of a .tflite file would do as well as this graph.
 config = systolica.load_config("tiny", memory_latency_cycles=16)
-program = systolica.compile(digits_graph(), config, taps=["hidden"])
+program = systolica.compile(systolica.digits_graph(), config, taps=["hidden"])
 result = systolica.run(program, images[:4], backend=backend)
 
 print("back end:", result.backend)

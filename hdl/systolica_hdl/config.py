@@ -260,9 +260,12 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) ->
         raise unknown("preset", str(source), PRESETS)
     with reading(path):
         try:
-            keys = tomllib.loads(read_text(path, MIB))
+            given = tomllib.loads(read_text(path, MIB))
         except (ValueError, RecursionError) as error:
             raise SystolicaError(f"it is not a TOML config file: {error}") from error
+        keys = {key.lower(): value for key, value in given.items()}
+        if len(keys) < len(given):
+            raise SystolicaError("a key is given twice, in different letter case")
         preset = str(keys.pop("preset", DEFAULT_PRESET)).lower()
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)

@@ -13,7 +13,7 @@ from .control.queue import ENGINE_STATE, RETIRED, Queue
 from .control.scalar import ScalarUnit
 from .control.sequencer import Sequencer
 from .isa import Engine, Link, engines
-from .isa.encoding import PC_BITS
+from .isa.words import PC_BITS
 from .links.engines import ReceiveEngine, SendEngine
 from .links.port import words_port
 from .matrix.accumulators import Accumulators

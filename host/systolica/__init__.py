@@ -1,30 +1,35 @@
-"""Compile models for a Systolica chip, and run them on its RTL or its golden model.
+"""Compile models for a Systolica chip, and run them on its RTL or its golden model."""
 
-Names load on first use, so that the command line starts quickly.
-"""
-
-import importlib
 from typing import TYPE_CHECKING
+
+from systolica_hdl.lazy import lazy_imports
 
 if TYPE_CHECKING:
     from systolica_hdl.config import PRESETS, Config, load_config
     from systolica_hdl.errors import SystolicaError
+    from systolica_sim.device import ChipFault, Hang
     from systolica_sim.slices import LinkErrors
 
     from .assembly import assemble, disassemble
+    from .demo import digits_graph, held_out_digits
+    from .handoff import export_verilog, save_c_arrays
     from .program import Program
     from .program_file import load_program, save_program
     from .quantizer import quantize
     from .report import write_array_page, write_perfetto, write_report
-    from .runtime import Result, Session, compile, estimate, matmul, run
+    from .runtime import Divergence, Result, Session, compile, estimate, matmul, run, verify
     from .slices.collectives import collective
     from .slices.mesh import Mesh, PartitionSpec
     from .slices.training import Trainer
+    from .sweeps import sweep
     from .synthesis import synthesize
 
 __all__ = [
     "PRESETS",
+    "ChipFault",
     "Config",
+    "Divergence",
+    "Hang",
     "LinkErrors",
     "Mesh",
     "PartitionSpec",
@@ -36,40 +41,26 @@ __all__ = [
     "assemble",
     "collective",
     "compile",
+    "digits_graph",
     "disassemble",
     "estimate",
+    "export_verilog",
+    "held_out_digits",
     "load_config",
     "load_program",
     "matmul",
     "quantize",
     "run",
+    "save_c_arrays",
     "save_program",
+    "sweep",
     "synthesize",
+    "verify",
     "write_array_page",
     "write_perfetto",
     "write_report",
 ]
-
-_HOMES = (
-    "systolica_hdl.config",
-    "systolica.program_file",
-    "systolica.assembly",
-    "systolica.runtime",
-    "systolica_sim.slices",
-    "systolica.slices.mesh",
-    "systolica.slices.collectives",
-    "systolica.slices.training",
-    "systolica.synthesis",
-    "systolica.quantizer",
-    "systolica.report",
-)
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = map(importlib.import_module, _HOMES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+__getattr__ = lazy_imports(__name__, __file__)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -36,7 +36,7 @@ class Outputs:
         return self._stage(path, next(p for p in (target, *target.parents) if p.exists()), target)
 
     def claim(self, path: PathSource) -> Path:
-        """Check a destination that is written directly, as a waveform is: it outlives a fault."""
+        """Check a destination that something else will write."""
         target = Path(path).resolve()
         if target in self._taken:
             raise SystolicaError(f"cannot write {path}: it is also {self._taken[target]}")
@@ -66,3 +66,19 @@ class Outputs:
                     destination = target / file.relative_to(staged)
                     destination.parent.mkdir(parents=True, exist_ok=True)
                     file.replace(destination)
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of a folder that a long job works in."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise SystolicaError(
+            f"another run is writing to {folder}; wait, or name another folder"
+        ) from None
+    with held:
+        yield

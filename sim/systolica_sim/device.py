@@ -70,6 +70,10 @@ _EXPLANATIONS = {
 class ChipFault(SystolicaError):
     """The chip stopped on a fault. `chip` is its number in a slice."""
 
+    fault: Fault
+    pc: int
+    chip: int
+
     def __init__(self, fault: Fault, pc: int, detail: str = "", *, name: str = "the chip") -> None:
         cause = fault.name.lower().replace("_", " ")
         about = ": ".join(filter(None, (_EXPLANATIONS.get(fault), detail)))

@@ -3,10 +3,11 @@ import re
 import pytest
 from amaranth.hdl import Fragment
 
+from systolica import export_verilog
 from systolica_hdl.chip import Systolica
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.export import BLOCKS, verilog, write_verilog
+from systolica_hdl.export import BLOCKS, verilog
 from systolica_sim.rtl.verilator_build import chip_verilog
 from tests.support.tools import BUILT, tool
 
@@ -27,7 +28,7 @@ def test_the_chip_is_clean_verilog_2005(name, tmp_path):
 
 @pytest.mark.parametrize("block", BLOCKS)
 def test_a_block_stands_alone(block, tmp_path):
-    path = write_verilog(BUILT["smallest"], tmp_path, block=block)
+    path = export_verilog(tmp_path, BUILT["smallest"], block=block)
     assert path.name == f"systolica_{block}.v"
     assert "%Warning" not in lint(path)
 

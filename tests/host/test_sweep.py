@@ -12,14 +12,14 @@ from PIL import Image
 import systolica
 from systolica import SystolicaError
 from systolica.cli import main
-from systolica.sweep import cluster, points, sweep
+from systolica.sweeps import cluster, points, sweep
 
 TABLE = "Layer,M,N,K\nfc,9,40,50\n"
 # Each estimate waits at a gate, so that a worker can be killed with a point in its hands.
 WORKER = """
 import asyncio, os, pathlib, sys, time
 from distributed import Worker
-from systolica.sweep import points
+from systolica.sweeps import points
 
 def gated(*arguments, estimate=points.estimate, **options):
     pathlib.Path(f"busy-{os.getpid()}").touch()
@@ -54,7 +54,7 @@ def evaluated(monkeypatch):
             yield point, points.evaluate(point.workload, point.config, point.batch, code)
 
     monkeypatch.setattr(cluster, "evaluate_all", evaluate_all)
-    monkeypatch.setattr("systolica.sweep.results.write_plot", lambda *_: None)
+    monkeypatch.setattr("systolica.sweeps.results.write_plot", lambda *_: None)
     return seen
 
 

@@ -4,12 +4,12 @@ import importlib.util
 
 import pytest
 
+from systolica import export_verilog
 from systolica.synthesis import TARGETS, synthesize
 from systolica.synthesis.mapping import map_design
 from systolica.synthesis.routing import route
 from systolica_hdl.config import load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.export import write_verilog
 from tests.support.needs import need
 
 
@@ -19,7 +19,7 @@ def tools():
 
 
 def mapped(block, target, folder, **settings):
-    source = write_verilog(load_config("tiny", array_size=2, **settings), folder, block=block)
+    source = export_verilog(folder, load_config("tiny", array_size=2, **settings), block=block)
     (usage,) = map_design(source, source.stem, TARGETS[target]).values()
     return usage
 

@@ -20,12 +20,12 @@ def verilator(config, **options):
 def test_both_simulators_agree_cycle_for_cycle(name, stall_seed):
     config = BUILT[name]
     generator = Generator(config, seed=5, table=False)
-    steps = generator.steps(8)
+    image = generator.image(generator.steps(8))
     with (
         verilator(config, stall_seed=stall_seed) as fast,
         open_device(config, "amaranth", stall_seed=stall_seed) as slow,
     ):
-        assert outcome(fast, generator, steps) == outcome(slow, generator, steps)
+        assert outcome(fast, generator, image) == outcome(slow, generator, image)
 
 
 SHAPES = [(1, 1, 1), (5, 7, 3), (33, 65, 34), (3000, 3, 2), (2, 20_000, 3), (3, 2, 1100)]

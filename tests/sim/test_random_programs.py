@@ -27,11 +27,10 @@ CONFIGS = {
 def test_legal_programs_equal_the_golden_model(name):
     tool("verilator")
     config = CONFIGS[name]
-    opened = open_device if name in BUILT else open_machine
     with (
-        opened(config, "verilator") as steady,
-        opened(config, "verilator", stall_seed=1) as stalling,
-        opened(config, "golden") as golden,
+        open_machine(config, "verilator") as steady,
+        open_machine(config, "verilator", stall_seed=1) as stalling,
+        open_machine(config, "golden") as golden,
     ):
         for seed in range(30):
             assert disagreement((steady, stalling)[seed % 2], golden, seed) is None

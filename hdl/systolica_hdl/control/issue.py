@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..isa import Engine, Fault
-from ..isa.encoding import PC_BITS
 from ..isa.instructions import ENGINE_INSTRUCTIONS
+from ..isa.words import PC_BITS
 from ..parts.streams import stream_of
 
 FAULT = data.StructLayout({"cause": Shape.cast(Fault).width, "pc": PC_BITS})

@@ -8,10 +8,11 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from ..isa import Engine, Fault
-from ..isa.encoding import PC_BITS, WORD_FIELDS, nest_operands
+from ..isa.encoding import nest_operands
 from ..isa.fields import OPERAND_WORD_BITS, slots, word_count
 from ..isa.instructions import ENGINE_INSTRUCTIONS
 from ..isa.rules import operand_rules
+from ..isa.words import PC_BITS, WORD_FIELDS
 from ..parts.block import Block
 from ..parts.pipeline import named, staged
 from ..parts.streams import Fifo, Skid, moves, stream_of

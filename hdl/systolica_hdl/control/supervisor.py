@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Module
 from amaranth.lib.wiring import In, Out
 
-from ..isa.encoding import PC_BITS
+from ..isa.words import PC_BITS
 from ..parts.block import Block
 from ..parts.pipeline import delayed
 from .issue import FAULT

@@ -24,6 +24,7 @@ from .instructions import (
     Vectors,
 )
 from .scalar import ReadScalar
+from .words import wrapped
 
 Loop = tuple[int, int]
 """A count and a stride."""
@@ -121,16 +122,12 @@ def footprint(instruction: Instruction, config: Config) -> tuple[list[Region], l
     return [], []
 
 
-def _signed(value: int, bits: int) -> int:
-    return (value + (1 << bits - 1) & (1 << bits) - 1) - (1 << bits - 1)
-
-
 def _transfer(op: Transfer) -> tuple[list[Region], list[Region]]:
     def side(memory: Space | Segment, start: int, strides: Iterable[int]) -> list[Region]:
         return [Region.of(memory, start, [(op.size, 1), *zip(op.counts, strides, strict=True)])]
 
     inside = side(Space.BUFFER, op.address, op.buffer_strides)
-    outside = side(op.segment, op.offset, (_signed(stride, 32) for stride in op.memory_strides))
+    outside = side(op.segment, op.offset, (wrapped(stride, 32) for stride in op.memory_strides))
     return (outside, inside) if isinstance(op, ReadHostMemory) else (inside, outside)
 
 
@@ -145,7 +142,7 @@ def _weights(op: ReadWeights, config: Config) -> list[Region]:
     return [
         Region.of(
             Space.BUFFER,
-            _signed(op.address + first * op.strides[1], config.address_bits),
+            wrapped(op.address + first * op.strides[1], config.address_bits),
             [(op.depth * size, 1), (columns, op.strides[0]), (runs, op.strides[1])],
         )
         for first, runs, columns in lane_groups(min(op.width, op.runs * config.lanes), config)
@@ -174,7 +171,7 @@ def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Reg
     reads = [
         Region.of(
             Space.BUFFER,
-            _signed(op.address + first * op.group_stride + x + y, config.address_bits),
+            wrapped(op.address + first * op.group_stride + x + y, config.address_bits),
             [*x_loops, *y_loops, (op.counts[2], op.strides[2]), (count, op.group_stride)],
         )
         for y, y_loops in _unpadded(op.y_start, 1, along_y, op.y_limit, config)
@@ -221,7 +218,7 @@ def vector_regions(op: Activate, vectors: Vectors, config: Config, *, result: bo
         run = 1
         if vectors.space == Space.BUFFER:
             run = vectors.element.bytes * (1 if vectors.broadcast else lanes)
-        at = _signed(start + first * vectors.group_stride, config.address_bits)
+        at = wrapped(start + first * vectors.group_stride, config.address_bits)
         nest = [(run, 1), *loops[reduced:], (groups, vectors.group_stride)]
         regions.append(Region.of(vectors.space, at, nest))
     return regions

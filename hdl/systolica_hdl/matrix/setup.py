@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..control.issue import FAULT, operand_layout, report
 from ..isa import Fault, MatrixMultiply
-from ..isa.encoding import PC_BITS
+from ..isa.words import PC_BITS
 from ..memory.buffer import READ_CYCLES, locate, read_port
 from ..parts.block import Block
 from ..parts.nest import Cursor, Nest

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..control.issue import FAULT, report
 from ..isa import Fault
-from ..isa.encoding import PC_BITS
+from ..isa.words import PC_BITS
 from ..parts.block import Block
 from ..parts.nest import Cursor, Nest
 from ..parts.pipeline import lanes_below, lanes_through, named, staged

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..config import TABLE_ENTRIES, Config
 from ..control.issue import FAULT, operand_layout, report
 from ..isa import VECTOR_LOOPS, Activate, Channels, Element, Fault, Reduction, Space, Term
-from ..isa.encoding import PC_BITS
+from ..isa.words import PC_BITS
 from ..matrix.accumulators import int32_lanes
 from ..memory.buffer import READ_CYCLES, locate, location_layout, read_port
 from ..parts.block import Block

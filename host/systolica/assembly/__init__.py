@@ -2,5 +2,3 @@
 
 from .assembler import assemble
 from .disassembler import describe_config, disassemble, format_instruction
-
-__all__ = ["assemble", "describe_config", "disassemble", "format_instruction"]

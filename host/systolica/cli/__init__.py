@@ -4,7 +4,9 @@ Each module named in `COMMANDS` has a `command` function, whose docstring is its
 `EXAMPLE`. It imports what is slow inside that function, so that `--help` stays quick.
 """
 
+import errno
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -56,11 +58,14 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit: with 1 on a `SystolicaError`, and with 2 on bad usage."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
     try:
         build_app()(arguments, prog_name="systolica")
     except SystolicaError as error:
         _fail(str(error))
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail(f"{error.strerror}; make room on the disk, and run this again")
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         _fail("out of memory; try a smaller model or configuration, or fewer examples")

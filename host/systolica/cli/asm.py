@@ -22,13 +22,13 @@ def command(
     ] = False,
 ) -> None:
     """Assemble a program, and check it for hazards and deadlock."""
-    from ..program_file import program_bytes
-    from ..runtime.loading import assemble_file, verify
+    from ..program_file import save_program
+    from ..runtime import verify
+    from ..runtime.loading import assemble_file
 
-    with Outputs([source]) as staging:
-        file = staging.file(output)
-        program = assemble_file(source, config, parse_settings(settings))
-        if not unchecked:
-            verify(program)
-        file.write_bytes(program_bytes(program))
+    Outputs([source]).claim(output)
+    program = assemble_file(source, config, parse_settings(settings))
+    if not unchecked:
+        verify(program)
+    save_program(program, output)
     announce(program, output)

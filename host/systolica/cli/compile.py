@@ -43,14 +43,13 @@ def command(
 ) -> None:
     """Compile a model for one configuration."""
     from .. import runtime
-    from ..handoff.firmware import C_SUFFIXES, program_source
-    from ..program_file import program_bytes
-    from ..runtime.loading import verify
+    from ..handoff.firmware import C_SUFFIXES, save_c_arrays
+    from ..program_file import save_program
     from ..runtime.tensors import conversions
     from . import console
 
-    with Outputs([model]) as staging, console.progress() as report:
-        file = staging.file(output)
+    Outputs([model]).claim(output)
+    with console.progress() as report:
         report("compiling", None)
         program = runtime.compile(
             model,
@@ -62,11 +61,9 @@ def command(
             on_pass=console.print_pass if print_ir else None,
         )
         report("checking for hazards and deadlock", None)
-        verify(program)
+        runtime.verify(program)
         as_c = output.suffix.lower() in C_SUFFIXES
-        file.write_bytes(
-            program_source(program, output.name).encode() if as_c else program_bytes(program)
-        )
+        (save_c_arrays if as_c else save_program)(program, output)
     announce(program, output)
     for conversion in conversions(program) if as_c else ():
         print(f"The driver moves only bytes: {conversion}.")

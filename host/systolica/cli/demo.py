@@ -27,15 +27,14 @@ def command(
     """Read handwritten digits with a small network, on the RTL."""
     from .. import runtime
     from ..demo import INK, digits_graph, held_out_digits
+    from ..handoff import export_verilog
     from . import console
-    from .verilog import export
 
     images, labels = (array[:digits] for array in held_out_digits())
     chip, on_rtl = chosen_config(config, settings), backend != BackendName.GOLDEN
     waveform = output / "demo.vcd" if on_rtl else None
     with console.progress() as report:
-        report("exporting Verilog", None)
-        verilog = export(chip, output)
+        verilog = export_verilog(output, chip, on_progress=report)
         result = runtime.run(
             digits_graph(),
             images,

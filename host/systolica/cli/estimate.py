@@ -56,6 +56,6 @@ def command(
             **parse_slice(slice, wrap, shards),
         )
         if stats_file:
-            write_stats(stats_file, result)
+            write_stats(stats_file, result.stats())
     console.print_layers(result)
     console.print_summary(result)

@@ -1,7 +1,9 @@
 """The files that commands read arrays from, and write arrays and figures to."""
 
+import io
 import json
 import tokenize
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,6 @@ from systolica_hdl.errors import SystolicaError
 from ..graph import BFLOAT16
 from ..images import DEFAULT_SCALING, load_image
 from ..program import Program
-from ..runtime import Result
 from ..runtime.loading import Sizes, batch_for, sizes_for
 from ..runtime.tensors import describe, example_inputs
 from ..slices.mesh import Mesh
@@ -73,9 +74,10 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
-    with path.open("wb") as file:  # given a name, numpy would add `.npy` to it
-        np.save(file, array)
+    # Given the path, numpy would add `.npy` to it, and not say why a write failed.
+    np.save(content := io.BytesIO(), array)
+    path.write_bytes(content.getbuffer())
 
 
-def write_stats(path: Path, result: Result) -> None:
-    path.write_text(json.dumps(result.stats(), indent=2) + "\n", encoding="utf-8")
+def write_stats(path: Path, stats: Mapping[str, object]) -> None:
+    path.write_text(json.dumps(stats, indent=2) + "\n", encoding="utf-8")

@@ -70,7 +70,7 @@ def command(
         if output_file:
             write_array(output_file, result.output)
         if stats_file:
-            write_stats(stats_file, result)
+            write_stats(stats_file, result.stats())
     console.print_summary(result, checked=check)
     if not output:
         console.print_outputs(result)

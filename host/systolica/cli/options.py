@@ -109,6 +109,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, object]:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise SystolicaError(f"--set takes KEY=VALUE, not {setting!r}")
+        key = key.lower()
         try:
             values[key] = tomllib.loads(f"value = {text.lower()}")["value"]
         except tomllib.TOMLDecodeError:

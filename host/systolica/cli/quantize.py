@@ -18,8 +18,6 @@ EXAMPLE = """\
 systolica quantize model.onnx --input samples.npy --output int8.onnx
 systolica quantize resnet50.onnx --input photos/ --scaling imagenet --output int8.onnx"""
 
-_PICTURES = (".png", ".jpg", ".jpeg")
-
 
 def command(
     model: Annotated[Path, Argument(help="A float32 .onnx model.")],
@@ -76,12 +74,12 @@ def _read(paths: list[Path], binding: "Binding", scaling: str | None) -> "np.nda
     import numpy as np
 
     from ..images import load_image
-    from .files import read_array
+    from .files import is_picture, read_array
 
     arrays = []
     for path in paths:
         files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        pictures = [file for file in files if file.suffix.lower() in _PICTURES]
+        pictures = [file for file in files if is_picture(file)]
         if not pictures and path.is_dir():
             raise SystolicaError(f"{path} holds no PNG or JPEG pictures")
         if not pictures:

@@ -67,6 +67,10 @@ def command(
     switching: Annotated[
         bool, Option("--switching", help="Count bit toggles by block, a proxy for energy. Slow.")
     ] = False,
+    max_cycles: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Stop a run of the RTL after so many cycles."),
+    ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="The classes' names, one on each line.")
     ] = None,
@@ -89,8 +93,11 @@ def command(
     print_ir: PrintIr = False,
 ) -> None:
     """Run a model on the chip, and show where its cycles went."""
+    from systolica_sim.device import MAX_CYCLES
+
     from .. import runtime
-    from ..runtime.loading import config_for, layer_names, mesh_for
+    from ..runtime.compiling import layer_names
+    from ..runtime.loading import config_for, mesh_for
     from . import console
     from .files import default_batch, is_picture, read_inputs, read_sizes, write_array, write_stats
 
@@ -134,6 +141,7 @@ def command(
                 vcd=vcd,
                 check=check,
                 switching=switching,
+                max_cycles=max_cycles or MAX_CYCLES,
                 on_progress=report,
             )
         for file, array in zip(output_files, result.outputs.values(), strict=False):
@@ -145,7 +153,7 @@ def command(
                 stem = re.sub(r"[^\w-]+", "_", layer, flags=re.ASCII)[-60:]
                 write_array(dump_folder / f"{layers.index(layer):03}_{stem}.npy", array)
         if stats_file:
-            write_stats(stats_file, result)
+            write_stats(stats_file, result.stats())
 
     console.print_layers(result)
     console.print_summary(result, checked=check)

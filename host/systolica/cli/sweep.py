@@ -40,7 +40,7 @@ def command(
     ] = None,
 ) -> None:
     """Estimate workloads at every combination of some config keys' values."""
-    from ..sweep import TABLE, plot_name, sweep
+    from ..sweeps import TABLE, plot_name, sweep
     from . import console
 
     if scheduler and workers:

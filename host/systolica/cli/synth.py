@@ -1,6 +1,5 @@
 """`systolica synth`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -29,13 +28,14 @@ def command(
         Path | None,
         Option("--output", "-o", metavar="DIR", help="For logs and products. Default: build/NAME."),
     ] = None,
-    route: Annotated[bool, Option(help="Place and route an ECP5, which takes minutes.")] = True,
+    route: Annotated[bool, Option(help="Place and route an ECP5, which is slow.")] = True,
     seed: Annotated[int, Option(min=1, help="The placer's seed.")] = 1,
     stats: Stats = None,
 ) -> None:
     """Synthesize the chip for an FPGA, with Yosys and nextpnr."""
     from ..synthesis import RESOURCES, TARGETS, synthesize
     from . import console
+    from .files import write_stats
 
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
@@ -44,7 +44,7 @@ def command(
         stats_file = stats and staging.file(stats)
         result = synthesize(target, chosen, output, routing=route, seed=seed, on_progress=report)
         if stats_file:
-            stats_file.write_text(json.dumps(result.stats(), indent=2) + "\n", encoding="utf-8")
+            write_stats(stats_file, result.stats())
 
     total, capacity = result.total, result.target.capacity
     rows = [["block", *RESOURCES.values()]]

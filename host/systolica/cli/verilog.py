@@ -5,17 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from systolica_hdl.config import Config
-from systolica_hdl.errors import SystolicaError, unknown
-
-from ..outputs import Outputs
 from .options import CarryState, ConfigName, InputFiles, Settings, chosen_config, parse_settings
 
 EXAMPLE = """\
 systolica verilog --config edge-256 --output build/edge-256
 systolica verilog --model kws.tflite --input x.npy"""
-
-_DEMO_DIGITS = 2
 
 
 def command(
@@ -39,53 +33,35 @@ def command(
     carry_state: CarryState = False,
 ) -> None:
     """Export the chip as Verilog-2005, with a C driver and a self-checking testbench."""
-    from systolica_hdl.export import require_buildable, write_verilog
-
-    from .. import handoff, runtime
-    from ..demo import digits_graph, held_out_digits
-    from ..runtime.loading import verify
+    from .. import runtime
+    from ..demo import digits_graph
+    from ..handoff import export_verilog
     from . import console
-    from .files import read_inputs
+    from .files import read_inputs, read_sizes
 
-    if block is not None:
+    program = arrays = None
+    with console.progress() as report:
         if model or inputs:
-            raise SystolicaError(
-                "a block has no testbench; leave out --block, or --model and --input"
+            report("compiling the testbench's model", None)
+            sizes = read_sizes(inputs or [], model) if model else None
+            program = runtime.compile(
+                model or digits_graph(), config, settings=parse_settings(settings), sizes=sizes
             )
-        print(f"Wrote {export(chosen_config(config, settings), output, block)}.")
-        return
-
-    with Outputs() as staging, console.progress() as report:
-        folder = staging.folder(output)
-        report("compiling the testbench's model", None)
-        program = runtime.compile(
-            model or digits_graph(), config, settings=parse_settings(settings)
+            arrays = read_inputs(inputs, program) if inputs else None
+        verilog = export_verilog(
+            output,
+            program.config if program else chosen_config(config, settings),
+            model=program,
+            inputs=arrays,
+            carry_state=carry_state,
+            block=block,
+            on_progress=report,
         )
-        require_buildable(program.config)
-        verify(program)
-        examples = None if model else [held_out_digits()[0][:_DEMO_DIGITS]]
-        if inputs:
-            examples = read_inputs(inputs, program)
-        report("running the golden model", None)
-        files = handoff.driver_files(program.config)
-        files |= handoff.testbench_files(program, examples, carry_state=carry_state)
-        for name, text in files.items():
-            (folder / name).write_text(text, encoding="utf-8")
-        report("exporting Verilog", None)
-        verilog = write_verilog(program.config, folder).name
+    if block:
+        print(f"Wrote {verilog}.")
+        return
     print(
-        f"Wrote {output / verilog}, the C driver systolica.h and systolica.c, and the testbench "
+        f"Wrote {verilog}, the C driver systolica.h and systolica.c, and the testbench "
         "systolica_tb.v with its vectors. To run it, in that folder:\n"
-        f"  iverilog -g2005 -o tb.vvp systolica_tb.v {verilog} && vvp tb.vvp"
+        f"  iverilog -g2005 -o tb.vvp systolica_tb.v {verilog.name} && vvp tb.vvp"
     )
-
-
-def export(config: Config, directory: Path, block: str | None = None) -> Path:
-    """The Verilog alone."""
-    from systolica_hdl.export import BLOCKS, write_verilog
-
-    if block is not None and block not in BLOCKS:
-        raise unknown("block", block, BLOCKS)
-    with Outputs() as staging:
-        folder = staging.folder(directory)
-        return directory / write_verilog(config, folder, block=block).relative_to(folder)

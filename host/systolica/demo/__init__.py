@@ -10,8 +10,6 @@ import numpy as np
 from systolica.graph import Conv, Graph, Node, Port, Requantization, Reshape, Tensor
 from systolica_hdl.isa import Rounding
 
-__all__ = ["digits_graph", "held_out_digits"]
-
 INK = 16  # a pixel counts the dark ones among 4×4 of a scan
 TRAINING_IMAGES = 1437  # the first 80% of the file; the rest are held out
 LAYERS = ("hidden", "scores")

@@ -1,6 +1,4 @@
-"""What goes with the Verilog into someone else's design. Files are texts, by their names."""
+"""What goes into someone else's design: the Verilog, a C driver, programs and a testbench."""
 
-from .firmware import driver_files, program_source
-from .testbench import testbench_files
-
-__all__ = ["driver_files", "program_source", "testbench_files"]
+from .export import export_verilog
+from .firmware import save_c_arrays

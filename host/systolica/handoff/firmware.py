@@ -9,6 +9,7 @@ import numpy as np
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 
+from ..outputs import Outputs, PathSource
 from ..program import Binding, Program
 from .rendering import render
 
@@ -38,7 +39,6 @@ def driver_files(config: Config) -> dict[str, str]:
 
 
 def program_source(program: Program, file_name: str) -> str:
-    """The text of `NAME.h` or `NAME.c`, which defines `NAME_program` for `systolica_load`."""
     path = PurePath(file_name)
     if path.name.lower() in _DRIVER:
         raise SystolicaError(f"{path.name} is the driver's name; name the file after the model")
@@ -53,6 +53,14 @@ def program_source(program: Program, file_name: str) -> str:
         batch=program.batch,
         states=state_fills(program),
     )
+
+
+def save_c_arrays(program: Program, path: PathSource) -> None:
+    """Write `NAME.h` or `NAME.c`, which defines `NAME_program` for the C driver."""
+    program.require_one_chip("saved")
+    with Outputs() as staging:
+        text = program_source(program, PurePath(path).name)
+        staging.file(path).write_text(text, encoding="utf-8")
 
 
 def state_fills(program: Program) -> list[tuple[int, int, int]]:

@@ -12,8 +12,6 @@ from systolica_hdl.files import reading
 from ..batching import batched, require_batch
 from .common import Shapes
 
-__all__ = ["import_model", "is_table", "model_format", "require_no_sizes", "symbolic_sizes"]
-
 _MAX_FILE_BYTES = 1 << 31  # neither flatbuffers nor protocol buffers can be larger
 _ONNX_START = b"\x08"  # the key of `ir_version`, a model's first field
 

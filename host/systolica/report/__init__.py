@@ -2,5 +2,3 @@
 
 from .pages import write_array_page, write_report
 from .perfetto import write_perfetto
-
-__all__ = ["write_array_page", "write_perfetto", "write_report"]

@@ -1,10 +1,10 @@
 """From a model and its inputs to results: the host's side of a run."""
 
+from .compiling import compile
 from .divergence import Divergence
 from .estimating import estimate
-from .execute import matmul, run
-from .loading import compile
+from .multiplying import matmul
 from .result import Result
+from .running import run
 from .session import Session
-
-__all__ = ["Divergence", "Result", "Session", "compile", "estimate", "matmul", "run"]
+from .verifying import verify

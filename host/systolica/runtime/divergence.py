@@ -49,6 +49,10 @@ from ..program import Program
 class Divergence(SystolicaError):
     """A device and the golden model disagree. What could not be found out is None."""
 
+    layer: str | None
+    instruction: int | None
+    place: str | None
+
     def __init__(
         self,
         message: str,

@@ -10,7 +10,8 @@ from ..importers import is_table
 from ..program import Program
 from ..slices.mesh import Partitions, SliceSource
 from ..slices.program import SliceProgram, together
-from .loading import Model, Sizes, compile
+from .compiling import compile
+from .loading import Model, Sizes
 from .result import ESTIMATE, Result
 
 

@@ -1,7 +1,7 @@
 """A back end that stays open with one program on it."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -12,16 +12,17 @@ from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 from systolica_sim.backends import DoesNotFit, open_device, open_slice
-from systolica_sim.device import Device, Measurement
+from systolica_sim.device import MAX_CYCLES, Device, Measurement
 from systolica_sim.golden import Golden
 from systolica_sim.slices import LinkErrors
 
-from ..outputs import PathSource
+from ..outputs import Outputs, PathSource
 from ..program import Program
 from ..slices.mesh import Partitions, SliceSource
 from ..slices.program import JoinedChips, SliceProgram
+from .compiling import Taps, compile
 from .divergence import Divergence, locate
-from .loading import Model, Sizes, Taps, compile, config_for
+from .loading import Model, Sizes, config_for
 from .result import Result
 from .tensors import Examples, Inputs, conversions, reset_states
 
@@ -56,6 +57,8 @@ class Session:
     options are those of `run`.
     """
 
+    program: Program
+
     def __init__(
         self,
         model: Model,
@@ -72,6 +75,7 @@ class Session:
         taps: Taps = (),
         check: bool = False,
         stall_seed: int | None = None,
+        max_cycles: int = MAX_CYCLES,
         on_progress: OnProgress | None = None,
     ) -> None:
         if backend == Golden.name and (check or vcd):
@@ -88,11 +92,17 @@ class Session:
             with suppress(SystolicaError):  # only the run can tell how far this program goes
                 self._instructions = sum(1 for _ in program.issued())
         self._connect = partial(
-            _open, program, stall_seed=stall_seed, port=port, link_errors=link_errors
+            _open,
+            program,
+            stall_seed=stall_seed,
+            port=port,
+            link_errors=link_errors,
+            max_cycles=max_cycles,
         )
         self._backend, self._port, self._vcd = backend, port, Path(vcd) if vcd else None
         self._golden = _open(program, Golden.name) if check else None
         self._device: Device | None = None
+        self._resources = ExitStack()
         self._closed = False
         self._carries = False
 
@@ -148,15 +158,16 @@ class Session:
 
     def close(self) -> None:
         """Release the back end, and finish the waveform."""
-        device, self._device, self._closed = self._device, None, True
-        if device:
-            device.close()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._device, self._closed = None, True
+        # A waveform shows how a program failed. Any other error leaves none.
+        whole = isinstance(error, SystolicaError)
+        self._resources.__exit__(*(None, None, None) if whole else (kind, error, traceback))
 
     def _open(self) -> Device:
         """The back end. It is opened late, so that bad inputs are refused before a slow build."""
@@ -165,13 +176,12 @@ class Session:
         if not self._device:
             building = "building the simulator (only a configuration's first build is slow)"
             self._report(f"connecting to {self._port}" if self._port else building, None)
-            self._device = self._connect(self._backend, vcd=self._vcd)
-            try:
-                for chip in filter(None, (self._device, self._golden)):
+            with ExitStack() as resources:
+                vcd = self._vcd and resources.enter_context(Outputs()).file(self._vcd)
+                device = resources.enter_context(self._connect(self._backend, vcd=vcd))
+                for chip in filter(None, (device, self._golden)):
                     chip.load(self.program.image)
-            except BaseException:
-                self.close()
-                raise
+                self._device, self._resources = device, resources.pop_all()
         return self._device
 
     def _compare(self, device: Device, golden: Device, output: bytes) -> str | None:

@@ -1,6 +1,5 @@
 """From a configuration to an FPGA's cells, a routed clock and a bitstream, with open tools."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,8 @@ from systolica_hdl.config import Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.export import TOP, to_verilog, verilog
 
-from ..outputs import PathSource
+from ..outputs import Outputs, PathSource, exclusive
+from ..runtime.session import OnProgress
 from .mapping import Usage, map_design
 from .routing import ROUTED, Timing, route
 from .targets import RESOURCES, TARGETS, Target
@@ -40,26 +40,31 @@ class Synthesis:
 def synthesize(
     target: str,
     config: ConfigSource | None = None,
-    directory: PathSource | None = None,
+    folder: PathSource | None = None,
     *,
     routing: bool = True,
     seed: int = 1,
-    on_progress: Callable[[str, float | None], None] = lambda *_: None,
+    on_progress: OnProgress | None = None,
 ) -> Synthesis:
-    """Build the chip for one of `TARGETS`, leaving logs and products in `directory`.
+    """Build the chip for one of `TARGETS`, leaving logs and products in `folder`.
 
-    `config` is by default the target's own preset, and `directory` is `build/TARGET`. A design
+    `config` is by default the target's own preset, and `folder` is `build/TARGET`. A design
     that does not fit is refused, and so is a bitstream whose clock is faster than its routing.
     """
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
-    fpga, folder = TARGETS[target], Path(directory or Path("build", target))
+    fpga, folder = TARGETS[target], Path(folder or Path("build", target))
     config = load_config(config or fpga.preset)
     require_tools()
     memory_bytes = config.buffer_bytes + 4 * config.lanes * config.accumulator_rows
     _require_fit({"dsps": config.peak_macs, "brams": memory_bytes // fpga.bram_bytes}, fpga)
-    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
+        return _build(fpga, config, folder, routing, seed, on_progress or (lambda *_: None))
 
+
+def _build(
+    fpga: Target, config: Config, folder: Path, routing: bool, seed: int, on_progress: OnProgress
+) -> Synthesis:
     on_progress("exporting Verilog", None)
     text, constraints, clock_mhz = _design(config, fpga)
     (folder / BITSTREAM).unlink(missing_ok=True)
@@ -80,7 +85,9 @@ def synthesize(
             f"so no bitstream was made; try another --seed, or a lower --set clock_mhz. "
             f"The critical path ends at {timing.critical_path[-1][1]}"
         )
-    run_tool("ecppack", "--compress", ROUTED, BITSTREAM, folder=folder)
+    with Outputs() as staging:
+        staged = staging.file(folder / BITSTREAM).relative_to(folder.resolve())
+        run_tool("ecppack", "--compress", ROUTED, str(staged), folder=folder)
     return Synthesis(
         target=fpga,
         blocks=mapped.blocks,

@@ -44,6 +44,8 @@ class SimulatedBoard:
     The bytes on the cable pass through `to_board` and `to_host`, which may be set to damage them.
     """
 
+    port: str
+
     def __init__(self, config: Config) -> None:
         self.to_board: Callable[[bytes], bytes] = bytes
         self.to_host: Callable[[bytes], bytes] = bytes

@@ -1,5 +1,3 @@
 """The golden model: what each instruction does, in numpy, with no timing."""
 
 from .device import Golden
-
-__all__ = ["Golden"]

@@ -15,8 +15,7 @@ import pytest
 import systolica
 from systolica.cli import compile as compile_command
 from systolica.demo import digits_graph
-from systolica.handoff import driver_files, program_source
-from systolica.handoff.firmware import RESULTS
+from systolica.handoff.firmware import RESULTS, driver_files, program_source
 from systolica_hdl.config import PRESETS
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Engine, Fault, MatrixMultiply, Segment, WriteHostMemory, decode

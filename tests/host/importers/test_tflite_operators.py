@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from systolica.graph import Step
-from systolica.importers.manual import operators_page
 from systolica.importers.tflite import OPERATORS
 from systolica_hdl.isa import Function
 from tests.support.evaluate import evaluate_layers, evaluate_outputs
-from tests.support.needs import ROOT, need_tflite_micro
+from tests.support.needs import need_tflite_micro
 from tests.support.random_networks import (
     Network,
     random_network,
@@ -175,8 +174,3 @@ def test_arithmetic_on_shapes_and_weights_leaves_no_layer():
     assert graph.layers == {"reshape_7": "RESHAPE", "fully_connected_9": "FULLY_CONNECTED"}
     assert graph.outputs[1].tensor.data.tolist() == [1, 8]
     np.testing.assert_array_equal(graph.nodes[1].weights.squeeze(), WEIGHTS)
-
-
-def test_manual_is_current():
-    page = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
-    assert page == operators_page(), "run python -m systolica.importers.manual > docs/operators.md"

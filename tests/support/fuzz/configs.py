@@ -1,6 +1,5 @@
 """Random configurations that are small enough to build in a minute."""
 
-import math
 import random
 
 from systolica_hdl.config import Config
@@ -35,8 +34,8 @@ def random_config(seed, *, most_lanes=16):
     r = random.Random(seed)
     options = {name: r.random() < 0.5 for name in OPTIONS}
     most_lanes //= 1 + options["bfloat16"]
-    shapes = [(size, arrays) for size in (2, 4, 8, 16) for arrays in (1, 2, 4)]
-    size, arrays = r.choice([shape for shape in shapes if math.prod(shape) <= most_lanes])
+    size = r.choice([size for size in (2, 4, 8, 16) if size <= most_lanes])
+    arrays = r.choice([arrays for arrays in (1, 2, 4) if arrays * size <= most_lanes])
 
     def between(low, high):
         return low * (high / low) ** r.random()

@@ -220,7 +220,7 @@ class Instructions:
         return not any(meet(read, write) for read in reads for write in writes)
 
     def exchange(self):
-        """Every chip sends one way, and so receives from the other."""
+        """What is sent one way comes back from the other."""
         link, size = self.random.choice(list(Link)), self.count(self.area // 4)
         return [
             Send(link=link, address=self.address(), size=size),

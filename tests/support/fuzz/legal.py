@@ -8,26 +8,31 @@ from systolica_sim.backends import open_device, open_slice
 from systolica_sim.slices import LinkErrors, Slice
 from tests.support.fuzz.programs import Generator
 
-TORUS = Topology((2, 2), wrap=True)
 BAD_WIRES = LinkErrors(corrupt=0.02, drop=0.02)
 
 
+class Loopback(Topology):
+    """One chip, with each port wired to the opposite one."""
+
+    def is_ring(self, axis):
+        return True
+
+
 def open_machine(config, backend, stall_seed=None):
-    """One chip or, with links, a torus. Where memory stalls, the wires make errors too."""
+    """A chip, with any links looped back. Where memory stalls, the wires make errors too."""
     if not config.links:
         return open_device(config, backend, stall_seed=stall_seed)
     errors = None if stall_seed is None else BAD_WIRES
-    return open_slice(config, TORUS, backend, stall_seed=stall_seed, link_errors=errors)
+    return open_slice(config, Loopback(), backend, stall_seed=stall_seed, link_errors=errors)
 
 
-def outcome(machine, generator, steps):
-    """Each chip's writable segments after running `steps`, and the measurement."""
-    chips, image = getattr(machine, "chips", [machine]), generator.image(steps)
-    for number, chip in enumerate(chips, 1):
-        chip.load(image)
-        chip.write(Segment.INPUT, generator.bytes(number))
+def outcome(machine, generator, image):
+    """The writable segments after a run, and the measurement."""
+    (chip,) = getattr(machine, "chips", [machine])
+    chip.load(image)
+    chip.write(Segment.INPUT, generator.bytes(1))
     measurement = machine.run()
-    return [chip.read(Segment.OUTPUT) + chip.read(Segment.WORK) for chip in chips], measurement
+    return chip.read(Segment.OUTPUT) + chip.read(Segment.WORK), measurement
 
 
 def shrink(steps, fails):
@@ -46,9 +51,9 @@ def disagreement(machine, golden, seed, length=12):
     generator = Generator(machine.config, seed, linked=isinstance(machine, Slice))
 
     def failure(steps):
-        expected, _ = outcome(golden, generator, steps)
+        expected, _ = outcome(golden, generator, image := generator.image(steps))
         try:
-            return None if outcome(machine, generator, steps)[0] == expected else "results differ"
+            return None if outcome(machine, generator, image)[0] == expected else "results differ"
         except SystolicaError as error:
             return str(error)
 

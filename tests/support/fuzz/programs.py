@@ -41,28 +41,27 @@ TILE_SHAPE = ("depth", "runs", "width", "kernel[0]")
 
 
 class Generator(Instructions):
-    """With `linked`, the program is for every chip of a torus."""
+    """With `linked`, the program is for a chip whose links lead back to itself."""
 
     def __init__(self, config, seed, *, table=True, linked=False):
         super().__init__(config, seed, table=table)
         self.linked, self.labels = linked, itertools.count()
 
-    def steps(self, count, depth=0, always=True):
-        """`always` is false where the data may skip them, so that chips could differ."""
-        return [self.step(depth, always) for _ in range(count)]
+    def steps(self, count, depth=0):
+        return [self.step(depth) for _ in range(count)]
 
-    def step(self, depth, always):
+    def step(self, depth):
         r = self.random
         if r.random() < 0.08:
             return [r.choice([Nop, Sync, Interrupt])()]
         if self.config.scalar_unit and r.random() < 0.35:
             nested = [self.loop, self.skip] * (depth < 3)
-            return r.choice([self.arithmetic, self.indexed, *nested])(depth, always)
-        return self.work(always)
+            return r.choice([self.arithmetic, self.indexed, *nested])(depth)
+        return self.work()
 
-    def work(self, always):
+    def work(self):
         kinds = [self.transfer, self.product, self.activate]
-        return self.fitting(self.random.choice(kinds + [self.exchange] * (self.linked and always)))
+        return self.fitting(self.random.choice(kinds + [self.exchange] * self.linked))
 
     def register(self):
         return self.random.choice([0, *DATA_REGISTERS])
@@ -73,7 +72,7 @@ class Generator(Instructions):
     def small(self, mask):
         return Scalar(Operation.AND, INDEX_REGISTER, self.register(), immediate=mask)
 
-    def arithmetic(self, depth, always):
+    def arithmetic(self, depth):
         r = self.random
         step = [Sync(), self.small(7)]
         step.append(ReadScalar(self.register(), INDEX_REGISTER, self.base + r.randrange(64)))
@@ -87,10 +86,10 @@ class Generator(Instructions):
             Scalar(Operation.INDEX, self.register(), INDEX_REGISTER, immediate=entries),
         ]
 
-    def indexed(self, depth, always):
+    def indexed(self, depth):
         """Work with an operand that the data move by 0 to 3."""
         while True:
-            *first, op = self.work(always=False)
+            *first, op = self.work()
             names = [name for name in indexable(type(op), self.config) if name not in TILE_SHAPE]
             op = replace(op, indexed=((self.random.choice(names), INDEX_REGISTER),))
             if all(self.fits([*first, self.resolved(op, value)]) for value in range(4)):
@@ -100,22 +99,22 @@ class Generator(Instructions):
         code = encode([Scalar(Operation.ADD, INDEX_REGISTER, immediate=value), op], self.config)
         return next(unrolled(code, self.config)).instruction
 
-    def body(self, depth, always):
-        return itertools.chain(*self.steps(self.random.randint(0, 2), depth + 1, always))
+    def body(self, depth):
+        return itertools.chain(*self.steps(self.random.randint(0, 2), depth + 1))
 
-    def loop(self, depth, always):
+    def loop(self, depth):
         label, turn = next(self.labels), INDEX_REGISTER + 1 + depth
         condition = self.random.choice([Condition.NOT_EQUAL, Condition.LESS])
         return [
-            *(Sync(), Scalar(Operation.AND, turn), Label(label), *self.body(depth, always)),
+            *(Sync(), Scalar(Operation.AND, turn), Label(label), *self.body(depth)),
             *(Sync(), Scalar(Operation.ADD, turn, turn, immediate=1)),
             Branch(label, condition, turn, immediate=self.random.randint(1, 3)),
         ]
 
-    def skip(self, depth, always):
+    def skip(self, depth):
         label = next(self.labels)
         branch = Branch(label, self.random.choice(list(Condition)), *self.operands())
-        return [Sync(), branch, *self.body(depth, always=False), Sync(), Label(label)]
+        return [Sync(), branch, *self.body(depth), Sync(), Label(label)]
 
     def rows(self, first):
         return Vectors(space=Space.ACCUMULATORS, address=self.first_row + first, strides=(1,))

@@ -5,18 +5,9 @@ To add an operator, write one function under `@operator` in one of the modules b
 turns the QOperator form into that.
 """
 
-from . import arithmetic, floats, functions, linear, pooling, quantization, shapes  # noqa: F401
+from . import arithmetic, floats, functions, linear, pooling, quantization, shapes
 from .convert import import_onnx
 from .folding import FOLDED
 from .layer import FLOAT_OPERATORS, OPERATORS
 from .reader import parse_model
 from .sizes import sizes_from_shapes
-
-__all__ = [
-    "FLOAT_OPERATORS",
-    "FOLDED",
-    "OPERATORS",
-    "import_onnx",
-    "parse_model",
-    "sizes_from_shapes",
-]

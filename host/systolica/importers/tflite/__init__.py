@@ -4,8 +4,6 @@ To add an operator, write one function under `@operator` in one of the modules b
 docs/adding-an-operator.md has an example.
 """
 
-from . import activations, arithmetic, linear, pooling, recurrent, shapes  # noqa: F401
+from . import activations, arithmetic, linear, pooling, recurrent, shapes
 from .convert import import_tflite
 from .layer import OPERATORS
-
-__all__ = ["OPERATORS", "import_tflite"]

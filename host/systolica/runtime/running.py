@@ -1,23 +1,20 @@
-"""Running a model or a product once."""
+"""Running a model once."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
+from systolica_sim.device import MAX_CYCLES
 from systolica_sim.rtl.switching import count_switching
 from systolica_sim.slices import LinkErrors
 
-from ..graph import Graph
 from ..outputs import PathSource
-from ..program_file import target_config
 from ..slices.mesh import Partitions, SliceSource
-from .loading import Model, Taps, batch_for, config_for, mesh_for, sizes_for
+from .compiling import Taps
+from .loading import Model, batch_for, mesh_for, sizes_for
 from .result import Result
 from .session import OnProgress, Session
 from .tensors import Inputs, require_carriable
@@ -40,6 +37,7 @@ def run(
     check: bool = False,
     switching: bool = False,
     stall_seed: int | None = None,
+    max_cycles: int = MAX_CYCLES,
     on_progress: OnProgress | None = None,
 ) -> Result:
     """Run a model, or anything else that `compile` takes, on each example.
@@ -52,7 +50,8 @@ def run(
 
     With `check`, a result that is not the golden model's raises a `Divergence` that names the
     first instruction to differ. `stall_seed` makes memory stall at random, which changes the
-    cycles and nothing else. `switching` counts the RTL's bit toggles, a proxy for energy.
+    cycles and nothing else. `switching` counts the RTL's bit toggles, a proxy for energy. A run of
+    the RTL that has not ended after `max_cycles` raises `Hang`.
 
     `slice` and `partitions` are as in `compile`, and `batch` is then by default an example for each
     chip. `link_errors` damages what the chips send, which changes the cycles and nothing else.
@@ -79,6 +78,7 @@ def run(
             taps=taps,
             check=check,
             stall_seed=stall_seed,
+            max_cycles=max_cycles,
             on_progress=on_progress,
         ) as session:
             require_carriable(session.program, carry_state)
@@ -88,80 +88,3 @@ def run(
         if on_progress:
             on_progress("counting toggles", None)
         return replace(result, switching=count_switching(vcd))
-
-
-def matmul(
-    a: np.ndarray,
-    b: np.ndarray,
-    config: ConfigSource | None = None,
-    *,
-    slice: SliceSource | None = None,
-    partitions: Partitions | None = None,
-    link_errors: LinkErrors | None = None,
-    backend: str | None = None,
-    port: PathSource | None = None,
-    vcd: PathSource | None = None,
-    check: bool = False,
-    stall_seed: int | None = None,
-    on_progress: OnProgress | None = None,
-) -> Result:
-    """Multiply two matrices on the chip. The options are those of `run`.
-
-    The `output` of integers is int32, and wraps. Floats are rounded to bfloat16, and their
-    `output` is float32. In `partitions` the matrices are called `a`, `b` and `c`.
-    """
-    from ..compiler import matmul_graph
-    from ..slices.compiling import compile_slice
-
-    a, b = map(_native, (a, b))
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or 0 in (*a.shape, *b.shape):
-        raise SystolicaError(
-            f"cannot multiply shapes {a.shape} and {b.shape}: they must be (M, K) and (K, N), "
-            "and not empty"
-        )
-
-    def graph_for(rows: int) -> Graph:
-        return matmul_graph((rows, len(b)), a.dtype, b)
-
-    model: Model = graph_for(len(a))
-    if mesh := mesh_for(slice, partitions):
-        target = target_config(None, config_for(model, config, backend), {})
-        config, least = None, target.array_size
-        if partitions is not None:
-            partitions = {
-                "matmul" if name == "b" else name: spec for name, spec in partitions.items()
-            }
-        model = compile_slice(graph_for, len(a), target, mesh, partitions, least=least)
-    result = run(
-        model,
-        a,
-        config,
-        link_errors=link_errors,
-        backend=backend,
-        port=port,
-        vcd=vcd,
-        check=check,
-        stall_seed=stall_seed,
-        on_progress=on_progress,
-    )
-    return replace(result, notes=(*result.notes, *_caveats(a, b)))
-
-
-def _native(matrix: np.ndarray) -> np.ndarray:
-    matrix = np.asarray(matrix, order="C")
-    return matrix if matrix.dtype.isnative else matrix.astype(matrix.dtype.newbyteorder("="))
-
-
-def _caveats(a: np.ndarray, b: np.ndarray) -> Iterator[str]:
-    """Where the product is not the exact one."""
-    from ..compiler.narrowing import to_bfloat16
-
-    if a.dtype.kind in "iu":
-        largest = [max(-int(x.min()), int(x.max())) for x in (a, b)]
-        if largest[0] * largest[1] * len(b) > np.iinfo(np.int32).max:
-            yield "operands this large can overflow int32; such sums wrap, as numpy's do"
-        return
-    for name, x in ("A", a), ("B", b):
-        exact = x.astype(np.float64)
-        if changed := np.count_nonzero((to_bfloat16(x) != exact) & ~np.isnan(exact)):
-            yield f"{changed:,} of {name}'s {x.size:,} elements were rounded to bfloat16"

@@ -1,18 +1,14 @@
-"""The manual's tables that derive from declarations.
-
-`python -m systolica.reference PAGE.md ...` rewrites what stands between a page's
-`<!-- generated: NAME -->` and `<!-- end -->` lines.
-"""
+"""The tables that derive from declarations."""
 
 import inspect
 import itertools
-import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from enum import IntEnum
-from pathlib import Path
 
+from systolica.assembly.syntax import spell
+from systolica.assembly.values import declared
+from systolica.importers import onnx, tflite
 from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
 from systolica_hdl.isa import Condition, Operation
 from systolica_hdl.isa.fields import Kind, slots
@@ -20,13 +16,8 @@ from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
 from systolica_hdl.isa.words import SCALAR_FIELDS, WORD_FIELDS, ZERO_FIELDS, Opcode
 from systolica_hdl.registers import REGISTERS
 
-from .assembly.syntax import spell
-from .assembly.values import declared
 
-_SECTION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
@@ -42,7 +33,7 @@ def _words() -> str:
         low += bits
     opcodes = ", ".join(f"{opcode.value} `{opcode.name}`" for opcode in Opcode)
     engines = ", ".join(f"{engine.value} `{spell(engine)}`" for engine in ENGINE_INSTRUCTIONS)
-    return f"{_table(('Bits', 'Field'), rows)}\n\nOpcodes: {opcodes}. Engines: {engines}."
+    return f"{table(('Bits', 'Field'), rows)}\n\nOpcodes: {opcodes}. Engines: {engines}."
 
 
 def _operands(cls: type) -> str:
@@ -56,7 +47,7 @@ def _operands(cls: type) -> str:
             kind = about["kind"].name + f" × {about['loops']}" * bool(about["loops"])
             default = f"`{spell(field.default)}`"
             rows.append((f"`{key}`", kind, default, about["doc"], " ".join(places[key])))
-    return _table(("Operand", "Kind", "Default", "Meaning", "Word[bits]"), rows)
+    return table(("Operand", "Kind", "Default", "Meaning", "Word[bits]"), rows)
 
 
 def _instructions() -> str:
@@ -66,7 +57,7 @@ def _instructions() -> str:
         parts += [f"### {cls.mnemonic}", f"Engine: `{spell(engine)}`. {inspect.getdoc(cls)}"]
         parts.append(_operands(cls))
     control = [(f"`{c.mnemonic}`", _paragraph(c)) for c in INSTRUCTIONS if c not in engines]
-    return "\n\n".join([*parts, "### Control", _table(("Instruction", "Effect"), control)])
+    return "\n\n".join([*parts, "### Control", table(("Instruction", "Effect"), control)])
 
 
 def _scalar() -> str:
@@ -79,8 +70,8 @@ def _scalar() -> str:
             if name not in ("opcode", *ZERO_FIELDS)
         ]
         rows.append((f"`{cls.mnemonic}`", _paragraph(cls), " ".join(bits)))
-    table = _table(("Instruction", "Effect", "Bits; the others are zero"), rows)
-    return f"{table}\n\n{_enums((Operation, Condition))}"
+    listed = table(("Instruction", "Effect", "Bits; the others are zero"), rows)
+    return f"{listed}\n\n{_enums((Operation, Condition))}"
 
 
 def _choices() -> str:
@@ -94,7 +85,7 @@ def _enums(enums: Iterable[type[IntEnum]]) -> str:
         (enum.__name__, ", ".join(f"`{spell(member)}`" for member in enum), _paragraph(enum))
         for enum in enums
     ]
-    return _table(("Kind", "Values, from 0", "Meaning"), rows)
+    return table(("Kind", "Values, from 0", "Meaning"), rows)
 
 
 def _config() -> str:
@@ -104,7 +95,7 @@ def _config() -> str:
         span = "true, false" if key.type is bool else f"{about['low']:,} to {about['high']:,}"
         chip = "yes" if about["chip"] else "no"
         rows.append((f"`{key.name}`", about["doc"], span, spell(key.default), chip))
-    return _table(("Key", "Meaning", "Range", f"`{DEFAULT_PRESET}`", "Part of the chip"), rows)
+    return table(("Key", "Meaning", "Range", f"`{DEFAULT_PRESET}`", "Part of the chip"), rows)
 
 
 def _registers() -> str:
@@ -118,10 +109,28 @@ def _registers() -> str:
         ]
         about = (register.access, " ".join(bits), register.doc)
         rows.append((f"{register.offset:#04x}", f"`{register.name}`", *about))
-    return _table(("Offset", "Register", "Access", "Bits", "Meaning"), rows)
+    return table(("Offset", "Register", "Access", "Bits", "Meaning"), rows)
 
 
-_TABLES = {
+def _operators() -> str:
+    rows = [("TFLite", name, "exact", e.limits) for name, e in sorted(tflite.OPERATORS.items())]
+    rows += [
+        ("ONNX", name, "exact" if entry.exact else "one step", entry.limits)
+        for name, entry in sorted(onnx.OPERATORS.items())
+    ]
+    rows += [
+        ("ONNX, float", name, "exact" if entry.selects else "float", entry.limits)
+        for name, entry in sorted(onnx.FLOAT_OPERATORS.items())
+    ]
+    folded = ", ".join(sorted(onnx.FOLDED))
+    return (
+        f"{table(('Format', 'Operator', 'Result', 'Types, options and limits'), rows)}\n\n"
+        f"These ONNX operators are computed at import if all their inputs are constants: {folded}."
+    )
+
+
+TABLES = {
+    "operators": _operators,
     "words": _words,
     "instructions": _instructions,
     "choices": _choices,
@@ -129,12 +138,3 @@ _TABLES = {
     "config": _config,
     "registers": _registers,
 }
-
-
-def regenerate(page: str) -> str:
-    return _SECTION.sub(lambda match: f"{match[1]}{_TABLES[match[2]]()}\n{match[3]}", page)
-
-
-if __name__ == "__main__":
-    for path in map(Path, sys.argv[1:]):
-        path.write_text(regenerate(path.read_text(encoding="utf-8")), encoding="utf-8")

@@ -7,12 +7,10 @@ from pathlib import Path
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import require_extra
 
-from ..outputs import Outputs, PathSource
+from ..outputs import Outputs, PathSource, exclusive
 from ..runtime.session import OnProgress
 from .journal import Journal
 from .points import KEYS, Row, grid
-
-__all__ = ["TABLE", "plot_name", "sweep"]
 
 TABLE = "sweep.csv"
 
@@ -46,8 +44,8 @@ def sweep(
     paths, folder = [Path(path) for path in workloads], Path(folder)
     report = on_progress or (lambda *_: None)
     points = grid(paths, vary, config, settings or {}, batch)
-    folder.mkdir(parents=True, exist_ok=True)
-    with Outputs(paths) as staging, Journal(folder) as journal:
+    with exclusive(folder), Outputs(paths) as staging:
+        journal = Journal(folder)
         table = staging.file(folder / TABLE)
         plots = {key: staging.file(folder / plot_name(key)) for key in vary}
         known = {point.key: point.refusal for point in points if point.refusal} | journal.points

@@ -1,0 +1,1 @@
+"""Faults put into the RTL's source, one at a time, to see whether the tests notice."""

@@ -1,0 +1,3 @@
+"""Why no test can, or need, catch some mutants."""
+
+REASONS = {}

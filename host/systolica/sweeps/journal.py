@@ -1,0 +1,24 @@
+"""The points that are finished, on disk from the moment that each is."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from .points import Row
+
+
+class Journal:
+    """A line for each point."""
+
+    def __init__(self, folder: Path) -> None:
+        self.points: dict[str, Row] = {}
+        self._path = folder / "points.jsonl"
+        self._path.touch()
+        for line in self._path.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):
+                self.points |= json.loads(line)
+
+    def add(self, key: str, figures: Row) -> None:
+        # The line break comes first, to end a line that an interruption cut short.
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps({key: figures}))
