@@ -62,6 +62,7 @@ def quantize(model: PathSource, samples: Samples, output: PathSource) -> Quantiz
     with Outputs([model]) as staging, tempfile.TemporaryDirectory() as scratch:
         file, proto = staging.file(output), _read(model)
         feeds, count = _feeds(proto, samples)
+        _require_bounded(proto, model)
         prepared = Path(scratch, "float.onnx")
         with _onnxruntime(model):
             _calibrate(_prepare(proto, prepared), feeds, file)
@@ -96,6 +97,24 @@ def _read(path: PathSource) -> "onnx.ModelProto":
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise SystolicaError(f"{path} is already quantized; run it, or give its float original")
     return model
+
+
+def _require_bounded(model: "onnx.ModelProto", path: PathSource) -> None:
+    """onnxruntime would expand, fold and run whatever the model asks for, at any cost."""
+    import onnx
+
+    from .importers.onnx.convert import require_within_limits
+    from .importers.onnx.inlining import require_bounded_functions
+    from .importers.onnx.reader import messages
+
+    try:
+        require_bounded_functions(model)
+        for node in messages(model, onnx.NodeProto):
+            if node.op_type != "If" and any(each.HasField("g") for each in node.attribute):
+                raise SystolicaError(f"its {node.op_type} repeats a subgraph; export it unrolled")
+        require_within_limits(model)
+    except SystolicaError as error:
+        raise SystolicaError(f"{path}: {error}") from error
 
 
 def _bindings(model: "onnx.ModelProto") -> list[Binding]:

@@ -85,7 +85,6 @@ def _as_table(layer: Layer, kind: str) -> Activation | None:
 def _binary(layer: Layer) -> Value:
     kind = layer.node.op_type.removeprefix("QLinear").replace("Sum", "Add")
     require(len(layer.inputs) == 2, f"it has {len(layer.inputs)} inputs")
-    require(not layer.attribute("broadcast", 0), "it broadcasts as before operator set 7")
     if y := _as_table(layer, kind):
         return y
     varying = [i for i in (0, 1) if isinstance(layer.inputs[i], Activation)]
@@ -105,12 +104,20 @@ def _binary(layer: Layer) -> Value:
     return _finish(frame, product, unit, unit * a.grid.reach * b.grid.reach)
 
 
-@operator("BatchNormalization", "Constant statistics, as at inference.", exact=False)
-def _batch_normalization(layer: Layer) -> Value:
-    x = layer.real()
-    require(not layer.attribute("training_mode", 0), "it is in training mode")
-    statistics = [_floats(layer, index, "statistic") for index in range(1, 5)]
+def batch_normalization(
+    layer: Layer, x: Value, statistics: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The factor and the offset that it comes to. Before operator set 14, more outputs train."""
+    trains = layer.attribute("training_mode", 0) or any(layer.node.output[1:])
+    require(not trains, "it is in training mode")
     require(all(each.shape == x.shape[1:2] != () for each in statistics), "its statistics misfit")
     gain, bias, mean, variance = (s.reshape(-1, *[1] * (len(x.shape) - 2)) for s in statistics)
     factor = gain / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
-    return _weighted_sum(layer, [(x, factor)], bias - mean * factor)
+    return factor, bias - mean * factor
+
+
+@operator("BatchNormalization", "Constant statistics, as at inference.", exact=False)
+def _batch_normalization(layer: Layer) -> Value:
+    x, statistics = layer.real(), [_floats(layer, index, "statistic") for index in range(1, 5)]
+    factor, offset = batch_normalization(layer, x, statistics)
+    return _weighted_sum(layer, [(x, factor)], offset)

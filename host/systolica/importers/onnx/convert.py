@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,22 +14,16 @@ from systolica_hdl.errors import SystolicaError
 
 from ..common import SEE_THE_MANUAL, Unsupported, refusal, require
 from .demand import Demand, Use
-from .folding import FOLDED, fold
+from .folding import FOLDED, Folder
 from .functions import clamp_range
+from .inlining import inlined
 from .layer import FLOAT_OPERATORS, OPERATORS, Context, Layer, new_tensor
+from .order import live_nodes
 from .quantization import output_quantization
-from .reader import (
-    array,
-    damaged,
-    element_type,
-    kind_of,
-    model_inputs,
-    opset,
-    read_model,
-    with_functions_inlined,
-)
+from .reader import array, element_type, kind_of, model_inputs, opset, read_model
+from .schemas import check
 from .sizes import input_shapes
-from .values import INTEGERS, Activation, Constant, NotQuantized, Value, chip_type
+from .values import INTEGERS, Activation, Constant, NotQuantized, TooLarge, Value, chip_type
 
 _QUANTIZED = re.compile("uantizeLinear|QLinear|QGemm|Integer")
 QUANTIZE_FIRST = (
@@ -42,25 +36,35 @@ QUANTIZE_FIRST = (
 def import_onnx(path: Path, sizes: Mapping[str, int], *, floats: bool) -> Graph:
     """The graph for one example. With `floats`, a model that is not quantized stays in floats."""
     model = read_model(path)
-    if floats := floats and not _is_quantized(model):
-        model = with_functions_inlined(model, {*FLOAT_OPERATORS, *FOLDED, "DequantizeLinear"})
-    # Scales at the ends of float32's range overflow; what comes of them is checked.
-    with np.errstate(all="ignore"):
-        return _Conversion(model, sizes, floats).graph()
+    plain = inlined(model, {*OPERATORS, *FOLDED}, standard=False)
+    floats = floats and not _is_quantized(plain)
+    return _Conversion(model if floats else plain, sizes, floats).graph()
+
+
+def require_within_limits(model: onnx.ModelProto) -> None:
+    """Refuse a float model for its size alone, before a runtime that has no limits is given it."""
+    conversion = _Conversion(model, {}, floats=True)
+    conversion.convert_all()
+    if conversion.oversized:
+        problems = {problem: conversion.problems[problem] for problem in conversion.oversized}
+        raise SystolicaError(refusal(problems, "docs/onnx.md lists the limits on size."))
 
 
 def _is_quantized(model: onnx.ModelProto) -> bool:
     """Whether any activation is. Quantized weights alone are floats that are stored small."""
     varying = {end.name for end in model_inputs(model)}
-    varying.update(name for node in model.graph.node if node.input for name in node.output)
-    return any(
-        _QUANTIZED.search(node.op_type) and varying.intersection(node.input)
-        for node in model.graph.node
-    )
+    for node in map(model.graph.node.__getitem__, live_nodes(model.graph)):
+        if varying.intersection(node.input):
+            if _QUANTIZED.search(node.op_type):
+                return True
+            varying.update(filter(None, node.output))
+    return False
 
 
 class _Conversion:
     def __init__(self, model: onnx.ModelProto, sizes: Mapping[str, int], floats: bool) -> None:
+        if floats:
+            model = inlined(model, {*FLOAT_OPERATORS, *FOLDED, "DequantizeLinear"}, standard=True)
         self.model, self.shapes, self.floats = model, input_shapes(model, sizes), floats
         self.operators = FLOAT_OPERATORS if floats else OPERATORS
         self.context = Context(opset=opset(model))
@@ -68,13 +72,19 @@ class _Conversion:
         self.values: dict[str, Value | None] = {
             tensor.name: Constant(array(tensor)) for tensor in model.graph.initializer
         }
+        self.folder = Folder(model, self.context.opset)
+        self.read = {end.name for end in model.graph.output}
         self.demands: dict[str, Demand] = defaultdict(Demand)
         self.kinds: dict[str, str] = {}
         self.problems: dict[str, list[str]] = defaultdict(list)
+        self.oversized: list[str] = []
         self.float_inputs: list[str] = []
         self.computes_in_float = False
 
-    def graph(self) -> Graph:
+    # Scales at the ends of float32's range overflow; what comes of them is checked.
+    @np.errstate(all="ignore")
+    def convert_all(self) -> list[Port | None]:
+        """Every operator, with its problem noted if it has one. It returns the inputs."""
         layers = []
         for layer in self.live_layers():
             names = filter(None, layer.node.input)
@@ -89,6 +99,10 @@ class _Conversion:
         inputs = [self.input_port(end) for end in model_inputs(self.model)]
         for layer in layers:
             self.convert(layer)
+        return inputs
+
+    def graph(self) -> Graph:
+        inputs = self.convert_all()
         if self.problems or self.float_inputs:
             raise SystolicaError(self.refusal())
         outputs = tuple(self.output_port(end) for end in self.model.graph.output)
@@ -102,40 +116,18 @@ class _Conversion:
 
     def new_layer(self, name: str, kind: str) -> Layer:
         while name in self.kinds:
-            name += "_"
+            name += f"_{len(self.kinds)}" if f"{name}_" in self.kinds else "_"
         self.kinds[name] = kind
         return Layer(name=name, context=self.context)
 
     def live_layers(self) -> list[Layer]:
-        """The operators that the outputs need, each after those that it reads."""
-        nodes = self.model.graph.node
-        makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-        known = {"", *self.values, *(end.name for end in model_inputs(self.model))}
-        written = [name for node in nodes for name in node.output if name]
-        if len(makers) < len(written) or known & makers.keys():
-            raise damaged("a tensor is given two values")
-        live, wanted = set(), [end.name for end in self.model.graph.output]
-        while wanted:
-            if (name := wanted.pop()) not in known and name not in makers:
-                raise damaged(f"tensor {name!r} has no value")
-            if name in makers and makers[name] not in live:
-                live.add(makers[name])
-                wanted += nodes[makers[name]].input
-        layers, waiting = [], sorted(live)
-        while waiting:  # files are mostly in order, but onnxruntime does not insist on it
-            later = []
-            for number in waiting:
-                node = nodes[number]
-                if not known.issuperset(node.input):
-                    later.append(number)
-                    continue
-                known.update(node.output)
-                layer = self.new_layer(node.name or f"{node.op_type}_{number}", node.op_type)
-                layer.node = node
-                layers.append(layer)
-            if later == waiting:
-                raise damaged("its operators form a cycle")
-            waiting = later
+        layers = []
+        for number in live_nodes(self.model.graph):
+            node = self.model.graph.node[number]
+            layer = self.new_layer(node.name or f"{node.op_type}_{number}", node.op_type)
+            layer.node = node
+            layers.append(layer)
+            self.read.update(filter(None, node.input))
         return layers
 
     def look_ahead(self, layer: Layer) -> None:
@@ -174,17 +166,17 @@ class _Conversion:
                 require(kind in operators or kind in FOLDED, "not supported")
                 return
             require(folds or kind in operators, "not supported")
-            made = (
-                fold(node, constants, self.context.opset)
-                if folds
-                else operators[kind].convert(layer)
-            )
-            results = made if isinstance(made, list) else [made]
-            unmade = node.output[len(results) :]
-            require(not any(self.demands[n].uses for n in unmade if n), "a second output is used")
-            self.values |= {name: y for name, y in zip(node.output, results, strict=False) if name}
+            check(layer)
+            made = self.folder.fold(node, constants) if folds else operators[kind].convert(layer)
+            results = made if isinstance(made, Sequence) else [made]
+            named = dict(zip(node.output, results, strict=False))
+            unmade = [name for name in node.output if named.get(name) is None]
+            require(self.read.isdisjoint(unmade), "a second output is used")
+            self.values |= {name: y for name, y in named.items() if name}
         except Unsupported as problem:
             self.problems[f"{kind}: {problem}"].append(layer.name)
+            if isinstance(problem, TooLarge):
+                self.oversized.append(f"{kind}: {problem}")
             self.computes_in_float |= isinstance(problem, NotQuantized)
 
     def input_port(self, end: onnx.ValueInfoProto) -> Port | None:

@@ -1,76 +1,146 @@
 """Operators on constants, which are computed at import."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx
 
 from ..common import Unsupported, require
-from .reader import array
-from .values import Constant
+from .layout import Shape
+from .reader import array, kind_of
+from .values import Constant, TooLarge
 
 _MOVES = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 FOLDED = (
     *_MOVES,
     *("Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Clip", "Concat", "Constant"),
-    *("ConstantOfShape", "Div", "Equal", "Exp", "Expand", "Floor", "Gather", "Greater", "Less"),
-    *("Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear"),
+    *("ConstantOfShape", "Cos", "CumSum", "Div", "Equal", "Exp", "Expand", "Floor", "Gather"),
+    *("GatherElements", "GatherND", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log"),
+    *("MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear"),
     *("Range", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"),
-    *("Relu", "Round", "Size", "Slice", "Split", "Sqrt", "Sub", "Tile", "Where"),
-    *("Cos", "CumSum", "GatherElements", "GatherND", "GreaterOrEqual", "LessOrEqual", "MatMul"),
-    *("ScatterND", "Sin", "Sum", "Trilu", "Xor"),
+    *("Relu", "Round", "ScatterND", "Sigmoid", "Sign", "Sin", "Slice", "Split", "Sqrt", "Sub"),
+    *("Sum", "Tanh", "Tile", "Trilu", "Where", "Xor"),
 )
-_MAX_GROWTH = 1 << 24  # elements
-_MAX_SHAPE_ELEMENTS = 64
+_MAX_GROWTH = 1 << 24  # elements, for one operator
+_MAX_TOTAL, _PER_STORED = 1 << 27, 8  # elements, for a model
+_MAX_SHAPE_ELEMENTS = 1 << 10
+_PRODUCTS_PER_ELEMENT, _ELEMENTS_PER_INDEX = 16, 64  # what takes about as long
+_LEAST_OPSET = 8  # shape inference knows how operators broadcast from here on
+_OBSOLETE = ("broadcast", "consumed_inputs")
 
 
-def fold(node: onnx.NodeProto, inputs: Sequence[Constant | None], opset: int) -> list[Constant]:
-    if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
-        return [Constant(array(node.attribute[0].t))]
-    given = {name: x for name, x in zip(node.input, inputs, strict=True) if x}
-    first = inputs[0] if inputs else None
-    if node.op_type in _MOVES and first and first.scale is not None:  # weights stay quantized
-        others = {name: x.value for name, x in given.items() if x is not first}
-        data, scale, zero = (
-            _evaluate(node, others | {node.input[0]: np.broadcast_to(part, first.shape)}, opset)[0]
-            for part in (first.data, first.scale, first.zero)
+class Folder:
+    """Folds one model's operators. Each is sized and charged to a budget before it runs."""
+
+    def __init__(self, model: onnx.ModelProto, opset: int) -> None:
+        self.opset = max(opset, _LEAST_OPSET)
+        self.limit, self.spent = _MAX_TOTAL, 0
+        for tensor in model.graph.initializer:
+            self.limit += _PER_STORED * math.prod(tensor.dims)
+
+    def fold(self, node: onnx.NodeProto, inputs: Sequence[Constant | None]) -> list[Constant]:
+        if kind_of(node) == "Constant" and [a.name for a in node.attribute] == ["value"]:
+            data = array(node.attribute[0].t)
+            self.limit += _PER_STORED * data.size
+            return [Constant(data)]
+        node = onnx.NodeProto(
+            op_type=node.op_type,
+            input=node.input,
+            output=[name or f"{node.op_type} output {i}" for i, name in enumerate(node.output)],
+            attribute=[each for each in node.attribute if each.name not in _OBSOLETE],
         )
-        return [Constant(data, scale, zero)]
-    return list(map(Constant, _evaluate(node, {name: x.value for name, x in given.items()}, opset)))
+        given = {name: x for name, x in zip(node.input, inputs, strict=True) if x}
+        feeds = {name: x.value for name, x in given.items()}
+        try:
+            shapes = self._shapes(node, feeds)
+            self._charge(node, feeds, shapes)
+            first = inputs[0] if inputs else None
+            if node.op_type in _MOVES and first and first.scale is not None:  # it stays quantized
+                parts = np.broadcast_arrays(first.data, first.scale, first.zero)
+                data, scale, zero = (
+                    self._evaluate(node, feeds | {node.input[0]: part}, shapes)[0] for part in parts
+                )
+                return [Constant(data, scale, zero)]
+            return list(map(Constant, self._evaluate(node, feeds, shapes)))
+        except Unsupported:
+            raise
+        except Exception as error:  # inference and the evaluator have no error type of their own
+            raise Unsupported(f"its constants cannot be computed: {error}") from error
 
-
-def _evaluate(node: onnx.NodeProto, feeds: dict[str, np.ndarray], opset: int) -> list[np.ndarray]:
-    from onnx.reference import ReferenceEvaluator  # slow to load, and many models fold nothing
-
-    helper = onnx.helper
-    try:
+    def _shapes(self, node: onnx.NodeProto, feeds: dict[str, np.ndarray]) -> list[Shape]:
+        helper = onnx.helper
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in feeds.items()
         }
-        shapes = {
+        values = {
             name: onnx.numpy_helper.from_array(x)
             for name, x in feeds.items()
             if x.size <= _MAX_SHAPE_ELEMENTS
         }
-        schema = onnx.defs.get_schema(node.op_type, opset)
-        versions = [helper.make_opsetid("", opset)]
+        if node.op_type == "Range":  # whose inference overflows
+            start, limit, delta = (feeds[name].item() for name in node.input)
+            _require_growth((limit - start) / delta)
+        schema = onnx.defs.get_schema(node.op_type, self.opset)
         made = onnx.shape_inference.infer_node_outputs(
-            schema, node, types, shapes, opset_imports=versions
+            schema, node, types, values, opset_imports=[helper.make_opsetid("", self.opset)]
         )
-        room = _MAX_GROWTH + sum(x.size for x in feeds.values())
-        for each in made.values():
-            size = math.prod(axis.dim_value for axis in each.tensor_type.shape.dim)
-            require(size <= room, "the constant that it makes is far larger than its inputs")
+        shapes = []
+        for each in (made[name].tensor_type for name in node.output):
+            require(each.elem_type != onnx.TensorProto.STRING, "it makes strings")
+            known = each.HasField("shape") and all(a.HasField("dim_value") for a in each.shape.dim)
+            if known:
+                shapes.append(tuple(axis.dim_value for axis in each.shape.dim))
+            else:  # in old operator sets; all of the inputs' elements are then a bound
+                require(node.op_type in ("Concat", "Transpose"), "its result has no known shape")
+                shapes.append((sum(feeds[name].size for name in node.input),))
+        return shapes
+
+    def _charge(
+        self, node: onnx.NodeProto, feeds: dict[str, np.ndarray], shapes: list[Shape]
+    ) -> None:
+        made, read = sum(map(_extent, shapes)), sum(x.size for x in feeds.values())
+        _require_growth(made - read)
+        cost = max(made, read // _PRODUCTS_PER_ELEMENT)
+        if node.op_type == "MatMul":
+            cost += made * feeds[node.input[0]].shape[-1] // _PRODUCTS_PER_ELEMENT
+        elif node.op_type in ("GatherND", "ScatterND"):  # the evaluator loops in Python
+            cost += _extent(feeds[node.input[1]].shape[:-1]) * _ELEMENTS_PER_INDEX
+        if self.spent + cost > self.limit:
+            raise TooLarge(
+                f"computing the model's constants takes more than {_MAX_TOTAL:,} elements, and"
+                f" {_PER_STORED} for each one that it stores"
+            )
+        self.spent += cost
+
+    def _evaluate(
+        self, node: onnx.NodeProto, feeds: dict[str, np.ndarray], shapes: list[Shape]
+    ) -> list[np.ndarray]:
+        if node.op_type in ("Squeeze", "Unsqueeze"):  # the evaluator misplaces unsorted axes
+            return [feeds[node.input[0]].reshape(shapes[0])]
+        from onnx.reference import ReferenceEvaluator  # slow to load, and many models fold nothing
+
         # As a graph, because a lone node is evaluated under the newest operator set. The
         # evaluator's QuantizeLinear starts at 19, and means the same there.
-        version = max(opset, 19) if node.op_type == "QuantizeLinear" else opset
-        declare = helper.make_empty_tensor_value_info
-        graph = helper.make_graph([node], "fold", [*map(declare, feeds)], [*map(declare, made)])
-        results = ReferenceEvaluator(graph, opsets={"": version}).run(list(node.output), feeds)
-        return [np.asarray(each) for each in results]
-    except Unsupported:
-        raise
-    except Exception as error:  # the evaluator has no error type of its own
-        raise Unsupported(f"its constants cannot be computed: {error}") from error
+        version = max(self.opset, 19) if node.op_type == "QuantizeLinear" else self.opset
+        declare = onnx.helper.make_empty_tensor_value_info
+        inputs, outputs = [*map(declare, feeds)], [*map(declare, node.output)]
+        graph = onnx.helper.make_graph([node], "fold", inputs, outputs)
+        evaluator = ReferenceEvaluator(graph, opsets={"": version})
+        results = [np.asarray(each) for each in evaluator.run(None, feeds)]
+        if node.op_type == "Slice":  # the evaluator does not clamp such a start
+            require(
+                results[0].shape == shapes[0], "it steps backward from before its first element"
+            )
+        return results
+
+
+def _extent(shape: Iterable[int]) -> int:
+    """The number of elements, as if no axis were empty: work on the others is still done."""
+    return math.prod(max(abs(size), 1) for size in shape)
+
+
+def _require_growth(elements: float) -> None:
+    if elements > _MAX_GROWTH:
+        raise TooLarge(f"its constant has more than {_MAX_GROWTH:,} elements beyond its inputs'")

@@ -14,7 +14,7 @@ from systolica_hdl.isa import INT32_MAX, Function
 
 from ..common import require, resolve_axis
 from .layer import Layer, operator, result
-from .values import Activation, Constant, Quantization, Target, Value, limits
+from .values import Activation, Constant, Quantization, Target, Value, chip_type, limits
 
 _BYTES = np.arange(256, dtype=np.uint8)
 _MAX_SOFTMAX_SUM = 4095  # in units of the largest exponential
@@ -82,8 +82,14 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return np.vectorize(math.erf)(x)
 
 
+def by_tanh(layer: Layer) -> bool:
+    how = layer.attribute("approximate", "none")
+    require(how in ("none", "tanh"), f"its approximation {how!r} is unknown")
+    return how == "tanh"
+
+
 def _gelu(layer: Layer, x: np.ndarray) -> np.ndarray:
-    if layer.attribute("approximate", "none") == "tanh":
+    if by_tanh(layer):
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return x / 2 * (1 + _erf(x / math.sqrt(2)))
 
@@ -117,7 +123,9 @@ for _kind in FUNCTIONS:
 
 def scalar(layer: Layer, index: int, role: str) -> float:
     value = layer.constant(index, role).value
-    require(value.size == 1 and value.dtype.kind in "iuf", f"its {role} is not one number")
+    require(
+        value.size == 1 and chip_type(value.dtype).kind in "iuf", f"its {role} is not one number"
+    )
     require(not np.isnan(value).any(), f"its {role} is not a number")
     return float(value.item())
 
@@ -149,7 +157,8 @@ def _clamp(layer: Layer) -> Value:
 def softmax_rows(layer: Layer, x: Activation) -> tuple[Activation, int]:
     """`x` with its rows along one axis. Before operator set 13, a row spanned all later axes."""
     old = layer.attribute("opset", layer.context.opset) < 13
-    axis = resolve_axis(layer.attribute("axis", 1 if old else -1), len(x.shape))
+    default = 1 if old and layer.node.op_type != "QLinearSoftmax" else -1
+    axis = resolve_axis(layer.attribute("axis", default), len(x.shape))
     return x.reshaped((*x.shape[:axis], math.prod(x.shape[axis:]))) if old else x, axis
 
 

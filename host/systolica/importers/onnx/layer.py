@@ -14,9 +14,11 @@ from systolica.graph import Tensor
 from ..common import Unsupported, require, tensors_read
 from .demand import Demand
 from .layout import Layout, Shape
-from .values import Activation, Constant, NotQuantized, Quantization, Target, Value
+from .values import Activation, Constant, NotQuantized, Quantization, Target, TooLarge, Value
 
-Convert = Callable[["Layer"], Value | list[Value]]
+Results = Value | Sequence[Value | None]
+"""An operator's outputs. None stands for one that is not computed."""
+Convert = Callable[["Layer"], Results]
 _MAX_ELEMENTS, _MAX_AXIS, _MAX_RANK = 1 << 31, 1 << 24, 16
 
 
@@ -64,11 +66,11 @@ def float_operator(kind: str, limits: str) -> Callable[[Convert], Convert]:
 def new_tensor(name: str, shape: Sequence[int], dtype: np.dtype) -> Tensor:
     shape = tuple(map(int, shape))
     require(min(shape, default=1) > 0, f"a tensor of shape {shape} is empty")
-    require(
-        len(shape) <= _MAX_RANK and max([0, *shape]) <= _MAX_AXIS,
-        f"a tensor of shape {shape} is too large",
-    )
-    require(math.prod(shape) <= _MAX_ELEMENTS, f"a tensor of shape {shape} is too large")
+    if len(shape) > _MAX_RANK or max([0, *shape]) > _MAX_AXIS or math.prod(shape) > _MAX_ELEMENTS:
+        raise TooLarge(
+            f"a tensor of shape {shape} is too large; the limits are {_MAX_RANK} axes,"
+            f" {_MAX_AXIS:,} elements along one and {_MAX_ELEMENTS:,} in all"
+        )
     return Tensor(name, shape, dtype)
 
 

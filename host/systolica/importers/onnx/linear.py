@@ -85,7 +85,11 @@ def convolution(
     """The window, the groups, and `parts`, each shaped as the weights, with the inputs last."""
     shape, groups = parts[0].shape, layer.attribute("group", 1)
     require(len(shape) == len(x.shape), f"weights of shape {shape} do not fit {x.shape}")
-    how = slide(layer, x, shape[2:])
+    kernel = list(shape[2:])
+    require(
+        layer.attribute("kernel_shape", kernel) == kernel, "its weights misfit its kernel_shape"
+    )
+    how = slide(layer, x, kernel)
     require(
         shape[1] * groups == how.image.shape[3] and shape[0] % groups == 0,
         f"weights of shape {shape} in {groups} groups do not fit {x.shape}",
@@ -145,7 +149,6 @@ def _dense(layer: Layer, x: Activation, parts: list[np.ndarray]) -> Activation:
 @operator("MatMul", f"{_WEIGHTS} They are the second operand: a vector, a matrix or a stack.")
 def _matmul(layer: Layer) -> Value:
     x, parts = layer.real(), _weights(layer)
-    require(len(layer.inputs) == 2, f"it has {len(layer.inputs)} inputs")
     if parts[0].ndim == 1:
         return _dense(layer, x, [part[None] for part in parts]).reshaped(x.shape[:-1])
     y = _dense(layer, x, [part.swapaxes(-1, -2) for part in parts])

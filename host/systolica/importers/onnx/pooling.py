@@ -75,8 +75,9 @@ def _average_pool(layer: Layer) -> Value:
     x = layer.real()
     how = slide(layer, x, layer.attribute("kernel_shape", []))
     window, counts_padding = how.window, layer.attribute("count_include_pad", 0)
-    if counts_padding and layer.attribute("ceil_mode", 0):
+    if counts_padding and layer.attribute("ceil_mode", 0) and layer.node.op_type == "AveragePool":
         # The padding counts and the overhang does not, so the padding becomes part of the image.
+        # In onnxruntime's QLinearAveragePool, both count.
         before, after = (0, *window.before, 0), (0, *how.after, 0)
         shape = [sum(sizes) for sizes in zip(before, how.image.shape, after, strict=True)]
         padded = layer.emit(Pad, [how.image], shape, before=before, value=x.grid.zero)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..common import require, resolve_axis
+from ..common import Unsupported, require, resolve_axis
 from . import arithmetic, functions, linear, pooling, shapes  # noqa: F401
 from .demand import Demand
-from .layer import OPERATORS, Layer, operator
+from .layer import OPERATORS, Layer, Results, operator
 from .reader import element_type
-from .values import INTEGERS, Activation, Constant, Quantization, Value
+from .values import INTEGERS, Activation, Constant, Quantization, Value, chip_type
 
 _NARROW_WEIGHTS = ("int2", "uint2", "int4", "uint4")
 _ENDS = "int8, uint8, int16 or uint16, with one constant float32 scale and zero point."
@@ -19,7 +19,7 @@ _ENDS = "int8, uint8, int16 or uint16, with one constant float32 scale and zero 
 def _parameters(layer: Layer, index: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The scale at `index`, and the zero point after it."""
     scale = layer.constant(index, "scale").value
-    require(scale.dtype == np.float32, f"a scale is {scale.dtype}, not float32")
+    require(chip_type(scale.dtype) == np.float32, f"a scale is {scale.dtype}, not a float")
     require(scale.size and np.all(np.isfinite(scale) & (scale >= 0)), "a scale is not positive")
     if layer.given(index + 1) is None:
         return scale, np.zeros((), dtype)
@@ -30,6 +30,7 @@ def _per_tensor(scale: np.ndarray, zero: np.ndarray) -> Quantization:
     require(
         zero.dtype in INTEGERS, f"an activation is {zero.dtype}, not an integer of 8 to 32 bits"
     )
+    require(scale.dtype == np.float32, f"a scale is {scale.dtype}, not float32")
     require(scale.size == zero.size == 1, "an activation has more than one scale or zero point")
     require(scale.item() > 0, "a scale is not positive")
     return Quantization(zero.dtype, scale.item(), zero.item())
@@ -38,10 +39,12 @@ def _per_tensor(scale: np.ndarray, zero: np.ndarray) -> Quantization:
 def output_quantization(layer: Layer, index: int, dtype: np.dtype | None = None) -> Quantization:
     if code := layer.attribute("output_dtype", 0):
         dtype = element_type(code)
+    if code := layer.attribute("precision", 0):
+        require(element_type(code) == np.float32, f"it divides in {element_type(code)}")
     return _per_tensor(*_parameters(layer, index, dtype or np.dtype(np.uint8)))
 
 
-def _dequantized(x: Value, scale: np.ndarray, zero: np.ndarray, axis: int) -> Value:
+def _dequantized(x: Value, scale: np.ndarray, zero: np.ndarray, axis: int, block: int = 0) -> Value:
     if isinstance(x, Activation):
         require(not x.quantization, "it dequantizes floats")
         require(zero.dtype == x.dtype, f"its {x.dtype} input has a zero point of {zero.dtype}")
@@ -57,28 +60,34 @@ def _dequantized(x: Value, scale: np.ndarray, zero: np.ndarray, axis: int) -> Va
         if values.size == 1:
             return values.reshape(())
         along = resolve_axis(axis, data.ndim)
-        if values.ndim == 1:
+        if block > 0 and values.ndim == data.ndim:
+            blocks = np.arange(data.shape[along]) // block
+            require(blocks.size and values.shape[along] == blocks[-1] + 1, "its blocks misfit")
+            values = values.take(blocks, along)
+        elif values.ndim == 1:
             values = values.reshape(-1, *[1] * (data.ndim - 1 - along))
         require(
             values.ndim <= data.ndim
             and all(
                 a in (1, b) for a, b in zip(values.shape[::-1], data.shape[::-1], strict=False)
             ),
-            f"its scales or zero points do not fit shape {data.shape}, or are in blocks",
+            f"its scales or zero points do not fit shape {data.shape}",
         )
         return values
 
     data = data if data.dtype in INTEGERS else data.astype(np.int8)
-    return Constant(data, spread(scale), spread(zero).astype(np.int64))
+    return Constant(data, spread(scale.astype(np.float32)), spread(zero).astype(np.int64))
 
 
 def _dequantized_input(layer: Layer, index: int, axis: int) -> Value:
     x = layer.value(index)
     dtype = x.dtype if isinstance(x, Activation) else x.data.dtype
-    return _dequantized(x, *_parameters(layer, index + 1, dtype), axis)
+    return _dequantized(
+        x, *_parameters(layer, index + 1, dtype), axis, layer.attribute("block_size", 0)
+    )
 
 
-def _integers(y: Value | list[Value]) -> Activation:
+def _integers(y: Results) -> Activation:
     assert isinstance(y, Activation)
     return replace(y, quantization=None)
 
@@ -86,11 +95,20 @@ def _integers(y: Value | list[Value]) -> Activation:
 @operator("com.microsoft.DequantizeLinear", "As DequantizeLinear.")
 @operator(
     "DequantizeLinear",
-    f"{_ENDS} Also int32. Constants may also be 2 or 4 bits wide, and scaled along an axis."
-    " At a model's output, on the host.",
+    f"{_ENDS} Also int32. Constants may also be 2 or 4 bits wide, and scaled along an axis"
+    " or, in a float model, in blocks. At a model's output, on the host.",
 )
 def _dequantize(layer: Layer) -> Value:
-    return _dequantized_input(layer, 0, layer.attribute("axis", 1))
+    y, code = (
+        _dequantized_input(layer, 0, layer.attribute("axis", 1)),
+        layer.attribute("output_dtype", 0),
+    )
+    dtype = element_type(code) if code else layer.constant(1, "scale").value.dtype
+    if dtype == np.float32:
+        return y
+    if isinstance(y, Activation):
+        raise Unsupported(f"its result is {dtype}, not float32")
+    return Constant(y.value.astype(dtype))
 
 
 @operator("com.microsoft.QuantizeLinear", "As QuantizeLinear.")
@@ -136,7 +154,7 @@ def _qlinear_concat(layer: Layer) -> Value:
 
 
 @operator("com.microsoft.QGemm", "As Gemm.")
-def _qgemm(layer: Layer) -> Value | list[Value]:
+def _qgemm(layer: Layer) -> Results:
     axis = 0 if layer.attribute("transB", 0) else 1
     inputs = [_dequantized_input(layer, 0, 1), _dequantized_input(layer, 3, axis), layer.given(6)]
     if layer.given(7) is None:

@@ -1,16 +1,18 @@
 """An ONNX file and its external data, as one model in memory."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from systolica_hdl.errors import SystolicaError
 
 _MAX_MODEL_BYTES = 1 << 31
+
+Part = TypeVar("Part", bound=Message)
 
 
 def damaged(reason: str) -> SystolicaError:
@@ -35,10 +37,24 @@ def parse_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def messages(root: Message, kind: type[Part]) -> Iterator[Part]:
+    """Every part of that kind, however deep: in attributes, subgraphs and functions too."""
+    if isinstance(root, kind):
+        yield root
+    if isinstance(root, onnx.TensorProto | onnx.ValueInfoProto):  # listing would copy their data
+        return
+    for field, value in root.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from messages(part, kind)
+
+
 def read_model(path: Path) -> onnx.ModelProto:
-    model, room = parse_model(path), _MAX_MODEL_BYTES
-    graph = model.graph
-    for tensor in (*graph.initializer, *(a.t for node in graph.node for a in node.attribute)):
+    """No tensor in it refers to a file any more, so it is safe to hand to a library."""
+    model, room = parse_model(path), _MAX_MODEL_BYTES - path.stat().st_size
+    if any(True for _ in messages(model, onnx.SparseTensorProto)):
+        raise SystolicaError("it has a sparse tensor; export it with dense ones")
+    for tensor in messages(model, onnx.TensorProto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             room -= _load_external(tensor, path.parent, room)
     return model
@@ -64,27 +80,13 @@ def _load_external(tensor: onnx.TensorProto, folder: Path, room: int) -> int:
     if offset < 0 or not 0 <= length <= available:
         raise damaged(f"its data file {location!r} is too short")
     if length > room:
-        raise SystolicaError("its data is larger than 2 GiB")
+        raise SystolicaError("with its data, it is larger than 2 GiB")
     with path.open("rb") as file:
         file.seek(offset)
         tensor.raw_data = file.read(length)
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
     return length
-
-
-def with_functions_inlined(model: onnx.ModelProto, known: Collection[str]) -> onnx.ModelProto:
-    """Operators that are not `known`, spelled out as the standard or the model defines them."""
-    if all(kind_of(node) in known for node in model.graph.node):
-        return model
-    kept = [(domain, name) for domain, _, name in (kind.rpartition(".") for kind in known)]
-    try:
-        typed = onnx.shape_inference.infer_shapes(model)
-        return onnx.inliner.inline_selected_functions(
-            typed, kept, exclude=True, inline_schema_functions=True
-        )
-    except Exception as error:  # the inliner has no error type of its own
-        raise SystolicaError(f"its functions cannot be spelled out: {error}") from error
 
 
 def opset(model: onnx.ModelProto) -> int:

@@ -17,6 +17,12 @@ from .values import Activation, Constant, NotQuantized, Quantization, Value, chi
 
 _FREE = "Costs nothing until an operator needs another order."
 _MAX_PIECES = 256
+_ROUNDS = ("round_prefer_floor", "round_prefer_ceil")
+# The roundings of each of Resize's coordinates with which a whole factor repeats each element.
+_REPEATING = {
+    **dict.fromkeys(("asymmetric", "tf_half_pixel_for_nn"), ("floor",)),
+    **dict.fromkeys(("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"), _ROUNDS),
+}
 
 
 @operator("Identity", "Costs nothing.", selects=True)
@@ -42,6 +48,12 @@ def _shape(layer: Layer) -> Value:
     shape = layer.value(0).shape
     part = slice(layer.attribute("start", 0), layer.attribute("end", len(shape)))
     return Constant(np.array(shape[part], np.int64))
+
+
+@operator("Size", "The result is a constant.")
+@float_operator("Size", "The result is a constant.")
+def _size(layer: Layer) -> Value:
+    return Constant(np.array(math.prod(layer.value(0).shape), np.int64))
 
 
 @operator("Reshape", f"A constant shape. {_FREE}", selects=True)
@@ -109,6 +121,7 @@ def _join(layer: Layer, parts: Sequence[Value], axis: int) -> Activation:
 @operator("Concat", "Any axis. Inputs may be constants, and have any scales.", selects=True)
 def _concat(layer: Layer) -> Value:
     parts = [layer.value(index) for index in range(len(layer.inputs))]
+    parts = [x for x in parts if 0 not in x.shape]  # such as a cache that starts empty
     grids = {x.quantization for x in parts if isinstance(x, Activation)}
     if reals := [grid for grid in grids if grid]:
         require(len(reals) == len(grids), "its inputs differ in type")
@@ -225,14 +238,11 @@ def _resize(layer: Layer) -> Value:
     x, rank = layer.activation(), len(layer.value(0).shape)
     old = layer.context.opset < 11
     coordinates = layer.attribute("coordinate_transformation_mode", "half_pixel")
-    rounds = layer.attribute("nearest_mode", "round").startswith("round")
-    floors = layer.attribute("nearest_mode", "") == "floor"
-    repeats = floors if coordinates == "asymmetric" else rounds and "half_pixel" in coordinates
+    rounding = layer.attribute("nearest_mode", "round_prefer_floor")
     require(
         layer.attribute("mode", "nearest") == "nearest"
         and layer.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-        and not coordinates.startswith("tf_")
-        and (old or repeats),
+        and (old or rounding in _REPEATING.get(coordinates, ())),
         "it does not simply repeat elements",
     )
     axes = [resolve_axis(axis, rank) for axis in layer.attribute("axes", list(range(rank)))]
@@ -281,6 +291,10 @@ def _pad(layer: Layer) -> Value:
         return x
 
     real = scalar(layer, 2, "value") if layer.given(2) else layer.attribute("value", 0.0)
+    require(
+        is_float(x.dtype) or x.quantization or x.grid.nearest(real) == real,
+        f"its value does not fit in {x.dtype}",
+    )
     if real and x.quantization:
         largest = max(abs(real), x.grid.reach * x.grid.scale)
         x = requantized(
@@ -292,6 +306,6 @@ def _pad(layer: Layer) -> Value:
         [layer.stored(x, order)],
         [shape[axis] for axis in order],
         before=tuple(sides[axis][0] for axis in order),
-        value=real if is_float(x.dtype) else int(x.grid.quantize(real)),
+        value=real if is_float(x.dtype) else x.grid.nearest(real),
     )
     return Activation(tensor, Layout.stored(shape, order), x.quantization)

@@ -22,6 +22,10 @@ class NotQuantized(Unsupported):
     """An operator computes in floating point."""
 
 
+class TooLarge(Unsupported):
+    """A tensor, or the work of computing constants, is beyond a limit."""
+
+
 def limits(dtype: np.dtype) -> Pair:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
@@ -62,6 +66,13 @@ class Quantization:
         steps = np.rint(np.asarray(reals, np.float32) / np.float32(self.scale)).astype(np.float64)
         return np.clip(np.nan_to_num(steps) + self.zero, *limits(self.dtype)).astype(np.int64)
 
+    def nearest(self, real: float) -> int:
+        """As `quantize`, but a plain integer stays exact where a float32 would round it."""
+        low, high = limits(self.dtype)
+        if self == Quantization(self.dtype):
+            return round(min(max(real, low), high))
+        return int(self.quantize(real))
+
     def dequantize(self, integers: np.ndarray) -> np.ndarray:
         return (integers.astype(np.int64) - self.zero).astype(np.float32) * np.float32(self.scale)
 
@@ -81,8 +92,7 @@ class Target:
 
     @property
     def bounds(self) -> Pair:
-        low, high = self.quantization.quantize([self.low, self.high]).tolist()
-        return low, high
+        return self.quantization.nearest(self.low), self.quantization.nearest(self.high)
 
     def terms(self, ratio: ArrayLike) -> dict[str, Any]:
         """The terms of a step or a requantization that scale by `ratio` as onnxruntime does."""

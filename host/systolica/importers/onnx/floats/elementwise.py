@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from systolica.graph import FLOAT32, Step
 from systolica.reals import Operand, Real, commuted, source
 
 from ...common import require
+from ..arithmetic import batch_normalization
+from ..functions import by_tanh
 from ..layer import Layer, float_operator
 from ..reader import element_type
-from ..values import Activation, Constant, Value, chip_type
-from .operands import floats, mapped, number, type_of, weights
+from ..values import INTEGERS, Activation, Constant, Value, chip_type
+from .operands import floats, mapped, number, reshaped, type_of, weights
 
 Binary = Callable[[Operand, Operand], Step]
 TRUTH = chip_type(np.dtype(bool))
@@ -60,7 +62,6 @@ _ARITHMETIC: dict[str, tuple[Binary, Binary]] = {
 
 
 def _arithmetic(layer: Layer) -> Value:
-    require(not layer.attribute("broadcast", 0), "it broadcasts as before operator set 7")
     operands = [layer.value(index) for index in range(max(len(layer.inputs), 1))]
     require(len(set(map(type_of, operands))) == 1, "its inputs differ in type")
     dtype = type_of(operands[0])
@@ -77,7 +78,10 @@ for _kind in _ARITHMETIC:
 @float_operator("Div", f"As a product with the reciprocal. {_BROADCAST}")
 def _divide(layer: Layer) -> Value:
     a, b = floats(layer, 0), floats(layer, 1, "divisor")
-    inverse = number(1 / b.value) if isinstance(b, Constant) else mapped(layer, reals.reciprocal, b)
+    one = np.float32(1)  # which widens a float16 divisor
+    inverse = (
+        number(one / b.value) if isinstance(b, Constant) else mapped(layer, reals.reciprocal, b)
+    )
     return mapped(layer, reals.multiply, a, inverse)
 
 
@@ -137,15 +141,15 @@ def _where(layer: Layer) -> Value:
 
 
 def _cast(layer: Layer, x: Value, to: np.dtype) -> Value:
-    if isinstance(x, Constant):
-        return Constant(x.value.astype(to))
+    if isinstance(x, Constant):  # a computed int32 may stand for an int64, so nothing is cut off
+        return x if to == np.int32 == type_of(x) else Constant(x.value.astype(to))
     stored = chip_type(to)
     if stored == FLOAT32:
         return _as_floats(layer, x)
     if to.kind == "b":
         equal, zero = (reals.equal, 0.0) if x.dtype == FLOAT32 else (_integer_equal, 0)
         return mapped(layer, lambda x: _not(equal(x, zero)), x, dtype=TRUTH)
-    require(stored.kind in "iu", f"it casts to {to}")
+    require(stored in INTEGERS, f"it casts to {to}")
     if x.dtype == stored:
         return x
     return mapped(layer, reals.to_integer if x.dtype == FLOAT32 else Step, x, dtype=stored)
@@ -216,7 +220,10 @@ for _kind in _WITH_ATTRIBUTES:
 
 @float_operator("PRelu", _BROADCAST)
 def _parametric_relu(layer: Layer) -> Value:
-    return mapped(layer, _leaky, floats(layer, 0), floats(layer, 1, "slope"))
+    x, slope = floats(layer, 0), floats(layer, 1, "slope")
+    if layer.context.opset < 7 and slope.shape == x.shape[1:2]:  # one for each channel
+        slope = reshaped(slope, (*slope.shape, *[1] * (len(x.shape) - 2)))
+    return mapped(layer, _leaky, x, slope)
 
 
 @float_operator("Gelu", "By erf or by tanh.")
@@ -226,8 +233,8 @@ def _parametric_relu(layer: Layer) -> Value:
 def _gelu(layer: Layer) -> Value:
     x = floats(layer, 0)
     x = mapped(layer, reals.add, x, floats(layer, 1, "bias")) if layer.given(1) else x
-    by_tanh = layer.node.op_type == "FastGelu" or layer.attribute("approximate", "none") == "tanh"
-    return mapped(layer, reals.gelu_by_tanh if by_tanh else reals.gelu, x)
+    approximate = layer.node.op_type == "FastGelu" or by_tanh(layer)
+    return mapped(layer, reals.gelu_by_tanh if approximate else reals.gelu, x)
 
 
 @float_operator("Clip", "Floats or integers. Bounds may be computed.")
@@ -236,6 +243,7 @@ def _clip(layer: Layer) -> Value:
     dtype = type_of(x)
     for index, name, kind in (1, "min", "Max"), (2, "max", "Min"):
         bound, old = layer.given(index), layer.attribute(name, math.nan)
+        require(not bound or type_of(bound) == dtype, "its inputs differ in type")
         if bound or not math.isnan(old):
             function = _ARITHMETIC[kind][dtype != FLOAT32]
             x = mapped(layer, function, x, bound or number(old), dtype=dtype)
@@ -245,10 +253,8 @@ def _clip(layer: Layer) -> Value:
 @float_operator("BatchNormalization", "Constant statistics, as at inference.")
 def _batch_normalization(layer: Layer) -> Value:
     x = floats(layer, 0)
-    require(not layer.attribute("training_mode", 0), "it is in training mode")
-    statistics = list(map(partial(weights, layer, role="statistic"), range(1, 5)))
-    require(all(each.shape == x.shape[1:2] != () for each in statistics), "its statistics misfit")
-    gain, bias, mean, variance = (s.reshape(-1, *[1] * (len(x.shape) - 2)) for s in statistics)
-    factor = gain / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
-    scaled = mapped(layer, reals.multiply, x, number(factor))
-    return mapped(layer, reals.add, scaled, number(bias - mean * factor))
+    statistics = [weights(layer, index, "statistic") for index in range(1, 5)]
+    factor, offset = batch_normalization(layer, x, statistics)
+    return mapped(
+        layer, reals.add, mapped(layer, reals.multiply, x, number(factor)), number(offset)
+    )

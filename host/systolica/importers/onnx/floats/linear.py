@@ -11,11 +11,10 @@ from systolica import reals
 from systolica.graph import Conv, Gather, MatMul, Requantization, Tensor, Transpose
 
 from ...common import Unsupported, require, resolve_axis
-from ..layer import OPERATORS, Layer, float_operator, result
-from ..layout import Shape
+from ..layer import OPERATORS, Layer, Results, float_operator, result
 from ..linear import contiguous_rows, convolution
 from ..values import Activation, Constant, Value
-from .operands import floats, mapped, number, tensor_of, type_of, weights
+from .operands import floats, mapped, number, reshaped, tensor_of, type_of, weights
 
 
 def _fields(kernels: np.ndarray) -> dict[str, Any]:
@@ -44,12 +43,6 @@ def _dense(layer: Layer, x: Activation, matrix: np.ndarray) -> Activation:
     return result(tensor, (*x.shape[:-1], len(kernels)), order, x)
 
 
-def _reshaped(x: Value, shape: Shape) -> Value:
-    if x.shape == shape:
-        return x
-    return x.reshaped(shape) if isinstance(x, Activation) else Constant(x.value.reshape(shape))
-
-
 def _matrices(layer: Layer, x: Value) -> Tensor:
     """By one transposition of whole axes, which the compiler can leave to the array."""
     if isinstance(x, Constant) or x.layout.dense:
@@ -64,8 +57,8 @@ def _product(layer: Layer, a: Value, b: Value) -> Activation:
     require(a.shape and b.shape, "an operand is a scalar")
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
     misfit = Unsupported(f"shapes {a.shape} and {b.shape} cannot be multiplied")
-    a = _reshaped(a, (*a.shape[:-2], *(rows or (1,)), a.shape[-1]))
-    b = _reshaped(b, b.shape if columns else (*b.shape, 1))
+    a = reshaped(a, (*a.shape[:-2], *(rows or (1,)), a.shape[-1]))
+    b = reshaped(b, b.shape if columns else (*b.shape, 1))
     try:
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
@@ -105,23 +98,23 @@ def _matmul(layer: Layer) -> Value:
         return y
     bias, beta = floats(layer, 2, "bias"), layer.attribute("beta", 1.0)
     if isinstance(bias, Constant):
-        bias = number(bias.value * beta)
+        bias = number(bias.value * np.float32(beta))
     elif beta != 1:
         bias = mapped(layer, reals.multiply, bias, number(beta))
     return mapped(layer, reals.add, y, bias)
 
 
 @float_operator("GatherElements", "As Gather, from a tensor whose other axes are all 1.")
-def _gather_elements(layer: Layer) -> Value | list[Value]:
+def _gather_elements(layer: Layer) -> Results:
     table, indices = layer.value(0), layer.value(1, "list of indices")
     axis = resolve_axis(layer.attribute("axis", 0), len(table.shape))
     require(math.prod(table.shape) == table.shape[axis], f"it picks from shape {table.shape}")
-    inputs: list[Value | None] = [_reshaped(table, table.shape[axis : axis + 1]), indices]
+    inputs: list[Value | None] = [reshaped(table, table.shape[axis : axis + 1]), indices]
     return _gather(replace(layer, node=onnx.NodeProto(), inputs=inputs))
 
 
 @float_operator("Gather", "Indices that are computed need the scalar unit.")
-def _gather(layer: Layer) -> Value | list[Value]:
+def _gather(layer: Layer) -> Results:
     table, indices = layer.value(0), layer.value(1, "list of indices")
     if isinstance(indices, Constant):
         return OPERATORS["Gather"].convert(layer)

@@ -9,6 +9,7 @@ from systolica.graph import FLOAT32, Step, Tensor
 from ...common import require
 from ..broadcast import Frame
 from ..layer import Layer
+from ..layout import Shape
 from ..values import Activation, Constant, Value, chip_type, chip_values
 
 
@@ -31,6 +32,12 @@ def weights(layer: Layer, index: int, role: str) -> np.ndarray:
 
 def number(value: float | np.ndarray) -> Constant:
     return Constant(np.asarray(value, FLOAT32))
+
+
+def reshaped(x: Value, shape: Shape) -> Value:
+    if x.shape == shape:
+        return x
+    return x.reshaped(shape) if isinstance(x, Activation) else Constant(x.value.reshape(shape))
 
 
 def tensor_of(layer: Layer, x: Value) -> Tensor:

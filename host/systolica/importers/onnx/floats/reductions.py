@@ -11,10 +11,10 @@ from systolica_hdl.isa import Reduction
 
 from ...common import require, resolve_axis
 from ..functions import softmax_rows
-from ..layer import Layer, float_operator, result
+from ..layer import Layer, Results, float_operator, result
 from ..pooling import global_axes, reduced_axes, without
 from ..values import Activation, Value
-from .operands import floats, mapped, number
+from .operands import floats, mapped, number, weights
 
 _EXACT_INTEGERS = 1 << 24  # in a float32
 
@@ -158,16 +158,19 @@ def _layer_normalization(layer: Layer) -> Value:
     return _normalized(layer, x, axes, _terms(layer, 1), 1e-5)
 
 
-@float_operator("com.microsoft.SkipLayerNormalization", "As Add and LayerNormalization.")
-def _skip_layer_normalization(layer: Layer) -> Value:
+@float_operator(
+    "com.microsoft.SkipLayerNormalization",
+    "As Add and LayerNormalization. The sum may be an output too.",
+)
+def _skip_layer_normalization(layer: Layer) -> Results:
     x = mapped(layer, reals.add, _input(layer), floats(layer, 1, "second input"))
     x = mapped(layer, reals.add, x, floats(layer, 4, "bias")) if layer.given(4) else x
-    return _normalized(layer, x, [len(x.shape) - 1], _terms(layer, 2), 1e-12)
+    return _normalized(layer, x, [len(x.shape) - 1], _terms(layer, 2), 1e-12), None, None, x
 
 
 @float_operator("InstanceNormalization", "A constant scale and bias.")
 def _instance_normalization(layer: Layer) -> Value:
     x = _input(layer)
     column = (-1, *[1] * (len(x.shape) - 2))
-    terms = [number(layer.constant(i, "scale or bias").value.reshape(column)) for i in (1, 2)]
+    terms = [number(weights(layer, i, "scale or bias").reshape(column)) for i in (1, 2)]
     return _normalized(layer, x, range(2, len(x.shape)), terms, 1e-5)
