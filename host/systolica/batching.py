@@ -17,6 +17,8 @@ from .graph import Graph, Node, Step, Tensor
 from .program import Binding
 
 MAX_BATCH = 1 << 16
+MAX_REPEATED_BYTES = 1 << 30
+"""Of the constants that each example needs a copy of."""
 
 
 def one_example(binding: Binding, batch: int) -> Binding:
@@ -58,6 +60,7 @@ class _Stack:
     def __init__(self, batch: int) -> None:
         self.batch = batch
         self.tensors: dict[Tensor, Tensor] = {}
+        self.repeated_bytes = 0
 
     def of(self, tensor: Tensor) -> Tensor:
         """The examples' values of `tensor`. A constant is repeated."""
@@ -65,6 +68,13 @@ class _Stack:
             first, *rest = tensor.shape or (1,)
             shape, data = (self.batch * first, *rest), tensor.data
             if data is not None:
+                self.repeated_bytes += self.batch * data.nbytes
+                if self.repeated_bytes > MAX_REPEATED_BYTES:
+                    raise SystolicaError(
+                        f"each example needs its own {tensor.name!r}; such copies would take "
+                        f"{self.repeated_bytes:,} bytes, and the limit is {MAX_REPEATED_BYTES:,}; "
+                        "use a smaller batch"
+                    )
                 data = np.tile(data.ravel(), self.batch).reshape(shape)
             self.tensors[tensor] = replace(tensor, shape=shape, data=data)
         return self.tensors[tensor]

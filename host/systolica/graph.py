@@ -13,6 +13,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import (
     FLOAT_TERMS,
     INT32_MAX,
@@ -26,6 +27,17 @@ from systolica_hdl.isa import (
 Pair = tuple[int, int]
 
 FLOAT32, BFLOAT16 = np.dtype(np.float32), np.dtype(ml_dtypes.bfloat16)
+
+MAX_OPERATIONS = 1 << 18
+"""A graph's nodes, and likewise the kernels that the compiler makes of them."""
+
+
+def require_operations(count: int, layer: str) -> None:
+    if count > MAX_OPERATIONS:
+        raise SystolicaError(
+            f"the model has {count:,} operations by layer {layer}, and the limit is "
+            f"{MAX_OPERATIONS:,}; split it, or shorten its sequences"
+        )
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -308,3 +320,7 @@ class Graph:
     nodes: tuple[Node, ...]
     layers: dict[str, str] = field(default_factory=dict)
     states: tuple[State, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.nodes:
+            require_operations(len(self.nodes), self.nodes[-1].layer)

@@ -12,6 +12,7 @@ from systolica_hdl.isa import Element, EngineInstruction, Instruction, Segment
 from systolica_hdl.isa.footprint import Region
 
 from ..graph import Tensor
+from .limits import require_instructions, require_segment
 from .loops import ceil_div
 from .placement import Place, Placement
 
@@ -60,6 +61,7 @@ class Builder:
         self.idle_port_cycles = 0.0
         """An estimate of how long the memory port has lately had nothing to do."""
         self.wake = Wake()
+        """That of the kernel that was tiled last."""
         self.layer = ""
         self._places = placement.places
         self._offsets: dict[bytes, int] = {}
@@ -78,6 +80,7 @@ class Builder:
         reads: tuple[Region, ...] = (),
     ) -> None:
         self.tasks.append(Task(instruction, self.layer, prelude, reads))
+        require_instructions(len(self.tasks), self.layer)
 
     def is_resident(self, tensor: Tensor) -> bool:
         if tensor.data is None:
@@ -95,6 +98,7 @@ class Builder:
         """A constant joins its segment here, once however often it occurs."""
         if data not in self._offsets:
             self.constants += bytes(-len(self.constants) % self.config.alignment)
+            require_segment(Segment.CONSTANTS, len(self.constants) + len(data))
             self._offsets[data] = len(self.constants)
             self.constants += data
         return self._offsets[data]

@@ -22,7 +22,7 @@ _WAYS = (1, -1)
 _SLOTS = 5
 
 
-class _Lowering:
+class CollectiveLowering:
     def __init__(self, kernel: Collective, builder: Builder) -> None:
         self.kernel, self.builder, self.line = kernel, builder, kernel.line
         config, size = builder.config, kernel.output.itemsize
@@ -32,6 +32,16 @@ class _Lowering:
         wanted = [(self.piece * size, _SLOTS)] * 3
         self.sources, self.passing, self.outputs = Slots.carve(builder, wanted)
         self.hops = max(map(self.line.reach, _WAYS))
+        # A piece that passes through is received, sent on, and perhaps added.
+        pieces = sum(ceil_div(size, self.piece) for size in kernel.sizes)
+        self.instructions = pieces * (2 + kernel.reduces)
+        builder.wake = Wake()
+
+    def run(self) -> None:
+        if self.kernel.reduces:
+            self.reduce_scatter()
+        else:
+            self.all_gather()
 
     def turns(self) -> Iterator[tuple[int, int]]:
         """Each step of each piece. A group's last step, which only receives, is also the first of
@@ -122,12 +132,3 @@ class _Lowering:
                         self.receive(way, address, part)
                         if way in ways:
                             self.send(way, address, part)
-
-
-def lower_collective(kernel: Collective, builder: Builder) -> None:
-    lowering = _Lowering(kernel, builder)
-    if kernel.reduces:
-        lowering.reduce_scatter()
-    else:
-        lowering.all_gather()
-    builder.wake = Wake()

@@ -25,9 +25,9 @@ Tile = tuple[int, int, int, int]
 """Matrices along the innermost leading axis, rows, columns and depth."""
 
 
-class _Lowering:
+class ContractionLowering:
     def __init__(self, kernel: Contraction, builder: Builder) -> None:
-        self.builder, self.config, self.layer = builder, builder.config, kernel.layer
+        self.builder, self.config = builder, builder.config
 
         def stacked(view: View) -> View:
             return view.broadcast((1, *view.shape)) if len(view.shape) == 2 else view
@@ -36,6 +36,18 @@ class _Lowering:
         self.right, self.output = stacked(kernel.right), stacked(kernel.output)
         self.transposed = not self.right.is_contiguous(-1)
         self.shape = (*self.output.shape[-3:], self.right.shape[-2])
+        tile = min(self._tiles(), key=self._cycles, default=None)
+        if tile is None:
+            raise SystolicaError(
+                f"layer {kernel.layer} does not fit this chip; "
+                "raise buffer_bytes or accumulator_rows"
+            )
+        self.tile, self.slots = tile, Slots.carve(builder, self._slots(tile))
+        stacks, downs, acrosses, pieces = map(ceil_div, self.shape, tile)
+        loads, _, stores = map(bool, self._moved(tile))
+        each = 2 * self.shape[0] * pieces + stacks * (loads * pieces + 1 + stores)
+        self.instructions = math.prod(self.output.shape[:-3]) * downs * acrosses * each
+        builder.wake = Wake()
 
     def _moved(self, tile: Tile) -> list[int]:
         """The bytes of a tile's left operand, right operand and result that must be staged."""
@@ -95,12 +107,7 @@ class _Lowering:
         return busiest + drain + (left + right + output) / rate
 
     def run(self) -> None:
-        tile = min(self._tiles(), key=self._cycles, default=None)
-        if tile is None:
-            raise SystolicaError(
-                f"layer {self.layer} does not fit this chip; raise buffer_bytes or accumulator_rows"
-            )
-        lefts, outputs, rights, _ = Slots.carve(self.builder, self._slots(tile))
+        tile, (lefts, outputs, rights, _) = self.tile, self.slots
         lanes, leading = self.config.lanes, self.output.shape[:-2]
         for stack, columns, rows in itertools.product(
             tiles(leading, (*[1] * (len(leading) - 1), tile[0])),
@@ -123,7 +130,6 @@ class _Lowering:
                 )
                 source = Operand(sums, (each, 1))
                 activate(self.builder, (count, len(rows)), source, result, width=len(columns))
-        self.builder.wake = Wake()
 
     def _product(
         self, left: Staged, right: Staged, at: int, sizes: Sequence[int], target: dict[str, Any]
@@ -152,7 +158,3 @@ class _Lowering:
         self.builder.emit(
             MatrixMultiply(floating=True, depth=walk["depth"], width=columns, **operands)
         )
-
-
-def lower_contraction(kernel: Contraction, builder: Builder) -> None:
-    _Lowering(kernel, builder).run()

@@ -63,7 +63,11 @@ def expand(graph: ir.Graph, config: Config) -> list[Kernel]:
                 f"layer {node.layer} computes in floats, and this chip cannot; "
                 "use --config v5e-mini, or set bfloat16=true"
             )
-    kernels = [kernel for node in graph.nodes for kernel in _expand(node, context)]
+    kernels: list[Kernel] = []
+    for node in graph.nodes:
+        for kernel in _expand(node, context):
+            kernels.append(kernel)
+            ir.require_operations(len(kernels), node.layer)
     read = {view.tensor for kernel in kernels for view in kernel.inputs}
     read |= {context.view(port.tensor).tensor for port in graph.outputs}
     unread = transposes.keys() - read

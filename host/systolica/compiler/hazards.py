@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import MAX_DISTANCE, Engine, ReadHostMemory, Segment, Space
-from systolica_hdl.isa.footprint import Region, capacity, footprint
+from systolica_hdl.isa import MAX_DISTANCE, Engine, ReadHostMemory, Segment
+from systolica_hdl.isa.footprint import Region, footprint
+from systolica_sim.checker.grains import Grains
 
 from .builder import Task
 
@@ -24,17 +25,16 @@ def dependencies(
 ) -> list[set[int]]:
     """For each task, earlier ones that it must follow, directly or through these.
 
-    Each unit of memory remembers its last writer, and its last reader on each engine. Reads by
+    Each grain of memory remembers its last writer, and its last reader on each engine. Reads by
     one engine keep their order, so that the last stands for them all.
     """
-    units = {space.name.lower(): capacity(space, config) for space in Space}
-    units |= {segment.name.lower(): sizes[segment] for segment in Segment if segment.writable}
+    grains = Grains((task.instruction for task in tasks), sizes, config)
     last: dict[str, dict[Engine | None, np.ndarray]] = defaultdict(dict)
 
     def marks(region: Region, reader: Engine | None) -> np.ndarray:
         if reader not in last[region.key]:
-            last[region.key][reader] = np.zeros(units[region.key], np.int32)
-        return region.view(last[region.key][reader])
+            last[region.key][reader] = np.zeros(grains.count[region.key], np.int32)
+        return grains.of(region).view(last[region.key][reader])
 
     found = []
     for number, task in enumerate(tasks, 1):
@@ -45,7 +45,7 @@ def dependencies(
             and op.segment.writable
         ):
             reads = [Region.of(op.segment, 0, [(sizes[op.segment], 1)])]
-        touched = [(r, op.engine) for r in (*reads, *task.reads) if r.key in units]
+        touched = [(r, op.engine) for r in (*reads, *task.reads) if r.key in grains.size]
         earlier = {0, number}
         for region, engine in touched:
             earlier.update(_distinct(marks(region, None)), _distinct(marks(region, engine)))

@@ -130,7 +130,7 @@ def _normalized(sweep: Sweep) -> Sweep:
     )
 
 
-class _Lowering:
+class SweepLowering:
     def __init__(self, sweep: Sweep, builder: Builder) -> None:
         self.builder, self.lanes = builder, builder.config.lanes
         self.sweep = sweep = _normalized(sweep)
@@ -147,6 +147,10 @@ class _Lowering:
         slots = Slots.carve(builder, [(self._table_bytes(), 1), *wanted])
         self.table_slot, self.output, *inputs = slots
         self.inputs = dict(zip(sweep.views, inputs, strict=True))
+        counts, rank = list(map(ceil_div, self.shape, self.tile)), self.rank
+        pieces, (stores, *loads) = math.prod(counts[rank:]), (size > 0 for size, _ in wanted)
+        passes = sum(2 * pieces - 1 if isinstance(step, Reduce) else 1 for step in self.steps)
+        self.instructions = math.prod(counts[:rank]) * (passes + stores + pieces * sum(loads))
 
     def _table_bytes(self) -> int:
         longest = max((table.nbytes for table in self.tables.values()), default=0)
@@ -267,7 +271,3 @@ class _Lowering:
             source = Vectors(address=address, element=element(entries.tensor), broadcast=True)
             result = Operand(Vectors(address=piece.start, space=Space.TABLE), (1,))
             activate(self.builder, [len(piece)], Operand(source, entries.strides), result, width=1)
-
-
-def lower_sweep(sweep: Sweep, builder: Builder) -> None:
-    _Lowering(sweep, builder).run()

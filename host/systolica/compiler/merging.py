@@ -16,6 +16,8 @@ from .kernels import operands, registers, steps_of, terms
 
 MAX_INPUTS = 4
 MAX_TEMPORARIES = 6
+MAX_STEPS = 128
+"""Each join walks all the steps, so without an end a long chain would take quadratic time."""
 _STAGES = list(FLOAT_TERMS)
 
 
@@ -67,8 +69,8 @@ def _substituted(result: Step, tensor: Tensor, value: Step) -> Step:
 def _chained(first: Elementwise, then: Elementwise) -> Elementwise | None:
     inputs = dict.fromkeys(t for t in (*first.inputs, *then.inputs) if t is not first.output)
     result = _substituted(then.result, first.output, first.result)
-    temporaries = max(registers(steps_of(result)).values(), default=0) + 1
-    fits = len(inputs) <= MAX_INPUTS and temporaries <= MAX_TEMPORARIES
+    temporaries = max(registers(steps := steps_of(result)).values(), default=0) + 1
+    fits = len(inputs) <= MAX_INPUTS and temporaries <= MAX_TEMPORARIES and len(steps) <= MAX_STEPS
     return replace(then, inputs=tuple(inputs), result=result) if fits else None
 
 

@@ -1,35 +1,29 @@
 """The passes, in their order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Activate, Halt, Rounding, Segment, encode
+from systolica_hdl.isa import Halt, Segment, encode
 from systolica_sim.device import Image
 
 from ..graph import Graph, Port, State
 from ..program import Binding, Layer, Program
 from . import printing, simplify
 from .aliases import remove_copies
-from .builder import Builder, Task
-from .collectives import lower_collective
 from .constants import share_weights
-from .contractions import lower_contraction
 from .expand import expand
 from .fusion import fuse
 from .hazards import dependencies, place_waits
-from .kernels import Collective, Contraction, Convolution, Kernel, Lookup, Sweep, operands, steps_of
-from .lanes import lower_sweep
-from .lookups import lower_lookup
+from .limits import require_weights
+from .lowering import lower
 from .merging import merge_floats
 from .narrowing import narrow
-from .placement import Placement, place
-from .products import lower_convolution
+from .placement import place
 from .rolling import roll_loops
 from .schedule import schedule
-from .staging import load_constant
 
 IR = TypeVar("IR")
 
@@ -63,11 +57,13 @@ def compile_graph(
     *,
     taps: Iterable[str] = (),
     on_pass: Callable[[str, str], None] | None = None,
+    programs: int = 1,
 ) -> Program:
     """The program that computes `graph` on `config`.
 
     The outputs of the layers named in `taps` are also left in the output segment. `on_pass` is
-    given each pass's name and the printed IR after it.
+    given each pass's name and the printed IR after it. `programs` counts those like it that a
+    slice needs, which have a limit together.
     """
 
     def shown(name: str, result: IR, show: Callable[[IR], str]) -> IR:
@@ -79,6 +75,7 @@ def compile_graph(
     graph = shown("add_outputs", simplify.add_outputs(graph, taps), printing.print_graph)
     for rewrite in _REWRITES:
         graph = shown(rewrite.__name__, rewrite(graph), printing.print_graph)
+    require_weights(graph, config)
     kernels = shown("expand", expand(graph, config), printing.print_operations)
 
     roots = simplify.storage(graph)
@@ -96,7 +93,7 @@ def compile_graph(
     if len(shown("fuse", fused, printing.print_operations)) < len(kernels):
         kernels, placement = fused, place(fused, inputs, outputs, graph.states, aliases, config)
     shown("place", placement, printing.print_placement)
-    builder = _lower(kernels, placement, config)
+    builder = lower(kernels, placement, config, programs)
     tasks = shown("lower", builder.tasks, printing.print_tasks)
     order, after = schedule(tasks, dependencies(tasks, placement.sizes, config), config)
     shown("schedule", [tasks[index] for index in order], printing.print_tasks)
@@ -138,50 +135,6 @@ def compile_graph(
         layers=layers,
         instruction_layers=(*owners, *owners[-1:]),
     )
-
-
-def _lower(kernels: Sequence[Kernel], placement: Placement, config: Config) -> Builder:
-    builder = Builder(config, placement)
-    followers = (*kernels[1:], None)
-    loaded = set[bytes]()
-    for at, kernel in enumerate(kernels):
-        builder.begin(kernel.layer, placement.floors[at], placement.kept[at])
-        for data, address in placement.kept[at].items():
-            if data not in loaded:
-                load_constant(builder, data, address)
-                loaded.add(data)
-        match kernel:
-            case Convolution():
-                lower_convolution(kernel, builder, _beats(followers[at], kernel))
-            case Contraction():
-                lower_contraction(kernel, builder)
-            case Lookup():
-                lower_lookup(kernel, builder)
-            case Collective():
-                lower_collective(kernel, builder)
-            case Sweep():
-                lower_sweep(kernel, builder)
-    if not config.float_requantization:
-        _refuse_float_rounding(builder.tasks)
-    return builder
-
-
-def _beats(follower: Kernel | None, conv: Convolution) -> int:
-    """The fetches that a lane program right after `conv` makes for each vector of its output."""
-    if not isinstance(follower, Sweep) or follower.reduced:
-        return 0
-    if all(view.tensor is not conv.output.tensor for view in follower.inputs):
-        return 0
-    return sum(len(operands(step)) for step in steps_of(follower.result))
-
-
-def _refuse_float_rounding(tasks: Iterable[Task]) -> None:
-    for task in tasks:
-        if isinstance(task.instruction, Activate) and task.instruction.rounding == Rounding.FLOAT:
-            raise SystolicaError(
-                f"layer {task.layer} rounds as float32 does, and this chip cannot; "
-                "set float_requantization=true"
-            )
 
 
 def _binding(port: Port, offset: int) -> Binding:

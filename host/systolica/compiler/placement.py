@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from systolica_hdl.config import Config
-from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 
 from ..graph import State, Tensor
 from .aliases import Aliases
 from .constants import reusable_constants
 from .kernels import Kernel, Lookup, size_bytes
+from .limits import require_segment
 from .loops import round_up
 
-MAX_SEGMENT_BYTES = 1 << 31
 Key = TypeVar("Key")
 
 
@@ -43,14 +42,16 @@ class Placement:
 
 
 class _Memory:
-    """The blocks of one memory that are in use while each kernel runs."""
+    """The blocks of one memory that are in use while each kernel runs, and those that it begins."""
 
     def __init__(self) -> None:
         self.blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def first_fit(self, size: int, first: int, last: int) -> int:
+        later = (block for at in range(first + 1, last + 1) for block in self.begun[at])
         address = 0
-        for start, stop in sorted({b for at in range(first, last + 1) for b in self.blocks[at]}):
+        for start, stop in sorted({*self.blocks[first], *later}):
             if start >= address + size:
                 break
             address = max(address, stop)
@@ -65,8 +66,9 @@ class _Memory:
         for margin, room in ((1, limit / 2), (0, limit)):
             address = self.first_fit(size, first - margin, last + margin)
             if address + size <= room:
+                self.begun[first].append(block := (address, address + size))
                 for at in range(first, last + 1):
-                    self.blocks[at].append((address, address + size))
+                    self.blocks[at].append(block)
                 return address
         return None
 
@@ -144,9 +146,5 @@ def place(
     for tensor, (root, offset) in aliases.items():
         places[tensor] = Place(places[root].segment, places[root].address + offset)
     for segment, size in sizes.items():
-        if size > MAX_SEGMENT_BYTES:
-            raise SystolicaError(
-                f"the {segment.name.lower()} segment would take {size:,} bytes, and the limit is "
-                f"{MAX_SEGMENT_BYTES:,}; use a smaller batch"
-            )
+        require_segment(segment, size)
     return Placement(places, sizes, [buffer.top(at) for at in range(len(kernels))], kept)

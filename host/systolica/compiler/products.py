@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,15 @@ from .lanes import Operand, activate, step_formula
 from .loops import ceil_div, split, tiles
 from .planes import ImageSlots, planes_of
 from .staging import Slots
-from .tiling import Tiling, choose_tiling
+from .tiling import choose_tiling
 
 Box = Sequence[range]
 
 
-class _Lowering:
-    def __init__(self, tiling: Tiling, builder: Builder) -> None:
-        self.tiling, self.builder = tiling, builder
+class ConvolutionLowering:
+    def __init__(self, conv: Convolution, builder: Builder, follower_beats: int) -> None:
+        self.tiling = tiling = choose_tiling(conv, builder, follower_beats)
+        self.builder, self.instructions = builder, tiling.instructions
         self.mapping, self.conv = tiling.mapping, tiling.mapping.conv
         self.lanes = builder.config.lanes
         self.operand_bytes = operand_bytes(self.conv.weights.dtype)
@@ -37,28 +39,38 @@ class _Lowering:
         self.image_planes = planes_of(self.conv.image.tensor.dtype, self.conv.input_zero)
         self.weight_planes = planes_of(self.conv.weights.dtype, self.conv.weight_zero)
         self.terms = channel_terms(self.conv)
-        self.all_blocks = channel_blocks(self.conv, self.lanes)
-        self.weight_rows: dict[tuple[range, ...], list[View]] = {}
+        self.staged_rows: dict[tuple[range, ...], list[View]] = {}
+        self.streamed_rows: dict[tuple[range, ...], list[int]] = {}
+        self.width = tiling.groups * self.lanes
+
+        idle = max(builder.idle_port_cycles + tiling.idle_port_cycles, 0)
+        most = builder.staging_bytes / builder.config.memory_bytes_per_cycle
+        builder.idle_port_cycles = min(idle, most)
+        last_chunk = (self.conv.output.shape[3] - 1) // self.width * self.width
+        self.wake = builder.wake
+        builder.wake = Wake(self.conv.output.tensor, last_chunk, tiling.vector_gap)
+
+    @cached_property
+    def all_blocks(self) -> View:
+        return channel_blocks(self.conv, self.lanes)
 
     def run(self) -> None:
         tiling, shape = self.tiling, self.conv.output.shape
-        width = tiling.groups * self.lanes
-        for held in split(range(shape[3]), width * tiling.chunks_in_pass):
+        for held in split(range(shape[3]), self.width * tiling.chunks_in_pass):
+            self.staged_rows.clear()
             for pixels in tiles(shape[:3], tiling.pixels):
-                for outputs in split(held, width):
+                for outputs in split(held, self.width):
                     rows = math.prod(map(len, pixels)) * ceil_div(len(outputs), self.lanes)
                     first = self.builder.product_rows(rows)
                     for index, piece in enumerate(self._pieces(outputs)):
                         self._product(pixels, outputs, piece, first, accumulate=index > 0)
                     self._drain(pixels, outputs, held, first)
-                    self.builder.wake = Wake(
-                        self.conv.output.tensor, outputs.start, tiling.vector_gap
-                    )
+                    self.wake = Wake()
 
     def _pieces(self, outputs: range) -> list[tuple[range, ...]]:
         whole = (*map(range, self.conv.window.size), self.mapping.input_channels(outputs))
         rows, columns, channels = map(split, whole, self.tiling.piece)
-        wake, image = self.builder.wake, self.conv.image.tensor
+        wake, image = self.wake, self.conv.image.tensor
         # The first chunk starts on the channels that the layer before has finished already.
         if (
             wake.output is image
@@ -163,12 +175,19 @@ class _Lowering:
         """Where a piece lies as a constant of its own, staged if the tiling says so."""
         key, buffered, size = (outputs, *piece), self.tiling.buffers_weights, self.operand_bytes
         pitch = self.lanes * size if buffered else self.builder.config.weight_pitch(size)
-        if key not in self.weight_rows:
+
+        def planes() -> list[View]:
             rows = self.mapping.weight_rows(outputs, piece[:2], piece[2], self.lanes)
-            self.weight_rows[key] = [constant("weights", p) for p in weight_planes(rows, pitch)]
-        view = self.weight_rows[key][plane]
+            return [constant("weights", each) for each in weight_planes(rows, pitch)]
+
         if not buffered:
-            return {"offset": self.builder.constant_offset(view.tensor.content)}
+            if key not in self.streamed_rows:
+                contents = (view.tensor.content for view in planes())
+                self.streamed_rows[key] = list(map(self.builder.constant_offset, contents))
+            return {"offset": self.streamed_rows[key][plane]}
+        if key not in self.staged_rows:
+            self.staged_rows[key] = planes()
+        view = self.staged_rows[key][plane]
         strides = (pitch, pitch * depth)
         return {"from_buffer": True, "address": self.weights.load(view).address, "strides": strides}
 
@@ -216,10 +235,3 @@ class _Lowering:
             result = Operand.staged(view.tensor, staged, 3, lanes)
             activate(self.builder, shape, source, result, second, width=width, **formula)
         self.builder.layer = self.conv.layer
-
-
-def lower_convolution(conv: Convolution, builder: Builder, follower_beats: int) -> None:
-    tiling = choose_tiling(conv, builder, follower_beats)
-    most = builder.staging_bytes / builder.config.memory_bytes_per_cycle
-    builder.idle_port_cycles = min(max(builder.idle_port_cycles + tiling.idle_port_cycles, 0), most)
-    _Lowering(tiling, builder).run()

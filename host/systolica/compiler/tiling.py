@@ -38,6 +38,7 @@ class Tiling:
     chunks_in_pass: int
     piece: Triple
     slots: tuple[tuple[int, int], ...]
+    instructions: int
     cycles: float
     idle_port_cycles: float
     vector_gap: float
@@ -295,6 +296,9 @@ class _Search:
             busiest += chunks * timing.product_latency(config)
         staged = sum(size * count for size, count in slots) / self.builder.staging_bytes
         crowding = (port + vector) / 32 + max(0, staged - 0.5) * 4 * timing.memory_latency(config)
+        moves = self.stores + sum(loads for _, loads in self.others)
+        instructions = 2 * products + chunks * (1 + len(self.steps) + moves)
+        instructions += boxes * pieces * reloads * (self.loads + 2 * self.splits)
         return Tiling(
             mapping=self.mapping,
             pixels=pixels,
@@ -302,6 +306,7 @@ class _Search:
             chunks_in_pass=held,
             piece=piece,
             slots=slots,
+            instructions=instructions,
             cycles=busiest + head + wait + tail + crowding,
             idle_port_cycles=busiest - max(port, vector),
             vector_gap=(busiest - vector) / chunks,

@@ -42,7 +42,7 @@ def collective(
     along = mesh.axes(mesh.axis_names if axes is None else axes)
     x = Tensor("x", (1, *shape), dtype)
     graphs = (_graph(kind, x, along, Writer(mesh, chip)) for chip in range(mesh.size))
-    chips = [compile_graph(graph, target) for graph in graphs]
+    chips = [compile_graph(graph, target, programs=mesh.size) for graph in graphs]
     starts = [{"inputs": [(chip, 0)], "outputs": [(chip, 0)]} for chip in range(mesh.size)]
     return SliceProgram.of(chips, mesh.topology, starts)
 

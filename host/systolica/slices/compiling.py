@@ -46,12 +46,14 @@ def compile_slice(
     chips: list[Program] = []
     starts, others = [], tuple({0, 1} - set(plan.examples))
     compiled: dict[tuple[int, int], tuple[Sharder, Program]] = {}
+    programs = len(set(map(len, shares))) * mesh.count(others)
     for chip in range(mesh.size):
         share = shares[mesh.index(chip, plan.examples)]
         if (role := (len(share), mesh.index(chip, others))) not in compiled:
             sharder = Sharder(model(len(share)), plan, mesh, chip)
             shown = None if chip else on_pass
-            compiled[role] = sharder, compile_graph(sharder.graph, config, on_pass=shown)
+            program = compile_graph(sharder.graph, config, on_pass=shown, programs=programs)
+            compiled[role] = sharder, program
         sharder, program = compiled[role]
         first_tap = len(program.outputs) - len(taps)
         chips.append(

@@ -93,7 +93,7 @@ class Sharder:
 
     def gathered(self, whole: Tensor, part: Part) -> Tensor:
         out, layer, pixels = self.out, self.out.layer, math.prod(whole.shape[:-1])
-        makers = (node.layer for node in out.nodes if node.output is part.tensor)
+        makers = (node.layer for node in reversed(out.nodes) if node.output is part.tensor)
         out.begin(f"{next(makers, whole.name)}.all_gather", "ALL_GATHER")
         shards = self.mesh.shards(whole.shape[-1], part.axes)
         flat = out.all_gather(out.flat(part.tensor), [pixels * len(s) for s in shards], part.axes)
@@ -132,7 +132,9 @@ class Sharder:
     def columns(self, node: ir.Conv, outputs: range, depth: range) -> dict[str, Any]:
         """The fields of a convolution that has only these output and input channels."""
         if (key := (id(node.weights), outputs, depth)) not in self.weights:
-            self.weights[key] = node.weights[outputs][..., depth]
+            self.weights[key] = node.weights[
+                outputs.start : outputs.stop, ..., depth.start : depth.stop
+            ]
         return {
             "weights": self.weights[key],
             "bias": None if node.bias is None else node.bias[outputs],

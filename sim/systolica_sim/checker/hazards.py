@@ -27,8 +27,12 @@ from systolica_hdl.isa.footprint import Region, capacity, footprint, unit_name, 
 
 from ..device import Image
 from ..tiles import MissingWeights, TileQueue, WrongTile
+from .grains import Grains
 from .steps import Problem, Step, by_engine
 from .unknowns import unplaced
+
+MAX_ACCESSES = 1 << 38
+"""The grains that a program reads and writes, each as often as its loops come to it."""
 
 Clock = tuple[int, ...]
 Suppliers = dict[Step, tuple[Step, bool]]
@@ -91,26 +95,54 @@ def start_clocks(
 
 
 class _History:
-    """For each unit of one memory, the last instruction of one engine to read it, or write it."""
+    """For each grain of one memory, the last instruction of one engine to read it, or write it."""
 
-    def __init__(self, units: int) -> None:
-        self.last = np.zeros(units, np.uint32)
+    def __init__(self, grains: Grains, key: str) -> None:
+        self.grains, self.last = grains, np.zeros(grains.count[key], np.uint32)
         self.newest = 0
 
     def record(self, region: Region, count: int) -> None:
-        region.view(self.last)[...] = self.newest = count
+        self.grains.of(region).view(self.last)[...] = self.newest = count
 
     def conflict(self, region: Region, retired: int) -> tuple[int, int] | None:
         """The newest access to `region` that may not have retired, and a unit that it touches."""
-        if self.newest <= retired or (view := region.view(self.last)).max() <= retired:
+        if self.newest <= retired:
+            return None
+        region = self.grains.of(region)
+        if (view := region.view(self.last)).max() <= retired:
             return None
         turn = np.unravel_index(view.argmax(), view.shape)
-        return int(view[turn]), region.start + int(np.dot(turn[::-1], region.strides))
+        grain = region.start + int(np.dot(turn[::-1], region.strides))
+        return int(view[turn]), grain * self.grains.size[region.key]
+
+
+def _too_long(steps: list[Step], grains: Grains, config: Config) -> Problem | None:
+    """The step at which there are too many accesses to follow. Any out of range cost nothing."""
+    total = 0
+    for step in steps:
+        reads, writes = footprint(step.op, config)
+        for region in (grains.of(r) for r in (*reads, *writes) if r.key in grains.size):
+            if region.key in unplaced(step.op):
+                total += grains.count[region.key]
+            elif region.start >= 0 and region.stop <= grains.count[region.key]:
+                total += region.size
+        if total > MAX_ACCESSES:
+            return step.problem(
+                "unproved",
+                f"brings the accesses to {total:,}, and the checker's limit is {MAX_ACCESSES:,}; "
+                "use shorter loops or a smaller batch",
+            )
+    return None
 
 
 def hazards(
     steps: list[Step], suppliers: Suppliers, image: Image, config: Config
 ) -> Iterator[Problem]:
+    sizes = {segment: image.size(segment) for segment in Segment}
+    grains = Grains((step.op for step in steps), sizes, config)
+    if problem := _too_long(steps, grains, config):
+        yield problem
+        return
     queues = by_engine(steps)
     histories: dict[str, dict[tuple[Engine, str], _History]] = {}
     for step, engine, clock in start_clocks(steps, suppliers):
@@ -143,7 +175,7 @@ def hazards(
             if engine is None:  # it is over before anything later starts
                 continue
             if (engine, verb) not in known:
-                known[engine, verb] = _History(units)
+                known[engine, verb] = _History(grains, region.key)
             known[engine, verb].record(region, step.earlier[engine] + 1)
         for other, (count, text) in found.items():
             remedy = f"after={other.name.lower()}:{step.earlier[other] + 1 - count}"

@@ -10,10 +10,9 @@ from systolica_hdl.topology import Topology
 
 from ..device import Measurement
 from . import events
-from .chip import Chip
+from .chip import Chip, steps_of
+from .effort import events_of, require_events
 from .links import Wire
-
-__all__ = ["estimate", "estimate_slice"]
 
 
 def estimate(code: bytes, config: Config) -> Measurement:
@@ -45,11 +44,16 @@ def estimate_slice(codes: Sequence[bytes], config: Config, topology: Topology) -
 
 
 def _joined(config: Config, topology: Topology, *codes: bytes) -> list[Measurement]:
+    steps = cache(partial(steps_of, config=config))
+    count = cache(lambda code: sum(events_of(step, config) for step in steps(code)))
+    require_events(map(count, codes))
     sent: list[dict[Link, Wire]] = [{} for _ in codes]
     arriving: list[dict[Link, Wire]] = [{} for _ in codes]
     for chip, link, neighbour in topology.wires:
         sent[chip][link] = arriving[neighbour][link.opposite] = Wire(config)
-    chips = [Chip(code, config, sent[k], arriving[k]) for k, code in enumerate(codes)]
+    chips = [
+        Chip(steps(code), len(code), config, sent[k], arriving[k]) for k, code in enumerate(codes)
+    ]
     wires = [wire.carry() for ports in sent for wire in ports.values()]
     events.run([*(process for chip in chips for process in chip.processes), *wires])
     return [chip.measurement() for chip in chips]

@@ -8,7 +8,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Endless, Engine, Link, engines, follow
 
-from ..checker.steps import by_engine, number
+from ..checker.steps import Step, by_engine, number
 from ..checker.unknowns import unknown_shapes
 from ..device import Counters, Hang, Measurement, Trace
 from .contention import Ports
@@ -20,26 +20,36 @@ from .transfers import Load, WeightFetch, store
 from .vector import Vector
 
 
+def steps_of(code: bytes, config: Config) -> list[Step]:
+    """The instructions that run, if the data decide nothing about their times."""
+    try:
+        steps = number(list(follow(code, config)))
+    except Endless as endless:
+        raise Hang(str(endless)) from None
+    for step, operand in unknown_shapes(steps):
+        raise SystolicaError(
+            f"word {step.pc}: {step} takes {operand} from a value that is read from the "
+            "buffer, so only a run can tell how long it takes"
+        )
+    return steps
+
+
 class Chip:
     def __init__(
-        self, code: bytes, config: Config, sent: Mapping[Link, Wire], arriving: Mapping[Link, Wire]
+        self,
+        steps: list[Step],
+        code_bytes: int,
+        config: Config,
+        sent: Mapping[Link, Wire],
+        arriving: Mapping[Link, Wire],
     ) -> None:
-        try:
-            steps = number(list(follow(code, config)))
-        except Endless as endless:
-            raise Hang(str(endless)) from None
-        for step, operand in unknown_shapes(steps):
-            raise SystolicaError(
-                f"word {step.pc}: {step} takes {operand} from a value that is read from the "
-                "buffer, so only a run can tell how long it takes"
-            )
         own = by_engine(steps)
         port = weight_port = Port(config, config.port_bytes, config.memory_bytes_per_cycle)
         if config.has_weight_port:
             weight_port = Port(config, config.weight_port_bytes, config.weight_bytes_per_cycle)
         memory_ports = dict.fromkeys((port, weight_port))
 
-        control = Control(config, steps, len(code), port)
+        control = Control(config, steps, code_bytes, port)
         queues = control.queues
         load = Load(queues, port)
         ports = Ports(config, load.reader.arrived)

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable
 
@@ -23,9 +24,9 @@ class Tally:
         self.total = 0.0
         self.sleepers: list[tuple[float, Process]] = []
         self.woken: list[Process] = []
-        self._totals = [0.0]
-        self._starts = [-1.0]
-        self.ends = [-1.0]
+        self._totals = array("d", [0])
+        self._starts = array("d", [-1])
+        self.ends = array("d", [-1])
 
     def add(self, amount: float, end: float, cycles: float = 0) -> None:
         """Grow evenly by `amount` over the `cycles` that lead up to `end`."""

@@ -38,9 +38,14 @@ class Wire:
             self.accepted.add(words, free + self._way_there + self.way_back, span)
 
 
-def _batches(op: Message, config: Config) -> Iterator[int]:
-    words, most = link_words(op.size, config), max(1, config.link_words // 4)
-    return (min(most, words - at) for at in range(0, words, most))
+def batches(op: Message, config: Config) -> range:
+    """The first word of each batch of a message."""
+    return range(0, link_words(op.size, config), max(1, config.link_words // 4))
+
+
+def _batch_words(op: Message, config: Config) -> Iterator[int]:
+    firsts = batches(op, config)
+    return (min(firsts.step, firsts.stop - at) for at in firsts)
 
 
 def send(
@@ -57,7 +62,7 @@ def send(
         array = ports.array_rival(op, ports.banks(op.address, [config.link_bytes]))
         readers = ports.vector_reads, ports.weight_reads, ports.store_reads
         rivals: Rivals = [array, *((reads, 1) for reads in readers)]
-        for words in _batches(op, config):
+        for words in _batch_words(op, config):
             read = yield from contend(
                 max(read, handed - cycles.SEND_WORDS), words, rivals, late=True
             )
@@ -82,7 +87,7 @@ def receive(
         if op.link not in wires:
             return
         wire = wires[op.link]
-        for words in _batches(op, config):
+        for words in _batch_words(op, config):
             before = max(now, (yield from wire.arrived.reach(wire.freed.total + 1)))
             now = yield from contend(before, words, rivals, late=True)
             if now <= (last := (yield from wire.arrived.reach(wire.freed.total + words))):

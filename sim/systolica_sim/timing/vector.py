@@ -13,8 +13,14 @@ from .contention import Ports, Rivals, contend
 from .control import Queue
 from .events import Process, Tally
 
-_BATCH = cycles.RESULTS_IN_FLIGHT // 4
+BATCH_RESULTS = cycles.RESULTS_IN_FLIGHT // 4
 """Results to a step. Few enough that a step never awaits one that is still under way."""
+
+
+def results(op: Activate, config: Config) -> int:
+    """The vectors that an instruction writes."""
+    kept = op.counts if op.reduction == Reduction.NONE else op.counts[op.reduced_loops :]
+    return math.prod(kept) * -(-op.width // config.lanes)
 
 
 class _Work(NamedTuple):
@@ -39,14 +45,13 @@ class Vector:
             op = step.op
             assert isinstance(op, Activate)
             now = (yield from queue.issue(step, self._queues)) + cycles.VECTOR_FIRST_READ
-            kept = op.counts if op.reduction == Reduction.NONE else op.counts[op.reduced_loops :]
-            results = math.prod(kept) * self._groups(op)
+            total = results(op, self._config)
             reads, from_buffer = self._reads(op)
             own = self._ports.vector_reads, from_buffer / reads.cycles
-            writes = self._writes(op, math.prod(kept))
-            for first in range(0, results, _BATCH):
-                count = min(_BATCH, results - first)
-                share, room = count / results, self._fetched.total - cycles.RESULTS_IN_FLIGHT
+            writes = self._writes(op, total // self._groups(op))
+            for first in range(0, total, BATCH_RESULTS):
+                count = min(BATCH_RESULTS, total - first)
+                share, room = count / total, self._fetched.total - cycles.RESULTS_IN_FLIGHT
                 start = max(now, (yield from self._written.reach(room + 1)))
                 now = yield from contend(start, reads.cycles * share, reads.rivals, own)
                 now = max(now, (yield from self._written.reach(room + count)))
