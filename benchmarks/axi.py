@@ -3,7 +3,7 @@
 import numpy as np
 
 import systolica
-from systolica.runtime.tensors import Examples, read
+from systolica.runtime.tensors import Examples
 from tests.host.test_cycles import CAPS
 from tests.support.axi.jobs import Run
 from tests.support.axi.launch import REPORTING_CYCLES, perform
@@ -19,7 +19,7 @@ def exact_run(name, preset, **conditions):
     given = Examples.of(program, inputs).segment(0)
     run = Run(image=program.image, input=given, max_cycles=20 * ours, **conditions)
     (outcome,) = perform(program.config, [run], "verilator")
-    np.testing.assert_array_equal(read(program.outputs[0], outcome.output)[0], expected[0])
+    np.testing.assert_array_equal(program.outputs[0].read(outcome.output)[0], expected[0])
     return outcome, ours
 
 

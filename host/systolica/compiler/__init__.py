@@ -2,5 +2,3 @@
 
 from .matmul import matmul_graph
 from .pipeline import PASSES, compile_graph
-
-__all__ = ["PASSES", "compile_graph", "matmul_graph"]

@@ -24,8 +24,6 @@ from .messages import mismatches
 from .steps import Problem, Step, number
 from .unknowns import unknown_shapes, unproved
 
-__all__ = ["Problem", "check", "check_slice"]
-
 
 def check(image: Image, config: Config) -> list[Problem]:
     """Everything that is wrong with a program, in program order. A sound one gives [].
