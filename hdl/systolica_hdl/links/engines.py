@@ -53,7 +53,7 @@ def _dead_link(link: Value) -> Value:
 
 
 class SendEngine(Block):
-    """Runs `send`, one word a cycle. The first reaches its port 10 cycles after the instruction,
+    """Runs `send`, one word a cycle. The first reaches its port 9 cycles after the instruction,
     which retires 1 cycle after its last has."""
 
     def __init__(self, config: Config) -> None:

@@ -3,6 +3,8 @@
 import re
 
 import pytest
+from amaranth import Module, Signal
+from amaranth.sim import Simulator
 
 from systolica_hdl.boards.board import Board
 from systolica_hdl.boards.ulx3s import CONSTRAINTS, Ulx3s, pll_settings
@@ -30,6 +32,33 @@ def test_every_port_has_a_pin_of_its_own():
     sites = dict(re.findall(r'LOCATE COMP "(.+)" SITE "(.+)"', CONSTRAINTS))
     assert set(re.findall(r"\w+", ports)) == {name.partition("[")[0] for name in sites}
     assert len(set(sites.values())) == len(sites) == 13
+
+
+def test_the_reset_lasts_until_the_pll_is_locked_and_the_button_is_up(monkeypatch):
+    """The PLL cannot be simulated, and the board is left out for speed."""
+    locked, calm = Signal(), 8
+
+    def pll(self, output):
+        (m := Module()).d.comb += output.eq(locked)
+        return m
+
+    monkeypatch.setattr(Ulx3s, "_pll", pll)
+    monkeypatch.setattr(Board, "elaborate", lambda *_: Module())
+    monkeypatch.setattr("systolica_hdl.boards.ulx3s._RESET_CYCLES", calm)
+    top, resets = Ulx3s(PRESETS["tiny"]), []
+
+    async def bench(ctx):
+        for cycle in range(80):
+            ctx.set(locked, cycle >= 15 and cycle != 55)
+            ctx.set(top.button, cycle == 35)
+            resets.append((await ctx.tick())[1])
+
+    simulator = Simulator(top)
+    simulator.add_clock(1e-8)
+    simulator.add_testbench(bench)
+    simulator.run()
+    changes = [cycle for cycle in range(1, 80) if resets[cycle] != resets[cycle - 1]]
+    assert resets[0] and changes == [26, 39, 47, 59, 67]
 
 
 def test_what_a_board_cannot_be_is_refused():

@@ -1,6 +1,7 @@
 import random
 import zlib
 
+import pytest
 from amaranth import Module
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -17,10 +18,10 @@ WORDS = [random.Random(k).getrandbits(64) for k in range(60)]
 
 
 class Loop(Block):
-    """A port that is joined to itself, by wires on which `flips` and `silence` do harm."""
+    """A port that is joined to itself, by wires that may be `full`, flip bits or fall silent."""
 
     def __init__(self):
-        ports = {"flips": In(101), "silence": In(1), "retrying": Out(1)}
+        ports = {"flips": In(101), "silence": In(1), "full": In(1), "retrying": Out(1)}
         super().__init__({"words": In(words_port(CONFIG)), **ports})
 
     def elaborate(self, platform):
@@ -29,8 +30,8 @@ class Loop(Block):
         connect(m, flipped(self.words), port.words)
         m.d.comb += [
             port.retry_cycles.eq(RETRY_CYCLES),
-            port.pins.tx.ready.eq(1),
-            port.pins.rx.valid.eq(port.pins.tx.valid),
+            port.pins.tx.ready.eq(~self.full),
+            port.pins.rx.valid.eq(port.pins.tx.valid & ~self.full),
             port.pins.rx.payload.eq(port.pins.tx.payload ^ self.flips),
             port.pins.rx_status.eq(port.pins.tx_status & ~self.silence.replicate(64)),
             self.retrying.eq(port.retrying),
@@ -38,12 +39,14 @@ class Loop(Block):
         return m
 
 
-def run(cycles, flips=(0,), silence=(0,)):
+def run(cycles, flips=(0,), silence=(0,), full=(0,), stall=0):
     block = Loop()
     bench = Bench(block)
     bench.drive(block.flips, flips)
     bench.drive(block.silence, silence)
-    sent, received = bench.send(block.words.sent, WORDS), bench.receive(block.words.received)
+    bench.drive(block.full, full)
+    sent = bench.send(block.words.sent, WORDS)
+    received = bench.receive(block.words.received, stall=stall)
     retries, dead = bench.pulses(block.retrying), bench.pulses(block.words.dead)
     bench.run(cycles)
     return sent, received, retries.cycles, dead.cycles
@@ -68,6 +71,13 @@ def test_a_word_a_cycle_on_good_wires():
     sent, received, retries, dead = run(100)
     assert received == WORDS
     assert received.cycles == [sent.cycles[0] + 6 + k for k in range(len(WORDS))]
+    assert retries == dead == []
+
+
+@pytest.mark.parametrize("stall", [0, 0.8])
+def test_a_slow_wire_and_a_slow_receiver_need_no_retry(stall):
+    _, received, retries, dead = run(450, full=[k % 3 != 0 for k in range(450)], stall=stall)
+    assert received == WORDS
     assert retries == dead == []
 
 

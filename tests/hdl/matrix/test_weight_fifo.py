@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from amaranth import Cat
 
 from systolica_hdl.matrix.weight_fifo import WeightFifo
 from tests.support.bench import SMALL, Bench
@@ -45,3 +46,16 @@ def test_runs_are_cut_into_tiles(stall):
 def test_tiles_follow_at_their_height(height):
     tiles, _ = run([(height, 12, "int8", 0)], start=30)
     assert set(tiles.gaps()[1:]) == {max(height, SHORTEST_TILE_CYCLES)}
+
+
+def test_each_tile_brings_its_own_type_and_direction():
+    fifo = WeightFifo(size=N, rows=SMALL.weight_fifo_rows, bfloat16=True, transposer=True)
+    modes = [(0, 0), (1, 1), (0, 0), (0, 1), (1, 0)]
+    runs = [{"depth": 1, "floating": floating, "transposed": turned} for floating, turned in modes]
+    bench = Bench(fifo)
+    fill_weights(bench, fifo.fill, runs, [bytes([1, 2] * N)] * 2 * len(modes))
+    tiles = bench.receive(fifo.tile)
+    loaded = bench.watch(Cat(fifo.weights[0], fifo.transposed), when=fifo.load)
+    bench.run(until=lambda: len(loaded) == len(modes))
+    assert tiles == [1 + N * floating for floating, _ in modes]
+    assert loaded == [(0x201 if floating else 1) | turned << 16 for floating, turned in modes]

@@ -9,6 +9,7 @@ from systolica_hdl.isa import (
     Activate,
     Channels,
     Element,
+    Fault,
     Function,
     Reduction,
     Rounding,
@@ -117,3 +118,16 @@ def test_each_further_beat_adds_a_cycle(floats):
     latency = FLOAT_RETIRE_CYCLES if floats else RETIRE_CYCLES
     assert (active.cycles[0], retired.cycles[0]) == (FIRST_VECTOR_CYCLES, latency)
     assert retired.gaps() == [latency + 60, latency + 20]
+
+
+@pytest.mark.parametrize("over", [0, 1])
+@pytest.mark.parametrize(("below_end", "group_stride"), [(N + 1, N), (N, -100)])
+def test_each_group_is_checked_with_its_own_lanes(below_end, group_stride, over):
+    """Either the whole first group, or the last one's single lane, ends at the buffer's end."""
+    source = Vectors(address=SMALL.buffer_bytes - below_end + over, group_stride=group_stride)
+    bench = Bench(unit := VectorUnit(SMALL))
+    neighbours.buffer_reads(bench, unit.read, BUFFER)
+    bench.send(unit.control.issue, [operands(Activate(source=source, width=N + 1))])
+    faults = bench.pulses(unit.control.fault.cause)
+    bench.run(20)
+    assert faults == [Fault.BUFFER_ADDRESS] * over

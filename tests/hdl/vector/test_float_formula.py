@@ -1,0 +1,33 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from systolica_hdl.isa import Arithmetic, Function
+from systolica_hdl.vector.float_formula import TERMS, FloatFormula
+from tests.support.bench import Bench
+from tests.support.evaluate_floats import bits, step
+
+CYCLES = 7
+VALUES = np.float32([0, -0.0, 1, -1, 2, 0.5, -2.75, 3e9, np.inf, -np.inf, np.nan])
+CHANCES = np.array([6, 2, 8, 4, 4, 3, 3, 1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("arithmetic", [Arithmetic.FLOAT, Arithmetic.FROM_INTEGER])
+@pytest.mark.parametrize("function", [Function.NONE, *list(Function)[Function.TO_INTEGER :]])
+def test_an_element_a_cycle(arithmetic, function):
+    rng, unit = np.random.default_rng(function), FloatFormula()
+    operands = bits(rng.choice(VALUES, (6, 60), p=CHANCES / CHANCES.sum()))
+    if arithmetic == Arithmetic.FROM_INTEGER:
+        operands[0] = rng.integers(-3, 3, 60)
+    bench = Bench(unit)
+    bench.drive(unit.arithmetic, [arithmetic])
+    bench.drive(unit.function, [function])
+    for name, values in zip(("source", *TERMS), operands.tolist(), strict=True):
+        bench.drive(getattr(unit, name), values)
+    results = bench.watch(unit.result.as_signed())
+    bench.run(60 + CYCLES)
+    with np.errstate(all="ignore"):
+        expected = step(SimpleNamespace(arithmetic=arithmetic, function=function), *operands)
+    assert results[CYCLES:] == expected.tolist()
+    assert len(set(results)) > 1
