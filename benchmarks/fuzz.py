@@ -1,20 +1,17 @@
-"""10,000 random legal programs on random configurations, 2,000 damaged ones, and damaged files."""
+"""10,000 random legal programs on random configurations, and 2,000 damaged ones."""
 
 import sys
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from systolica_sim.backends import open_device
-from tests.support import damage
 from tests.support.fuzz import illegal
 from tests.support.fuzz.configs import OPTIONS, random_config
 from tests.support.fuzz.legal import disagreement, open_machine
 
 from .support import print_table
 
-CONFIGS, LEGAL_EACH, DAMAGED_EACH, FILES_EACH = 20, 500, 100, 1000
+CONFIGS, LEGAL_EACH, DAMAGED_EACH = 20, 500, 100
 
 failures, endings = [], Counter()
 
@@ -37,15 +34,7 @@ def row(number):
     return number, shape, " + ".join(map(str, ports)), options, found.count(None)
 
 
-def files(suffix):
-    with TemporaryDirectory() as folder:
-        refused = sum(damage.is_refused(suffix, seed, Path(folder)) for seed in range(FILES_EACH))
-    return f"`.{suffix}`", refused, FILES_EACH - refused
-
-
 print_table(("Seed", "Arrays", "Port bytes", "Options", "Equal"), map(row, range(CONFIGS)))
 print()
 print_table(("Damaged programs end with", "Programs"), endings.most_common())
-print()
-print_table(("Damaged files", "Get a message", "Still work"), map(files, damage.FORMATS))
 sys.exit("\n\n".join(failures) or 0)

@@ -36,7 +36,7 @@ EDGES = (0, 1, -1, 31, 32, INT32_MAX, INT32_MIN)
 
 @cache
 def rtl():
-    return AmaranthChip(CONFIG)
+    return AmaranthChip(CONFIG, max_cycles=20_000)
 
 
 def image(*program, code=None):

@@ -34,21 +34,6 @@ _REWRITES = (
     merge_floats,
     simplify.order_branches,
 )
-PASSES = (
-    "add_outputs",
-    *(rewrite.__name__ for rewrite in _REWRITES),
-    "expand",
-    "narrow",
-    "remove_copies",
-    "share_weights",
-    "fuse",
-    "place",
-    "lower",
-    "schedule",
-    "place_waits",
-    "roll_loops",
-)
-"""The names that `on_pass` is called with, in order."""
 
 
 def compile_graph(

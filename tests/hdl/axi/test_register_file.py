@@ -23,7 +23,7 @@ def test_reads(stall):
     values = {offset: bench.random.getrandbits(32) for offset in having("r")}
     for offset, name in having("r").items():
         bench.drive(getattr(file.values, name), [values[offset]])
-    asked = bench.send(channel(file.axi, "ar", "addr"), ADDRESSES, stall=stall)
+    asked = bench.send(channel(file.axi, "ar", "addr"), ADDRESSES, stall=stall, start=3)
     answers = bench.receive(channel(file.axi, "r", "data", "resp"), stall=stall)
     bench.run(until=lambda: len(answers) == len(ADDRESSES))
     assert [(answer.data, answer.resp) for answer in answers] == [

@@ -21,9 +21,9 @@ def evaluate(source, bias, multiplier, shift, offset, low, high, rounding, funct
     return [value, TABLE[value % 256], 32 - (value % 2**32).bit_length()][function]
 
 
-def check(formulas, float_rounding=False):
+def check(formulas, float_rounding=False, **options):
     """Each formula gets 12 elements, as fast as its slots load, in reductions of 4."""
-    lane = Lane(float_rounding=float_rounding)
+    lane = Lane(float_rounding=float_rounding, **options)
     bench, latency = Bench(lane), FLOAT_CYCLES if float_rounding else CYCLES
     looks_up = any(formula.get("function") == Function.LOOKUP for formula in formulas)
     entries = [{"valid": 1, "entry": k, "data": entry} for k, entry in enumerate(TABLE)] * looks_up
@@ -79,3 +79,7 @@ def test_clamps_hold_however_far_the_product_is():
 
 def test_functions_and_reductions():
     check([{"function": f, "reduction": r} for f in range(Function.TO_INTEGER) for r in Reduction])
+
+
+def test_a_lane_with_floats_still_reduces_integers():
+    check([{"reduction": reduction} for reduction in Reduction], bfloat16=True)

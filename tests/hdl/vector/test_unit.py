@@ -33,7 +33,7 @@ BUFFER = np.random.default_rng(0).bytes(SMALL.buffer_bytes)
 ROWS = np.random.default_rng(1).integers(-(2**31), 2**31, (SMALL.accumulator_rows, N), np.int32)
 
 
-def run(ops, config=SMALL, stall=0):
+def run(ops, config=SMALL, stall=0, write_stall=0):
     unit = VectorUnit(config)
     bench, buffer, rows = Bench(unit), bytearray(BUFFER), ROWS.copy()
 
@@ -44,7 +44,7 @@ def run(ops, config=SMALL, stall=0):
 
     port = unit.accumulators
     neighbours.buffer_reads(bench, unit.read, buffer, stall=stall)
-    neighbours.buffer_writes(bench, unit.write, buffer, stall=stall)
+    neighbours.buffer_writes(bench, unit.write, buffer, stall=stall or write_stall)
     neighbours.answer(bench, port.read, port.data, lambda row: rows[row].tolist(), stall=stall)
     bench.receive(port.write, stall=stall, then=write_row)
     bench.send(unit.control.issue, [operands(op, config) for op in ops])
@@ -131,3 +131,10 @@ def test_each_group_is_checked_with_its_own_lanes(below_end, group_stride, over)
     faults = bench.pulses(unit.control.fault.cause)
     bench.run(20)
     assert faults == [Fault.BUFFER_ADDRESS] * over
+
+
+def test_fetching_waits_for_results_that_cannot_be_written():
+    result = Vectors(address=500, strides=(N,))
+    op = Activate(source=in_rows(0), result=result, width=N, counts=(60,))
+    buffer, *_ = run([op], write_stall=0.8)
+    assert buffer[500 : 500 + 60 * N] == ROWS[:60].astype(np.int8).tobytes()

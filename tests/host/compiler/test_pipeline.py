@@ -1,16 +1,18 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from systolica import graph as ir
-from systolica.compiler import PASSES, compile_graph
+from systolica.compiler import compile_graph
 from systolica_hdl.config import KIB, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import decode
 from systolica_sim.golden import Golden
 from tests.support.evaluate import evaluate_layers
 from tests.support.graphs import conv, graph_of, tensor
+from tests.support.needs import ROOT
 from tests.support.programs import assert_compiles_exactly, execute, random_values
 
 
@@ -70,7 +72,8 @@ def test_outputs_that_are_inputs_constants_or_each_other(config):
 def test_every_pass_prints_its_result():
     printed = {}
     compile_graph(network(), Config(), on_pass=printed.__setitem__)
-    assert tuple(printed) == PASSES
+    page = (ROOT / "docs" / "compiler.md").read_text(encoding="utf-8")
+    assert list(printed) == re.findall(r"^\| `(\w+)` \| `\w+\.py`", page, re.MULTILINE)
     assert "Pad(" in printed["fold_padding"]
     assert "Pad(" not in printed["remove_dead_nodes"]
     assert "after=" not in printed["schedule"]

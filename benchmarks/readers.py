@@ -1,0 +1,47 @@
+"""Damaged files of each format that we read, under caps on memory and time."""
+
+import resource
+import signal
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support import damage
+
+from .support import print_table
+
+FILES_EACH, CPU_SECONDS, MEMORY_BYTES = 1000, 10, 4 << 30
+OUTCOMES = ("Get a message", "Still work", f"Take over {CPU_SECONDS} s")
+
+
+class OutOfTime(BaseException):
+    pass
+
+
+def stop(*_):
+    raise OutOfTime
+
+
+def outcome(suffix, seed):
+    """A traceback, or running out of memory, ends the benchmark."""
+    with TemporaryDirectory() as folder:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        try:
+            return OUTCOMES[not damage.is_refused(suffix, seed, Path(folder))]
+        except OutOfTime:
+            slow.append(f"{seed}.{suffix}")
+            return OUTCOMES[2]
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def row(suffix):
+    counts = Counter(outcome(suffix, seed) for seed in range(FILES_EACH))
+    return f"`.{suffix}`", *(counts[name] for name in OUTCOMES)
+
+
+slow = []
+signal.signal(signal.SIGPROF, stop)
+resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+print_table(("Damaged files", *OUTCOMES), map(row, damage.FORMATS))
+print("\nThe slow ones, by seed:", *slow or ["none"])
