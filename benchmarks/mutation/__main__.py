@@ -47,8 +47,7 @@ def stages(mutant):
         yield "A block's tests", ("tests/hdl", "-k", "not export and not axi_models")
     if folder.name == "control":
         yield "The whole chip's tests", ("tests/sim/test_scalar_programs.py",)
-    if not os.environ.get("QUICK"):
-        yield from (("The whole chip's tests", tests) for tests in WHOLE_CHIP)
+    yield from (("The whole chip's tests", tests) for tests in WHOLE_CHIP)
 
 
 def passes(arguments, folder=None):

@@ -1,3 +1,24 @@
-"""Why no test can, or need, catch some mutants."""
+"""Why no test can catch some mutants. None changes a result, or a cycle count."""
 
-REASONS = {}
+_FOR_THE_CLOCK = "The register only shortens a path: its input holds still for a whole instruction."
+_IN_THE_GAP = "The mode still changes in the idle cycles between two instructions."
+
+REASONS = {
+    "boards/bridge.py: `byte.valid & listening` to `byte.valid | listening`": (
+        "The extra writes go to the next free row, which the next byte overwrites."
+    ),
+    "links/delivery.py: `retries + 1` to `retries - 1`": (
+        "Five bits reach 16 in 16 steps, whichever way they count."
+    ),
+    "matrix/setup.py: `delayed(m, op.depthwise, rest, 'depthwise')` to "
+    "`delayed(m, op.depthwise, rest + 1, 'depthwise')`": _IN_THE_GAP,
+    "matrix/setup.py: `delayed(m, op.floating & ~op.depthwise, READ_CYCLES, 'skips')` to "
+    "`delayed(m, op.floating & ~op.depthwise, READ_CYCLES + 1, 'skips')`": _IN_THE_GAP,
+    "vector/fetch.py: `staged(m, select(((op.channels == c, c.block_bytes(lanes)) for c in "
+    "Channels)))` to `select(((op.channels == c, c.block_bytes(lanes)) for c in Channels))`": (
+        _FOR_THE_CLOCK
+    ),
+    "vector/lane.py: `moved < low` to `moved <= low`": "Where the two are equal, either will do.",
+    "vector/writeback.py: `staged(m, Mux(to_buffer, self.vectors.element, Element.INT32))` to "
+    "`Mux(to_buffer, self.vectors.element, Element.INT32)`": _FOR_THE_CLOCK,
+}

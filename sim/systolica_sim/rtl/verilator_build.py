@@ -17,12 +17,14 @@ from ..cache import cached, cached_text
 
 _HIERARCHICAL_FROM_SIZE = 64
 _BENCH_FILES = ("bench.cpp", "wires.h")
+_OWN_RUNTIME = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
+"""The compiler's may be newer than the one that Python has loaded, and the two must not mix."""
 
 
 def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] = ()) -> Path:
     """Verilate `sources`, texts by file name, or find the library that an earlier call built."""
     verilator = toolchain.require("verilator")
-    linking = "-shared -static-libstdc++ -static-libgcc" if sys.platform == "linux" else "-shared"
+    linking = f"-shared {_OWN_RUNTIME}" if sys.platform == "linux" else "-shared"
     arguments = [
         *("--cc", "--exe", "-O3", "--top-module", top, "-o", "bench.so"),
         *("--x-assign", "fast", "--timescale", "1ps/1ps", "--no-timing"),

@@ -21,7 +21,7 @@ def request(sequence, operation, address=0, argument=0, data=b""):
     return frame(header(sequence, operation, address, argument) + data)
 
 
-def converse(*transmissions):
+def converse(*transmissions, on_damage=None):
     """Send each after the last one's reply, if any. Returns the replies, and `command`'s values."""
     m = Module()
     m.submodules.bridge = bridge = Bridge(memory_bytes=SIZE)
@@ -32,6 +32,7 @@ def converse(*transmissions):
     m.d.comb += registers.values.magic.eq(0x7E7D5E01)
     bench, over = Bench(m), []
     line = bench.receive(bridge.o, stall=0.3)
+    bench.watch(bridge.damaged, when=bridge.damaged, then=on_damage)
     commands = bench.watch(registers.data, when=registers.written.command)
 
     @bench.spawn
@@ -121,3 +122,9 @@ def test_a_request_that_begins_during_another_is_ignored():
     write = request(2, Operation.WRITE_REGISTER, COMMAND, 1)
     replies, commands = converse(request(1, Operation.CLEAR_MEMORY, 0, 2) + write)
     assert [reply[0] for reply in replies] == [1] and commands == []
+
+
+def test_only_a_frame_that_is_thrown_away_is_reported():
+    sound, pulses = request(1, Operation.MEMORY_SIZE), []
+    converse(sound, frame(b"\x01"), sound, on_damage=lambda *_: pulses.append(1))
+    assert pulses == [1]
