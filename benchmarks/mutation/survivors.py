@@ -14,6 +14,10 @@ REASONS = {
     "`delayed(m, op.depthwise, rest + 1, 'depthwise')`": _IN_THE_GAP,
     "matrix/setup.py: `delayed(m, op.floating & ~op.depthwise, READ_CYCLES, 'skips')` to "
     "`delayed(m, op.floating & ~op.depthwise, READ_CYCLES + 1, 'skips')`": _IN_THE_GAP,
+    "matrix/weight_fifo.py: `delayed(m, transposed, SHIFT_CYCLES, 'transposed')` to "
+    "`delayed(m, transposed, SHIFT_CYCLES + 1, 'transposed')`": (
+        "A tile's direction is known a cycle before the tile can begin."
+    ),
     "vector/fetch.py: `staged(m, select(((op.channels == c, c.block_bytes(lanes)) for c in "
     "Channels)))` to `select(((op.channels == c, c.block_bytes(lanes)) for c in Channels))`": (
         _FOR_THE_CLOCK

@@ -41,7 +41,7 @@ def test_damaged_programs_end_and_keep_to_their_windows(name):
     tool("verilator")
     config = CONFIGS[name]
     with open_device(config, "verilator", stall_seed=1, max_cycles=illegal.MAX_CYCLES) as chip:
-        endings = Counter(illegal.ending(chip, seed) for seed in range(80))
+        endings = Counter(illegal.ending(chip, seed) for seed in range(150))
         assert disagreement(chip, Golden(config), 0) is None
     assert {"halt", "hang", "illegal_instruction", "memory_address", "buffer_address"} <= {*endings}
 

@@ -33,7 +33,7 @@ def export_verilog(
     The testbench runs `model` on `inputs`, or on a random example; by default it reads two digits.
     `config` is as in `compile`. With `block`, that block's Verilog is all that is written.
     """
-    report = on_progress or (lambda *_: None)
+    report, name = on_progress or (lambda *_: None), f"{module_name(block)}.v"
     with Outputs() as staging:
         staged, files = staging.folder(folder), {}
         if block is None:
@@ -51,7 +51,6 @@ def export_verilog(
         else:
             raise SystolicaError("a block has no testbench; leave out the block, or the model")
         report("exporting Verilog", None)
-        name = f"{module_name(block)}.v"
         for file, text in (files | {name: verilog(chip, block)}).items():
             (staged / file).write_text(text, encoding="utf-8")
     return Path(folder, name)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import systolica
-from systolica import handoff
 from systolica.cli import verilog
 from systolica.compiler import matmul_graph
 from systolica.demo import digits_graph, held_out_digits
+from systolica.handoff import testbench
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply
@@ -25,7 +25,7 @@ TINY = PRESETS["tiny"]
 
 def build(folder, program=None, inputs=None, **options):
     if program:
-        files = handoff.testbench_files(program, inputs, **options)
+        files = testbench.testbench_files(program, inputs, **options)
         for name, text in (files | {"systolica.v": chip_verilog(program.config)}).items():
             (folder / name).write_text(text)
     arguments = ["-g2005", "-o", "tb.vvp", "systolica_tb.v", "systolica.v"]
@@ -43,7 +43,7 @@ def vector(folder, name):
 
 @pytest.fixture(scope="module", autouse=True)
 def cached_verilog():
-    with mock.patch("systolica_hdl.export.verilog", lambda config, _: chip_verilog(config)):
+    with mock.patch("systolica.handoff.export.verilog", lambda config, _: chip_verilog(config)):
         yield
 
 
