@@ -13,10 +13,8 @@ from tempfile import TemporaryDirectory
 
 from systolica_hdl.isa import (
     Branch,
-    Halt,
     Label,
     Link,
-    Nop,
     ReadHostMemory,
     ReadWeights,
     Segment,
@@ -28,6 +26,7 @@ from systolica_sim.rtl.slices import VerilatorSlice
 from systolica_sim.rtl.verilator_backend import VerilatorChip
 from systolica_sim.rtl.verilator_build import chip_library, chip_verilog
 from systolica_sim.slices import LinkErrors
+from tests.sim.test_faults import boundaries
 from tests.support.chips import image
 from tests.support.fuzz import illegal
 from tests.support.fuzz.configs import EVERY_OPTION as CONFIG
@@ -36,7 +35,7 @@ from tests.support.fuzz.programs import Generator
 
 from .support import print_table
 
-LEGAL, DAMAGED = 150, 1500
+LEGAL, DAMAGED = 80, 40
 SOURCE = chip_verilog(CONFIG).splitlines()
 LIBRARY = chip_library(CONFIG, coverage=True)
 counts = Counter()
@@ -75,12 +74,13 @@ def run_programs():
             illegal.ending(chip, seed)
 
 
-def run_what_no_program_can():
-    """Bus errors, a loop without work, and every bit of every register."""
+def run_faults():
+    """Each address fault, bus errors, a loop without work, and every bit of every register."""
     with CountingChip(CONFIG) as chip:
         kinds = (ReadHostMemory, ReadWeights, WriteHostMemory)
         programs = [[kind(segment=Segment.WORK, offset=1 << 20)] for kind in kinds]
-        for program in [*programs, [Label(0), Branch(0)], [Nop()] * 70_000]:
+        strays = [each for cases in boundaries(CONFIG, 1).values() for each in cases.values()]
+        for program in [*programs, *strays, [Label(0), Branch(0)]]:
             chip.load(image(CONFIG, *program))
             chip.write_register("work_size", 1 << 21)
             with suppress(ChipFault, Hang):
@@ -91,7 +91,6 @@ def run_what_no_program_can():
                 chip.read_register(name)
             with suppress(ChipFault, Hang):
                 chip.run()
-        chip.load(image(CONFIG, Halt()))
 
 
 def block_of(module):
@@ -102,7 +101,7 @@ def block_of(module):
 
 
 run_programs()
-run_what_no_program_can()
+run_faults()
 
 totals, holes = defaultdict(Counter), []
 for (page, line, _, comment), count in sorted(counts.items()):

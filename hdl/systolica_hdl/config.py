@@ -263,6 +263,8 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) ->
             given = tomllib.loads(read_text(path, MIB))
         except (ValueError, RecursionError) as error:
             raise SystolicaError(f"it is not a TOML config file: {error}") from error
+        if not given:
+            raise SystolicaError("it sets nothing; name a `preset` in it, or some keys")
         keys = {key.lower(): value for key, value in given.items()}
         if len(keys) < len(given):
             raise SystolicaError("a key is given twice, in different letter case")

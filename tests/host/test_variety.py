@@ -123,3 +123,11 @@ def test_an_array_of_objects_is_never_unpickled(command):
 
 def test_a_file_without_an_end_is_refused(command):
     assert "larger than the limit of 1 MiB" in command("presets", "--config=/dev/zero", status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("", "sets nothing"), ("arrays = 1\nARRAYS = 2", "given twice")]
+)
+def test_a_doubtful_config_file_is_refused(command, text, words):
+    Path("chip.toml").write_text(text)
+    assert words in command("presets", "--config=chip.toml", status=1)

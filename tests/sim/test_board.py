@@ -192,8 +192,8 @@ def test_past_the_end_of_memory(chip):
 
 def test_a_wrong_result_is_named_though_the_board_has_no_room_to_search(board, monkeypatch):
     class SmallAndWrong(serial_backend.SerialChip):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
             self.memory_bytes = 1024
 
         def read_memory(self, address, size):
