@@ -5,6 +5,7 @@ The lines that were never run, and the bits that never toggled, go to `build/cov
 
 import os
 import re
+import struct
 from collections import Counter, defaultdict
 from contextlib import suppress
 from ctypes import c_void_p
@@ -12,14 +13,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from systolica_hdl.isa import (
+    Activate,
     Branch,
+    Channels,
     Label,
     Link,
+    Operation,
     ReadHostMemory,
     ReadWeights,
+    Receive,
+    Scalar,
     Segment,
+    Send,
     WriteHostMemory,
 )
+from systolica_hdl.isa.words import scalar_word
 from systolica_hdl.registers import REGISTERS
 from systolica_sim.device import ChipFault, Hang
 from systolica_sim.rtl.slices import VerilatorSlice
@@ -38,6 +46,15 @@ from .support import print_table
 LEGAL, DAMAGED = 80, 40
 SOURCE = chip_verilog(CONFIG).splitlines()
 LIBRARY = chip_library(CONFIG, coverage=True)
+RARE = [
+    [Label(0), Branch(0)],
+    [Scalar(Operation.INDEX, 1)],
+    [Scalar(Operation.ADD, 1, k, k) for k in range(16)],
+    [Activate(indexed=(("offset", k),)) for k in range(1, 16)],
+    [Send(address=-1)],
+    [Receive(address=-1)],
+    [Activate(channels=Channels.BIAS, channel_address=-1)],
+]
 counts = Counter()
 
 
@@ -64,6 +81,9 @@ def run_programs():
     with CountingSlice(CONFIG, Loopback(), stall_seed=1, link_errors=BAD_WIRES) as machine:
         for seed in range(LEGAL):
             assert (report := disagreement(machine, golden, seed)) is None, report
+    with CountingSlice(CONFIG, Loopback(), link_errors=LinkErrors(drop=0.4)) as machine:
+        for seed in range(5):
+            assert (report := disagreement(machine, golden, seed)) is None, report
     for link in Link:
         errors = LinkErrors(dead=((0, link),), dead_from=2000)
         with CountingSlice(CONFIG, Loopback(), link_errors=errors) as machine, suppress(ChipFault):
@@ -80,10 +100,16 @@ def run_faults():
         kinds = (ReadHostMemory, ReadWeights, WriteHostMemory)
         programs = [[kind(segment=Segment.WORK, offset=1 << 20)] for kind in kinds]
         strays = [each for cases in boundaries(CONFIG, 1).values() for each in cases.values()]
-        for program in [*programs, *strays, [Label(0), Branch(0)]]:
+        for program in [*programs, *strays, *RARE]:
             chip.load(image(CONFIG, *program))
             chip.write_register("work_size", 1 << 21)
             with suppress(ChipFault, Hang):
+                chip.run()
+        for jump in (-9, 1):
+            chip.load(
+                image(CONFIG, ending=struct.pack("<2Q", scalar_word(Branch(0), CONFIG, jump), 1))
+            )
+            with suppress(ChipFault):
                 chip.run()
         for value in (0xFFFF_FFFF, 0):
             for name in REGISTERS:
@@ -107,8 +133,8 @@ totals, holes = defaultdict(Counter), []
 for (page, line, _, comment), count in sorted(counts.items()):
     kind, module = page.removeprefix("v_").split("/")
     kind, text = "toggle" if kind == "toggle" else "line", SOURCE[line - 1].strip()
-    # Yosys's own guards and unnamed wires are no part of the design.
-    if "$auto$" in text or (kind == "toggle" and "$" in comment):
+    # Yosys's own guards and unnamed wires are no part of the design. Verilator spells $ as __024.
+    if "$auto$" in text or (kind == "toggle" and "__024" in comment):
         continue
     for block in (block_of(module), "all"):
         totals[block].update({kind: 1, f"{kind} hit": count > 0})

@@ -1,7 +1,8 @@
-"""Damaged files of each format that we read, under caps on memory and time."""
+"""Damaged files of each format that we read, or of those named, under caps on memory and time."""
 
 import resource
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,7 +42,8 @@ def row(suffix):
 
 
 slow = []
-signal.signal(signal.SIGPROF, stop)
-resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-print_table(("Damaged files", *OUTCOMES), map(row, damage.FORMATS))
-print("\nThe slow ones, by seed:", *slow or ["none"])
+if __name__ == "__main__":
+    signal.signal(signal.SIGPROF, stop)
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    print_table(("Damaged files", *OUTCOMES), map(row, sys.argv[1:] or damage.FORMATS))
+    print("\nThe slow ones, by seed:", *slow or ["none"])

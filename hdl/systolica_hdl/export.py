@@ -1,6 +1,7 @@
 """Verilog export."""
 
 import gc
+import re
 from collections.abc import Callable
 
 from .axi.register_file import RegisterFile
@@ -28,6 +29,8 @@ from .vector.lane import Lane
 from .vector.unit import VectorUnit, lane_options
 
 TOP = "systolica"
+_LONG_LINE = re.compile(r"^.{30000,}", re.MULTILINE)
+"""Verilator reads no line of more than 40,000 tokens, and Yosys never breaks one."""
 
 BLOCKS: dict[str, Callable[[Config], Block]] = {
     "cell": lambda config: Cell(sum_bits=32, **cell_options(config)),
@@ -62,9 +65,10 @@ def to_verilog(design: Block, name: str) -> str:
     library = Library()
     gc.disable()  # a large netlist is millions of objects, and none of them is garbage yet
     try:
-        return "\n".join([library.convert(design, name), *library.modules.values()])
+        text = "\n".join([library.convert(design, name), *library.modules.values()])
     finally:
         gc.enable()
+    return _LONG_LINE.sub(lambda line: re.sub(r"(.{100,}?,) ", "\\1\n", line[0]), text)
 
 
 def verilog(config: Config, block: str | None = None) -> str:

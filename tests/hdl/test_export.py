@@ -1,13 +1,15 @@
 import re
 
 import pytest
-from amaranth.hdl import Fragment
+from amaranth.hdl import Fragment, Module
+from amaranth.lib.wiring import In, Out
 
 from systolica import export_verilog
 from systolica_hdl.chip import Systolica
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.export import BLOCKS, verilog
+from systolica_hdl.export import BLOCKS, to_verilog, verilog
+from systolica_hdl.parts.block import Block
 from systolica_sim.rtl.verilator_build import chip_verilog
 from tests.support.tools import BUILT, tool
 
@@ -30,6 +32,18 @@ def test_the_chip_is_clean_verilog_2005(name, tmp_path):
 def test_a_block_stands_alone(block, tmp_path):
     path = export_verilog(tmp_path, BUILT["smallest"], block=block)
     assert path.name == f"systolica_{block}.v"
+    assert "%Warning" not in lint(path)
+
+
+def test_a_concatenation_as_long_as_those_of_v1_can_be_read(tmp_path):
+    class Reversal(Block):
+        def elaborate(self, platform):
+            (m := Module()).d.comb += self.o.eq(self.i[::-1])
+            return m
+
+    (path := tmp_path / "top.v").write_text(
+        to_verilog(Reversal({"i": In(9000), "o": Out(9000)}), "top")
+    )
     assert "%Warning" not in lint(path)
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from systolica_hdl.isa import Activate, Rounding, decode
-from systolica_hdl.isa.instructions import INSTRUCTIONS
+from systolica_hdl.isa.fields import slots
+from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
 from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
 from systolica_sim.backends import open_device
 from systolica_sim.golden import Golden
@@ -50,6 +51,14 @@ def test_the_programs_have_every_instruction():
     generator = Generator(EVERY_OPTION, 0, linked=True)
     program = decode(generator.image(generator.steps(150)).code, EVERY_OPTION)
     assert {type(each.instruction) for each in program} == {*INSTRUCTIONS, *SCALAR_INSTRUCTIONS}
+
+
+def test_every_operand_takes_several_values():
+    steps = Generator(EVERY_OPTION, 0, linked=True).steps(300)
+    for kind in ENGINE_INSTRUCTIONS.values():
+        drawn = [op for step in steps for op in step if type(op) is kind]
+        fixed = [s.name for s in slots(kind, EVERY_OPTION) if len({*map(s.of, drawn)}) < 2]
+        assert fixed == (["result.broadcast"] if kind is Activate else [])  # which is illegal
 
 
 def test_a_failure_is_shrunk_to_the_instruction_that_shows_it():

@@ -212,6 +212,8 @@ class Instructions:
             if any(broken for broken, _ in operand_rules(op.engine, op, self.config)):
                 return False
             read, written = footprint(op, self.config)
+            if isinstance(op, MatrixMultiply):  # it may add to its own rows
+                read = [region for region in read if region not in written]
             reads, writes = reads + read, writes + written
         for region in reads + writes:
             low, high = areas.get(region.key, (0, self.memory_bytes))
