@@ -49,7 +49,7 @@ def test_damaged_programs_end_and_keep_to_their_windows(name):
 
 def test_the_programs_have_every_instruction():
     generator = Generator(EVERY_OPTION, 0, linked=True)
-    program = decode(generator.image(generator.steps(150)).code, EVERY_OPTION)
+    program = decode(generator.image(generator.steps(300)).code, EVERY_OPTION)
     assert {type(each.instruction) for each in program} == {*INSTRUCTIONS, *SCALAR_INSTRUCTIONS}
 
 
