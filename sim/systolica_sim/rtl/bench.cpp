@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "Vsystolica.h"
+#include "ports.h"
 #include "verilated.h"
 #if LINKS
 #include "wires.h"

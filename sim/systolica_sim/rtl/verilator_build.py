@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,8 +19,12 @@ from ..cache import cached, cached_text
 
 _HIERARCHICAL_FROM_SIZE = 64
 _BENCH_FILES = ("bench.cpp", "wires.h")
+_SHARED_OBJECTS = ("verilated.o", "verilated_threads.o")
+"""Verilator's own code, which is the same for every design and takes a third of a small build."""
 _OWN_RUNTIME = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
 """The compiler's may be newer than the one that Python has loaded, and the two must not mix."""
+_SPLITS = ("--output-split", "400000", "--output-split-cfuncs", "1500")
+"""Few files of short functions compile in half the time of Verilator's many files of long ones."""
 
 
 def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] = ()) -> Path:
@@ -30,6 +36,7 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
         *("--x-assign", "fast", "--timescale", "1ps/1ps", "--no-timing"),
         *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
         *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", linking),
+        *_SPLITS,
         *options,
         *(name for name in sources if not name.endswith(".h")),
     ]
@@ -41,9 +48,16 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
             (scratch / name).write_text(text, encoding="utf-8")
         # Not --build: with several jobs, its hierarchical makefile verilates a block twice at once.
         verilator.run(arguments, cwd=scratch)
-        make = [f"-j{os.cpu_count()}", "-f", f"V{top}.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"]
-        verilator.run(make, cwd=scratch / "obj_dir", program="make")
-        return scratch / "obj_dir" / "bench.so"
+        folder = scratch / "obj_dir"
+        flags = [f"-j{os.cpu_count()}", "-f", f"V{top}.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"]
+
+        def make(target: str, _: Path) -> Path:
+            verilator.run([*flags, target], cwd=folder, program="make")
+            return folder / target
+
+        for name in _SHARED_OBJECTS:
+            shutil.copy(cached(name, (verilator, options), partial(make, name)), folder / name)
+        return make("bench.so", scratch)
 
     return cached(f"{top}.so", (verilator.version, arguments, dict(sources)), build)
 
@@ -58,7 +72,8 @@ def chip_library(
     """The chip, or a `netlist` that was synthesized from it, in `bench.cpp`."""
     text = netlist or chip_verilog(config)
     directives = ["`verilator_config", 'tracing_off -scope "*$*"']
-    options = ["-CFLAGS", f"-DWEIGHT_PORT={config.has_weight_port:d} -DLINKS={config.links:d}"]
+    ports = f"#define WEIGHT_PORT {config.has_weight_port:d}\n#define LINKS {config.links:d}\n"
+    options = []
     if coverage:
         options += ["--coverage-line", "--coverage-toggle", "--coverage-max-width", "4096"]
     if waveforms:
@@ -70,6 +85,7 @@ def chip_library(
     sources = {
         "bench.vlt": "\n".join(directives) + "\n",
         f"{TOP}.v": text,
+        "ports.h": ports,
         **{name: (files(__package__) / name).read_text("utf-8") for name in _BENCH_FILES},
     }
     return build_library(TOP, sources, options)
