@@ -8,6 +8,8 @@ from systolica_sim.backends import open_device
 
 from .support import cost_of, print_table, public_model, timed, tool
 
+RUNS = 9
+
 
 def simulation(preset, backend, model):
     with TemporaryDirectory() as os.environ["SYSTOLICA_CACHE"]:
@@ -15,12 +17,9 @@ def simulation(preset, backend, model):
         device, setup = timed(open_device, program.config, backend)
         with device:
             device.load(program.image)
-            measurement, seconds = timed(device.run)
-    return (
-        f"`{preset}` in {backend}",
-        f"{setup:.0f} s",
-        round(measurement.counters.cycles / seconds),
-    )
+            runs = [timed(device.run) for _ in range(RUNS)]
+    rates = sorted(round(run.counters.cycles / seconds) for run, seconds in runs)
+    return f"`{preset}` in {backend}", f"{setup:.0f} s", rates[RUNS // 2], rates[0], rates[-1]
 
 
 def export(preset):
@@ -30,7 +29,7 @@ def export(preset):
 
 
 print_table(
-    ("Simulation", "First build", "Cycles a second"),
+    ("Simulation", "First build", "Cycles a second, median", "Slowest", "Fastest"),
     (
         simulation(*case)
         for case in (
