@@ -8,6 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/python -m compileall -q hdl sim host
 	touch $@
 
 toolchain: install
@@ -16,8 +17,9 @@ toolchain: install
 demo: install
 	$(BIN)/systolica demo
 
+# Each core has a worker, so numpy's own threads would only spin.
 test: toolchain
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ _HIERARCHICAL_FROM_SIZE = 64
 _BENCH_FILES = ("bench.cpp", "wires.h")
 _SHARED_OBJECTS = ("verilated.o", "verilated_threads.o")
 """Verilator's own code, which is the same for every design and takes a third of a small build."""
+_CFLAGS = "-fPIC -fvisibility=hidden"
 _OWN_RUNTIME = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
 """The compiler's may be newer than the one that Python has loaded, and the two must not mix."""
 _SPLITS = ("--output-split", "400000", "--output-split-cfuncs", "1500")
@@ -35,7 +36,7 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
         *("--cc", "--exe", "-O3", "--top-module", top, "-o", "bench.so"),
         *("--x-assign", "fast", "--timescale", "1ps/1ps", "--no-timing"),
         *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
-        *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", linking),
+        *("-CFLAGS", _CFLAGS, "-LDFLAGS", linking),
         *_SPLITS,
         *options,
         *(name for name in sources if not name.endswith(".h")),
@@ -56,7 +57,7 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
             return folder / target
 
         for name in _SHARED_OBJECTS:
-            shutil.copy(cached(name, (verilator, options), partial(make, name)), folder / name)
+            shutil.copy(cached(name, (verilator, _CFLAGS), partial(make, name)), folder / name)
         return make("bench.so", scratch)
 
     return cached(f"{top}.so", (verilator.version, arguments, dict(sources)), build)
