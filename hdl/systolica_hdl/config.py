@@ -1,16 +1,16 @@
 """One frozen description of a chip, shared by the RTL, the models and the compiler."""
 
 import math
+import os
 import tomllib
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from .errors import SystolicaError, unknown
-from .files import read_text, reading
+from .files import PathSource, read_text, reading
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -31,6 +31,11 @@ _EXTENSIONS = {
 def _key(default: Any, doc: str, low: float = 0, high: float = 1, *, chip: bool = True) -> Any:
     """A config key. `chip` is false for those that describe the chip's surroundings."""
     return field(default=default, metadata={"doc": doc, "low": low, "high": high, "chip": chip})
+
+
+def plain(value: Any) -> Any:
+    """A numpy scalar as Python's own number or boolean. Anything else stays as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _port_bytes(bytes_per_cycle: float) -> int:
@@ -69,9 +74,10 @@ class Config:
 
     def __post_init__(self) -> None:
         for key in fields(self):
-            value = getattr(self, key.name)
+            value = plain(getattr(self, key.name))
             if key.type is float and type(value) is int:
-                object.__setattr__(self, key.name, value := float(value))
+                value = float(value)
+            object.__setattr__(self, key.name, value)
             if type(value) is not key.type:
                 wanted = {bool: "true or false", int: "a whole number"}.get(key.type, "a number")  # type: ignore[arg-type]
                 raise SystolicaError(f"{key.name} must be {wanted}, not {value!r}")
@@ -86,6 +92,15 @@ class Config:
             raise SystolicaError(
                 f"buffer_bytes must be a multiple of {stripe} here, not {self.buffer_bytes}"
             )
+
+    @property
+    def preset(self) -> str | None:
+        """The preset that this was made from, if known. It is no key: it serves only messages."""
+        return vars(self).get("_preset")
+
+    def _made_from(self, preset: str | None) -> "Config":
+        object.__setattr__(self, "_preset", preset)
+        return self
 
     @property
     def lanes(self) -> int:
@@ -180,7 +195,7 @@ class Config:
         for name in settings:
             if name not in keys:
                 raise unknown("config key", name, keys)
-        return replace(self, **settings)  # type: ignore[arg-type]
+        return replace(self, **settings)._made_from(self.preset)  # type: ignore[arg-type]
 
 
 DEFAULT_PRESET = "edge-64"
@@ -246,17 +261,27 @@ PRESETS: Mapping[str, Config] = {
     ),
 }
 
-ConfigSource = Config | str | PathLike[str]
+for _name, _config in PRESETS.items():
+    _config._made_from(_name)
+
+ConfigSource = Config | PathSource | Mapping[str, object]
 
 
 def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) -> Config:
-    """The config that a preset's name or a TOML file describes, with `settings` on top."""
+    """The config that a preset's name, a TOML file or a dict of such a file's keys describes,
+    with `settings` on top."""
     if isinstance(source, Config):
         return source.updated(settings)
+    if isinstance(source, Mapping):
+        return _from_keys(source, settings)
+    if not isinstance(source, str | os.PathLike):
+        raise SystolicaError(
+            f"a config is a Config, a preset's name, a TOML file or a dict, not {source!r}"
+        )
     if isinstance(source, str) and source.lower() in PRESETS:
         return PRESETS[source.lower()].updated(settings)
     path = Path(source)
-    if not path.suffix and not path.exists():
+    if not path.suffix and len(path.parts) < 2 and not os.path.lexists(path):
         raise unknown("preset", str(source), PRESETS)
     with reading(path):
         try:
@@ -265,10 +290,14 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) ->
             raise SystolicaError(f"it is not a TOML config file: {error}") from error
         if not given:
             raise SystolicaError("it sets nothing; name a `preset` in it, or some keys")
-        keys = {key.lower(): value for key, value in given.items()}
-        if len(keys) < len(given):
-            raise SystolicaError("a key is given twice, in different letter case")
-        preset = str(keys.pop("preset", DEFAULT_PRESET)).lower()
-        if preset not in PRESETS:
-            raise unknown("preset", preset, PRESETS)
-        return PRESETS[preset].updated(keys | settings)
+        return _from_keys(given, settings)
+
+
+def _from_keys(given: Mapping[str, object], settings: dict[str, object]) -> Config:
+    keys = {str(key).lower(): value for key, value in given.items()}
+    if len(keys) < len(given):
+        raise SystolicaError("a key is given twice, in different letter case")
+    preset = str(keys.pop("preset", DEFAULT_PRESET)).lower()
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return PRESETS[preset].updated(keys | settings)

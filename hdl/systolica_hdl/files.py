@@ -1,8 +1,10 @@
 """Reading the files that users bring."""
 
+import errno
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from os import PathLike
 from pathlib import Path
 
@@ -10,19 +12,37 @@ from .errors import SystolicaError
 
 MAX_TEXT_BYTES = 1 << 28
 
+PathSource = str | PathLike[str]
+
+read_listener: ContextVar[Callable[[PathSource], None]] = ContextVar("read_listener")
+"""Told of each user's file before it is read, so that no output replaces it."""
+
+
+def announce_read(path: PathSource) -> None:
+    if listener := read_listener.get(None):
+        listener(path)
+
+
+def explain(error: OSError) -> str:
+    """The cause, without the file's name."""
+    if error.errno == errno.ELOOP:
+        return "its symbolic links form a loop; mend the link, or name another path"
+    return error.strerror or str(error)
+
 
 @contextmanager
-def reading(path: str | PathLike[str]) -> Iterator[None]:
-    """Puts a file's name in front of whatever goes wrong with it."""
+def reading(path: PathSource) -> Iterator[None]:
+    """Announces that a file is read, and puts its name in front of whatever goes wrong with it."""
+    announce_read(path)
     try:
         yield
     except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror or error}") from error
+        raise SystolicaError(f"cannot read {path}: {explain(error)}") from error
     except SystolicaError as error:
         raise SystolicaError(f"{path}: {error}") from error
 
 
-def read_bytes(path: str | PathLike[str], limit: int) -> bytes:
+def read_bytes(path: PathSource, limit: int) -> bytes:
     """A file, or a pipe, of at most `limit` bytes."""
     with Path(path).open("rb") as file:
         size = Path(path).stat().st_size
@@ -31,7 +51,7 @@ def read_bytes(path: str | PathLike[str], limit: int) -> bytes:
     return data
 
 
-def read_text(path: str | PathLike[str], limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: PathSource, limit: int = MAX_TEXT_BYTES) -> str:
     """UTF-8, with or without a byte-order mark, and with any line endings."""
     try:
         return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig").read()

@@ -1,10 +1,14 @@
 """How the chips of a slice are joined."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from .errors import SystolicaError, unknown
-from .isa import Link
+from .errors import SystolicaError
+
+if TYPE_CHECKING:
+    from .isa import Link
 
 SHAPES = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
 SLICES = {
@@ -30,12 +34,18 @@ class Topology:
             raise SystolicaError(f"a slice has two axes of 1 to 16 chips, not {self.shape}")
 
     @classmethod
-    def named(cls, name: "str | Topology", *, wrap: bool = False) -> "Topology":
-        """From a shape such as `2x4`, or a name such as `v5litepod-8`."""
+    def named(cls, name: "TopologySource", *, wrap: bool = False) -> "Topology":
+        """From a shape such as `2x4` or `(2, 4)`, or a name such as `v5litepod-8`."""
         if isinstance(name, Topology):
             return cls(name.shape, name.wrap or wrap)
-        if (key := name.strip().lower().replace("×", "x")) not in SLICES:
-            raise unknown("slice", name, SLICES)
+        is_shape = isinstance(name, Iterable) and not isinstance(name, str)
+        spelt = "x".join(map(str, name)) if is_shape else str(name)
+        if (key := "".join(spelt.split()).lower().replace("×", "x")) not in SLICES:
+            shapes = ", ".join(str(cls(shape)) for shape in SHAPES)
+            raise SystolicaError(
+                f"unknown slice {name!r}; the largest is a whole pod of {math.prod(SHAPES[-1])} "
+                f"chips; choose from {shapes}, or v5litepod-N for the one with N chips"
+            )
         return cls(SLICES[key], wrap)
 
     def __str__(self) -> str:
@@ -51,7 +61,7 @@ class Topology:
     def is_ring(self, axis: int) -> bool:
         return self.shape[axis] == WRAPPED_LENGTH or (self.wrap and self.shape[axis] > 1)
 
-    def neighbour(self, chip: int, link: Link) -> int | None:
+    def neighbour(self, chip: int, link: "Link") -> int | None:
         """The chip at the other end of a link, which it reaches by `link.opposite`."""
         position, length = list(self.position(chip)), self.shape[link.axis]
         position[link.axis] += link.step
@@ -61,8 +71,10 @@ class Topology:
         return position[0] * self.shape[1] + position[1]
 
     @property
-    def wires(self) -> list[tuple[int, Link, int]]:
+    def wires(self) -> list[tuple[int, "Link", int]]:
         """Each way of each link: the chip that sends, its port, and the chip that receives."""
+        from .isa import Link  # it loads numpy, which a list of slices does not need
+
         ends = ((chip, link) for chip in range(self.chips) for link in Link)
         return [(c, link, to) for c, link in ends if (to := self.neighbour(c, link)) is not None]
 
@@ -73,3 +85,6 @@ class Topology:
 
     def name_of(self, chip: int) -> str:
         return f"chip {chip} at {self.position(chip)}"
+
+
+TopologySource = Topology | str | Sequence[int]

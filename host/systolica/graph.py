@@ -8,9 +8,8 @@ compiler's choice. Images are NHWC, and a tensor's elements are in row-major ord
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError
@@ -26,7 +25,32 @@ from systolica_hdl.isa import (
 
 Pair = tuple[int, int]
 
-FLOAT32, BFLOAT16 = np.dtype(np.float32), np.dtype(ml_dtypes.bfloat16)
+FLOAT32 = np.dtype(np.float32)
+
+
+def dtype_named(name: str) -> np.dtype:
+    """numpy knows bfloat16 only once `ml_dtypes` is loaded, which is too slow to do for all."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return np.dtype(dtype).type.__name__ == "bfloat16"
+
+
+if TYPE_CHECKING:
+    BFLOAT16: np.dtype
+    """Importing this name loads `ml_dtypes`, so the modules that integer models need do not."""
+else:
+
+    def __getattr__(name: str) -> np.dtype:
+        if name != "BFLOAT16":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return dtype_named("bfloat16")
+
 
 MAX_OPERATIONS = 1 << 18
 """A graph's nodes, and likewise the kernels that the compiler makes of them."""
@@ -41,7 +65,7 @@ def require_operations(count: int, layer: str) -> None:
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype in (FLOAT32, BFLOAT16)
+    return dtype == FLOAT32 or is_bfloat16(dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,13 @@
 import math
 import re
 from os import PathLike
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError, unknown
-from systolica_hdl.files import read_text, reading
+from systolica_hdl.files import announce_read, explain, read_text, reading
 
 from .program import Binding
 
@@ -24,6 +25,15 @@ SCALINGS = {
     "imagenet": "pixel / 255, less ImageNet's mean, over its standard deviation",
 }
 
+PICTURE_FORMATS = "PNG, JPEG, WebP, BMP or GIF"
+
+_SUFFIXES = {
+    "PNG": (".png",),
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg"),
+    "WEBP": (".webp",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+}
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -31,10 +41,14 @@ _MAX_CLASSES = 1 << 20
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 
 
+def is_picture(path: str | PathLike[str]) -> bool:
+    return any(PurePath(path).suffix.lower() in suffixes for suffixes in _SUFFIXES.values())
+
+
 def load_image(
     path: str | PathLike[str], binding: Binding, scaling: str = DEFAULT_SCALING
 ) -> np.ndarray:
-    """A PNG or JPEG file as one example for `binding`, in its shape and type.
+    """A picture file as one example for `binding`, in its shape and type.
 
     The picture is turned upright, laid on white and stretched to the input's size. `scaling` says
     which real values the model was trained on. A quantizer fits an input's integers to those
@@ -74,8 +88,9 @@ def _layout(binding: Binding) -> tuple[tuple[int, int, int], bool]:
 def _read_picture(path: str | PathLike[str], mode: str, size: tuple[int, int]) -> "Image":
     from PIL import Image, ImageOps, UnidentifiedImageError
 
+    announce_read(path)
     try:
-        with Image.open(path, formats=("PNG", "JPEG")) as file:
+        with Image.open(path, formats=tuple(_SUFFIXES)) as file:
             picture = ImageOps.exif_transpose(file)
         if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
@@ -84,9 +99,11 @@ def _read_picture(path: str | PathLike[str], mode: str, size: tuple[int, int]) -
             picture = Image.alpha_composite(white, picture.convert("RGBA"))
         return picture.convert(mode).resize(size, Image.Resampling.BILINEAR)
     except UnidentifiedImageError as error:
-        raise SystolicaError(f"{path} is not a PNG or JPEG picture") from error
+        raise SystolicaError(
+            f"{path} is not a PNG or JPEG picture, nor a WebP, BMP or GIF one; save it as one"
+        ) from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
+        reason = explain(error) if isinstance(error, OSError) else error
         raise SystolicaError(f"cannot read the picture {path}: {reason}") from error
 
 

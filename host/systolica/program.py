@@ -11,7 +11,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import EngineInstruction, decode, unrolled
 from systolica_sim.device import Image
 
-from .graph import BFLOAT16
+from .graph import dtype_named
 
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 FLOAT_TYPES = ("bfloat16", "float16", "float32", "float64")
@@ -35,6 +35,10 @@ class Binding:
     ties_to_even: bool = False
     reset: int = 0
 
+    def __post_init__(self) -> None:
+        if "bfloat16" in (self.dtype, self.chip_dtype):
+            dtype_named("bfloat16")  # so that numpy knows this binding's types by name
+
     @property
     def quantized(self) -> bool:
         """Whether the user sees floats where the chip has integers."""
@@ -52,8 +56,8 @@ class Binding:
 
     @property
     def memory_type(self) -> np.dtype:
-        if self.chip_dtype == BFLOAT16.name:
-            return BFLOAT16
+        if self.chip_dtype == "bfloat16":
+            return dtype_named("bfloat16")
         return np.dtype(self.chip_dtype).newbyteorder("<")
 
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError, require_extra
+from systolica_hdl.files import reading
 
 from .importers import import_model, model_format
+from .input_files import Inputs, in_order
 from .outputs import Outputs, PathSource
 from .program import Binding
 
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     import onnxruntime
 
 Feed = dict[str, np.ndarray]
-Samples = np.ndarray | Sequence[np.ndarray] | Mapping[str, np.ndarray]
 
 _PER_CHANNEL_OPSET = 13
 _ELEMENTWISE = ("Add", "Clip", "Div", "Mul", "Relu", "Sub")
@@ -53,11 +54,11 @@ class QuantizationReport:
     outputs: tuple[OutputError, ...]
 
 
-def quantize(model: PathSource, samples: Samples, output: PathSource) -> QuantizationReport:
+def quantize(model: PathSource, samples: Inputs, output: PathSource) -> QuantizationReport:
     """Write the int8 form of a float ONNX model to `output`, if the importer accepts it.
 
-    `samples` is an array, or one for each input, with examples along its leading axis. They set
-    each tensor's range, and any symbolic size other than the batch.
+    `samples` is an array or its file, or one for each input, with examples along its leading axis.
+    They set each tensor's range, and any symbolic size other than the batch.
     """
     with Outputs([model]) as staging, tempfile.TemporaryDirectory() as scratch:
         file, proto = staging.file(output), _read(model)
@@ -86,14 +87,10 @@ def _read(path: PathSource) -> "onnx.ModelProto":
     require_extra("onnx", "quantizing", "onnx", "onnxruntime")
     from .importers.onnx.reader import read_model
 
-    try:
+    with reading(path):
         if model_format(Path(path)) != "onnx":
             raise SystolicaError("it is a TFLite model; TFLite's converter quantizes those")
         model = read_model(Path(path))
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
-    except SystolicaError as error:
-        raise SystolicaError(f"{path}: {error}") from error
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise SystolicaError(f"{path} is already quantized; run it, or give its float original")
     return model
@@ -132,21 +129,25 @@ def _bindings(model: "onnx.ModelProto") -> list[Binding]:
     return bindings
 
 
-def _feeds(model: "onnx.ModelProto", samples: Samples) -> tuple[list[Feed], int]:
+def _feeds(model: "onnx.ModelProto", samples: Inputs) -> tuple[list[Feed], int]:
     """One feed for each run, and the number of samples. It fixes the model's symbolic sizes."""
     from .importers.onnx.reader import model_inputs
 
     bindings = _bindings(model)
-    if isinstance(samples, Mapping):
-        given = [samples[b.name] for b in bindings if b.name in samples]
-    else:
-        given = list(samples) if isinstance(samples, Sequence) else [samples]
+    if isinstance(samples, Mapping):  # it may hold other arrays too, such as labels
+        samples = {b.name: samples[b.name] for b in bindings if b.name in samples}
+    given = in_order([binding.name for binding in bindings], samples)
     if len(given) != len(bindings):
         names = ", ".join(repr(binding.name) for binding in bindings)
         raise SystolicaError(f"give one array of samples for each of the model's inputs: {names}")
     runs = {}
     for end, binding, array in zip(model_inputs(model), bindings, given, strict=True):
-        runs[binding.name] = _runs(binding, np.asarray(array))
+        if isinstance(array, Path):
+            raise SystolicaError(
+                f"the picture {array} needs a scaling; give an array, or use "
+                "`systolica quantize --scaling`"
+            )
+        runs[binding.name] = _runs(binding, array)
         for axis, size in zip(
             end.type.tensor_type.shape.dim[1:], runs[binding.name].shape[2:], strict=True
         ):

@@ -1,4 +1,4 @@
 """Programs as text. Operands are read and written as the instruction set declares them."""
 
-from .assembler import assemble
+from .assembler import ASSEMBLY_SUFFIXES, assemble
 from .disassembler import describe_config, disassemble, format_instruction

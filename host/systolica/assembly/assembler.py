@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from os import PathLike
 
 import numpy as np
 
 from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config, ConfigSource
 from systolica_hdl.errors import SystolicaError, unknown
+from systolica_hdl.files import read_text, reading
 from systolica_hdl.isa import (
     MAX_DISTANCE,
     EngineInstruction,
@@ -22,7 +24,7 @@ from systolica_hdl.isa.words import scalar_word
 from systolica_sim.device import Image
 
 from ..batching import MAX_BATCH
-from ..graph import Tensor
+from ..graph import Tensor, dtype_named
 from ..program import INTEGER_TYPES, Binding, Layer, Program
 from ..program_file import (
     MAX_SEGMENT_BYTES,
@@ -32,6 +34,8 @@ from ..program_file import (
 )
 from .syntax import Statement, logical_lines, parse
 from .values import construct, convert, scalar
+
+ASSEMBLY_SUFFIXES = (".s", ".asm")
 
 _MNEMONICS = {cls.mnemonic: cls for cls in (*INSTRUCTIONS, *SCALAR_INSTRUCTIONS)}
 _FLOAT_TYPES = ("bfloat16", "float32")
@@ -44,12 +48,26 @@ _TENSORS = {
 }
 
 
-def assemble(text: str, config: ConfigSource | None = None, /, **settings: object) -> Program:
-    """The program that `text` describes.
+def assemble(
+    text: str | PathLike[str], config: ConfigSource | None = None, /, **settings: object
+) -> Program:
+    """The program that `text` describes, or the file that it names.
 
     `config` and `settings` say which chip it is for. If the text has a `.config` line too, they
     must describe the same chip.
     """
+    if isinstance(text, str) and not _is_file_name(text):
+        return _assemble(text, config, settings)
+    with reading(text):
+        return _assemble(read_text(text), config, settings)
+
+
+def _is_file_name(text: str) -> bool:
+    """No program is one line that ends like a file's name, except in a comment."""
+    return text.lower().endswith(ASSEMBLY_SUFFIXES) and set(text).isdisjoint("\r\n#")
+
+
+def _assemble(text: str, config: ConfigSource | None, settings: Mapping[str, object]) -> Program:
     assembler = _Assembler(config, settings)
     for line, tokens in logical_lines(text.removeprefix("\ufeff")):
         try:
@@ -214,7 +232,7 @@ class _Assembler:
         elif kind in _FLOAT_TYPES:
             reals = np.array([scalar(float, value, self.symbols) for value in values])
             with np.errstate(over="ignore"):
-                self.constants += Tensor(kind, reals.shape, np.dtype(kind), reals).content
+                self.constants += Tensor(kind, reals.shape, dtype_named(kind), reals).content
         elif kind == "hex":
             try:
                 self.constants += bytes.fromhex(" ".join(values))

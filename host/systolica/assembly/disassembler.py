@@ -5,10 +5,12 @@ from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
-from systolica_hdl.config import PRESETS, Config
+from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
 from systolica_hdl.isa import Instruction, Segment, decode
 
+from ..outputs import PathSource
 from ..program import Program
+from ..program_file import load_program
 from .syntax import spell, wrap
 from .values import declared
 
@@ -20,8 +22,10 @@ def format_instruction(instruction: Instruction) -> str:
     return wrap([instruction.mnemonic, *_pairs(instruction)])
 
 
-def disassemble(program: Program) -> str:
-    """The text of a whole program, with its constants."""
+def disassemble(program: Program | PathSource) -> str:
+    """The text of a whole program or a `.tpu` file, with its constants."""
+    if not isinstance(program, Program):
+        program = load_program(program)
     program.require_one_chip("disassembled")
     sections = (_header(program), _instructions(program), _constants(program.image.constants))
     return "\n\n".join(text for lines in sections if (text := "\n".join(lines))) + "\n"
@@ -45,13 +49,18 @@ def _pairs(item: Any) -> Iterator[str]:
 
 
 def describe_config(config: Config) -> list[str]:
-    """The nearest preset's name, and then `key=value` for each key that differs from it."""
+    """A preset's name, and then `key=value` for each key that differs from it.
+
+    That preset is the one that the config equals, or else was made from, or else is nearest to.
+    """
     keys = asdict(config).items()
-    spellings = (
-        [name, *(f"{key}={spell(value)}" for key, value in keys if value != getattr(preset, key))]
+    changes = {
+        name: [f"{key}={spell(value)}" for key, value in keys if value != getattr(preset, key)]
         for name, preset in PRESETS.items()
-    )
-    return min(spellings, key=len)
+    }
+    nearest = min(changes, key=lambda name: (len(changes[name]), name != DEFAULT_PRESET))
+    name = config.preset if config.preset and changes[nearest] else nearest
+    return [name, *changes[name]]
 
 
 def _header(program: Program) -> Iterator[str]:

@@ -22,13 +22,14 @@ def command(
     ] = False,
 ) -> None:
     """Assemble a program, and check it for hazards and deadlock."""
+    from ..assembly import assemble
     from ..program_file import save_program
     from ..runtime import verify
-    from ..runtime.loading import assemble_file
 
-    Outputs([source]).claim(output)
-    program = assemble_file(source, config, parse_settings(settings))
-    if not unchecked:
-        verify(program)
-    save_program(program, output)
+    with Outputs([source]) as staging:
+        staging.claim(output)
+        program = assemble(source, config, **parse_settings(settings))
+        if not unchecked:
+            verify(program)
+        save_program(program, output)
     announce(program, output)

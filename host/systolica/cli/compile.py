@@ -48,8 +48,8 @@ def command(
     from ..runtime.tensors import conversions
     from . import console
 
-    Outputs([model]).claim(output)
-    with console.progress() as report:
+    with Outputs([model]) as staging, console.progress() as report:
+        staging.claim(output)
         report("compiling", None)
         program = runtime.compile(
             model,

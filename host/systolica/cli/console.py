@@ -1,7 +1,7 @@
 """What commands show: progress on standard error, and results on standard output."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..program import Program
 from ..runtime import Result
 from ..runtime.session import OnProgress
 from ..slices.program import SliceProgram
+from .tables import print_table, printable
 
 _LOG_INTERVAL_SECONDS = 15
 _NAME_WIDTH = 36
@@ -42,20 +43,6 @@ def progress() -> Iterator[OnProgress]:
             console.out(doing if done is None else f"{doing}: {done:.0%}")
 
     yield log
-
-
-def printable(text: str) -> str:
-    """Text from a user's file, with nothing in it that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def print_table(alignment: str, rows: Iterable[Sequence[object]]) -> None:
-    """Rows in columns, each aligned as its `<` or `>` says. No cell is wrapped or cut."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        columns = zip(row, alignment, widths, strict=True)
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in columns).rstrip())
 
 
 def print_pass(name: str, text: str) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..outputs import Outputs
 from .options import BackendName, Settings, chosen_config
 
 EXAMPLE = "systolica demo --digits 3"
@@ -29,18 +30,20 @@ def command(
     from ..demo import INK, digits_graph, held_out_digits
     from ..handoff import export_verilog
     from . import console
+    from .files import RUN_FAILURES
 
     images, labels = (array[:digits] for array in held_out_digits())
-    chip, on_rtl = chosen_config(config, settings), backend != BackendName.GOLDEN
-    waveform = output / "demo.vcd" if on_rtl else None
-    with console.progress() as report:
-        verilog = export_verilog(output, chip, on_progress=report)
+    on_rtl, waveform = backend != BackendName.GOLDEN, output / "demo.vcd"
+    with Outputs() as staging, console.progress() as report:
+        chip = chosen_config(config, settings)
+        folder = staging.folder(output, kept_after=RUN_FAILURES)
+        verilog = output / export_verilog(folder, chip, on_progress=report).name
         result = runtime.run(
             digits_graph(),
             images,
             chip,
             backend=backend,
-            vcd=waveform,
+            vcd=folder / waveform.name if on_rtl else None,
             check=on_rtl,
             on_progress=report,
         )

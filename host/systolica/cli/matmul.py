@@ -49,21 +49,20 @@ def command(
 
     from ..runtime import matmul
     from . import console
-    from .files import read_array, write_array, write_stats
+    from .files import RUN_FAILURES, write_array, write_stats
 
     with Outputs([a, b]) as staging:
         output_file, stats_file = (path and staging.file(path) for path in (output, stats))
-        if vcd:
-            staging.claim(vcd)
+        waveform = vcd and staging.file(vcd, kept_after=RUN_FAILURES)
         with console.progress() as report:
             result = matmul(
-                read_array(a),
-                read_array(b),
+                a,
+                b,
                 chosen_config(config or default_preset(backend), settings),
                 **parse_slice(slice, wrap, shards),
                 backend=backend,
                 port=port,
-                vcd=vcd,
+                vcd=waveform,
                 check=check,
                 on_progress=report,
             )

@@ -43,7 +43,7 @@ InputFiles = Annotated[
         "--input",
         "-i",
         metavar="FILE",
-        help="A .npy file whose leading axis counts examples, or a PNG or JPEG picture. "
+        help="A .npy or .npz file whose leading axis counts examples, or a picture. "
         "Repeats, for each of the model's inputs or for several pictures.",
     ),
 ]

@@ -1,5 +1,6 @@
 """`systolica presets`."""
 
+import json
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ from typer import Option
 from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
 
 from .options import ConfigName, Settings, Wrap, chosen_config
+from .tables import print_table
 
 if TYPE_CHECKING:
     from systolica_hdl.topology import Topology
@@ -29,22 +31,19 @@ def command(
     """List the presets and slices, print one configuration as a TOML file, or draw a slice."""
     from systolica_hdl.topology import SHAPES, Topology
 
-    from ..assembly.syntax import spell
-    from .console import print_table
-
     if slice:
         print(_drawing(Topology.named(slice, wrap=wrap)))
         return
     if config or settings:
         chosen = chosen_config(config, settings)
         rows = [
-            (f"{key.name} = {spell(getattr(chosen, key.name))}", f"# {key.metadata['doc']}")
+            (f"{key.name} = {json.dumps(getattr(chosen, key.name))}", f"# {key.metadata['doc']}")
             for key in fields(Config)
         ]
-        print_table("<<", rows)
+        print_table("<<", [(f'preset = "{chosen.preset}"', "# what the keys below change"), *rows])
         return
     table = [
-        (key.name, *(spell(getattr(preset, key.name)) for preset in PRESETS.values()))
+        (key.name, *(json.dumps(getattr(preset, key.name)) for preset in PRESETS.values()))
         for key in fields(Config)
     ]
     print_table("<" + ">" * len(PRESETS), [("", *PRESETS), *table])

@@ -12,6 +12,7 @@ from ..outputs import Outputs
 if TYPE_CHECKING:
     import numpy as np
 
+    from ..input_files import Inputs
     from ..program import Binding
 
 EXAMPLE = """\
@@ -27,9 +28,9 @@ def command(
             "--input",
             "-i",
             metavar="FILE",
-            help="Samples like the real inputs: a .npy file whose leading axis counts them, a PNG "
-            "or JPEG picture, or a folder of pictures. Repeats, for more samples or for each of "
-            "the model's inputs.",
+            help="Samples like the real inputs: a .npy or .npz file whose leading axis counts "
+            "them, a picture, or a folder of pictures. Repeats, for more samples or for each "
+            "of the model's inputs.",
         ),
     ],
     output: Annotated[
@@ -48,15 +49,17 @@ def command(
     from ..quantizer import float_inputs, quantize
     from . import console
 
-    Outputs([model, *inputs]).claim(output)
-    bindings = float_inputs(model)
-    if len(bindings) not in (1, len(inputs)):
-        names = ", ".join(repr(binding.name) for binding in bindings)
-        raise SystolicaError(f"give one --input for each of the model's inputs: {names}")
-    sources = [inputs] if len(bindings) == 1 else [[path] for path in inputs]
-    with console.progress() as progress:
+    with Outputs([model, *inputs]) as staging, console.progress() as progress:
+        staging.claim(output)
         progress("quantizing", None)
-        samples = [_read(*each, scaling) for each in zip(sources, bindings, strict=True)]
+        bindings = float_inputs(model)
+        samples: Inputs = inputs  # as they are, if one .npz file holds all the model's inputs
+        if len(bindings) in (1, len(inputs)):
+            sources = [inputs] if len(bindings) == 1 else [[path] for path in inputs]
+            samples = [_read(*each, scaling) for each in zip(sources, bindings, strict=True)]
+        elif len(inputs) > 1 or inputs[0].suffix.lower() != ".npz":
+            names = ", ".join(repr(binding.name) for binding in bindings)
+            raise SystolicaError(f"give one --input for each of the model's inputs: {names}")
         report = quantize(model, samples, output)
     count = f"{report.samples:,} sample{'s' * (report.samples != 1)}"
     print(f"Wrote {output}. Against the float model, on the {count} that set its ranges:")
@@ -73,18 +76,18 @@ def _read(paths: list[Path], binding: "Binding", scaling: str | None) -> "np.nda
 
     import numpy as np
 
-    from ..images import load_image
-    from .files import is_picture, read_array
+    from ..images import PICTURE_FORMATS, is_picture, load_image
+    from ..input_files import in_order
 
     arrays = []
     for path in paths:
         files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
         pictures = [file for file in files if is_picture(file)]
         if not pictures and path.is_dir():
-            raise SystolicaError(f"{path} holds no PNG or JPEG pictures")
+            raise SystolicaError(f"{path} holds no {PICTURE_FORMATS} pictures")
         if not pictures:
-            array = read_array(path)
-            arrays.append(array[None] if array.ndim < len(binding.shape) else array)
+            for array in map(np.asarray, in_order([binding.name], path)):
+                arrays.append(array[None] if array.ndim < len(binding.shape) else array)
         elif not scaling:
             raise SystolicaError(
                 "say what pixels stood for in training: --scaling 0..1, -1..1, 0..255 or imagenet"

@@ -96,10 +96,12 @@ def command(
     from systolica_sim.device import MAX_CYCLES
 
     from .. import runtime
+    from ..images import is_picture
+    from ..references import reference_note
     from ..runtime.compiling import layer_names
-    from ..runtime.loading import config_for, mesh_for
+    from ..runtime.loading import batch_for, config_for, mesh_for
     from . import console
-    from .files import default_batch, is_picture, read_inputs, read_sizes, write_array, write_stats
+    from .files import RUN_FAILURES, read_inputs, read_sizes, write_array, write_stats
 
     inputs, outputs = inputs or [], outputs or []
     dumps = [_dump(request) for request in dump or ()]
@@ -108,15 +110,14 @@ def command(
         dump_files = [staging.file(path) for _, path in dumps]
         dump_folder = dump_all and staging.folder(dump_all)
         stats_file = stats and staging.file(stats)
-        if vcd:
-            staging.claim(vcd)
+        waveform = vcd and staging.file(vcd, kept_after=RUN_FAILURES)
         with console.progress() as report:
             report("compiling", None)
             chips, keys = parse_slice(slice, wrap, shards), parse_settings(settings)
             given = read_sizes(inputs, model) | parse_sizes(sizes)
             if slice and batch is None and not carry_state:
                 target = chosen_config(config, settings)
-                batch = default_batch(inputs, model, target, given, mesh_for(**chips))
+                batch = batch_for(model, target, given, inputs, mesh_for(**chips))
             program = runtime.compile(
                 model,
                 config_for(model, config, backend),
@@ -131,6 +132,7 @@ def command(
             dumped = [layer_names([layer], layers)[0] for layer, _ in dumps]
             _count_outputs(program, outputs)
             names = _read_labels(labels, program) if labels else []
+            reference = reference_note(model, program)
             arrays = read_inputs(inputs, program, scaling)
             result = runtime.run(
                 program,
@@ -138,7 +140,7 @@ def command(
                 carry_state=carry_state,
                 backend=backend,
                 port=port,
-                vcd=vcd,
+                vcd=waveform,
                 check=check,
                 switching=switching,
                 max_cycles=max_cycles or MAX_CYCLES,
@@ -157,6 +159,8 @@ def command(
 
     console.print_layers(result)
     console.print_summary(result, checked=check)
+    if reference:
+        print(reference)
     console.print_switching(result)
     pictures = [str(path) for path in inputs if is_picture(path)]
     if (labels or pictures) and program.outputs:

@@ -39,8 +39,8 @@ def command(
 
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
-    chosen = chosen_config(config or TARGETS[target].preset, settings)
     with Outputs() as staging, console.progress() as report:
+        chosen = chosen_config(config or TARGETS[target].preset, settings)
         stats_file = stats and staging.file(stats)
         result = synthesize(target, chosen, output, routing=route, seed=seed, on_progress=report)
         if stats_file:

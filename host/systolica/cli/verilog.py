@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..outputs import protecting_inputs
 from .options import CarryState, ConfigName, InputFiles, Settings, chosen_config, parse_settings
 
 EXAMPLE = """\
@@ -12,6 +13,7 @@ systolica verilog --config edge-256 --output build/edge-256
 systolica verilog --model kws.tflite --input x.npy"""
 
 
+@protecting_inputs()
 def command(
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="The folder for all the files.")

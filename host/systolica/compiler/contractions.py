@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply, ReadWeights, Space, Vectors
 
-from ..graph import BFLOAT16
+from ..graph import dtype_named
 from . import timing
 from .builder import Builder, Wake
 from .kernels import Contraction, View, constant
@@ -18,11 +19,15 @@ from .lanes import Operand, activate
 from .loops import MAX_COUNT, ceil_div, round_up, split, tile_sizes, tiles
 from .staging import Slots, Staged
 
-_ONE = constant("one", np.ones(1, BFLOAT16))
-_SIZE = BFLOAT16.itemsize
+_SIZE = 2  # bytes of a bfloat16
 
 Tile = tuple[int, int, int, int]
 """Matrices along the innermost leading axis, rows, columns and depth."""
+
+
+@cache
+def _one() -> View:
+    return constant("one", np.ones(1, dtype_named("bfloat16")))
 
 
 class ContractionLowering:
@@ -117,7 +122,7 @@ class ContractionLowering:
             count, each = len(stack[-1]), len(rows) * ceil_div(len(columns), lanes)
             first = self.builder.product_rows(count * each)
             for piece in split(range(self.shape[3]), tile[3]):
-                left = lefts.load(self.left.box([*stack, rows, piece]) if self.left else _ONE)
+                left = lefts.load(self.left.box([*stack, rows, piece]) if self.left else _one())
                 right = rights.load(self.right.box([*stack, piece, columns]))
                 for at in range(count):
                     target = {"accumulator": first + at * each, "accumulate": piece.start > 0}

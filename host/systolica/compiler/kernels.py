@@ -10,7 +10,7 @@ import numpy as np
 
 from systolica_hdl.isa import Reduction, Term
 
-from ..graph import BFLOAT16, Line, Requantization, Step, Tensor, Window
+from ..graph import Line, Requantization, Step, Tensor, Window, is_bfloat16
 from .loops import nest
 
 
@@ -20,7 +20,7 @@ def size_bytes(tensor: Tensor) -> int:
 
 def operand_bytes(dtype: np.dtype) -> int:
     """What a cell takes of an operand at a time: a bfloat16, or else one plane of bytes."""
-    return 2 if dtype == BFLOAT16 else 1
+    return 2 if is_bfloat16(dtype) else 1
 
 
 def plane_count(dtype: np.dtype) -> int:

@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 
 from systolica_hdl.errors import SystolicaError
 
-from ..graph import BFLOAT16, FLOAT32, Conv, Graph, Port, Requantization, Tensor
+from ..graph import FLOAT32, Conv, Graph, Port, Requantization, Tensor, is_bfloat16
 
 
 def matmul_graph(a_shape: tuple[int, ...], a_dtype: DTypeLike, b: np.ndarray) -> Graph:
@@ -20,14 +20,17 @@ def matmul_graph(a_shape: tuple[int, ...], a_dtype: DTypeLike, b: np.ndarray) ->
             "b must be a matrix with a row for each column of a"
         )
     given = stored = np.dtype(a_dtype)
-    floats = [dtype.kind == "f" or dtype == BFLOAT16 for dtype in (given, b.dtype)]
+    floats = [dtype.kind == "f" or is_bfloat16(dtype) for dtype in (given, b.dtype)]
     sums: np.dtype = np.dtype(np.int32)
     how = Requantization()
     if all(floats):
-        stored = given if given == BFLOAT16 else FLOAT32
+        stored = given if is_bfloat16(given) else FLOAT32
         b, sums, how = b.astype(FLOAT32), FLOAT32, Requantization.of_floats()
     elif any(floats):
-        raise SystolicaError(f"cannot multiply {given} by {b.dtype}; convert one with astype")
+        raise SystolicaError(
+            f"cannot multiply {given} by {b.dtype}; make the integers floats, with "
+            "astype(np.float32), for a chip with bfloat16"
+        )
     a = Tensor("a", tuple(a_shape), stored)
     c = Tensor("c", (*a_shape[:-1], b.shape[1]), sums)
     weights = b.T[:, None, None, :]

@@ -8,7 +8,7 @@ import numpy as np
 
 from systolica_hdl.config import Config
 
-from ..graph import BFLOAT16, FLOAT32, Tensor
+from ..graph import FLOAT32, Tensor, dtype_named, is_bfloat16
 from .kernels import Collective, Contraction, Convolution, Kernel, Lookup, Sweep, View, copy
 
 
@@ -16,7 +16,8 @@ def to_bfloat16(values: np.ndarray) -> np.ndarray:
     """Rounded as the chip rounds, which flushes subnormals first."""
     with np.errstate(all="ignore"):
         values = values.astype(FLOAT32, copy=False)
-        return np.where(abs(values) < np.finfo(FLOAT32).tiny, values * 0, values).astype(BFLOAT16)
+        flushed = np.where(abs(values) < np.finfo(FLOAT32).tiny, values * 0, values)
+        return flushed.astype(dtype_named("bfloat16"))
 
 
 def _across(kernel: Kernel, config: Config) -> int | None:
@@ -65,7 +66,7 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
     @cache
     def twin(tensor: Tensor) -> Tensor:
         data = None if tensor.data is None else to_bfloat16(tensor.data)
-        return Tensor(f"{tensor.name}.bf16", tensor.shape, BFLOAT16, data)
+        return Tensor(f"{tensor.name}.bf16", tensor.shape, dtype_named("bfloat16"), data)
 
     def halved(view: View) -> View:
         if view.tensor.dtype != FLOAT32:
@@ -101,7 +102,7 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
                 left, right = operand(left, layer), operand(kernel.right, layer)
                 result.append(replace(kernel, left=left, right=right))
             case Sweep() if (
-                kernel.output.tensor.dtype == BFLOAT16
+                is_bfloat16(kernel.output.tensor.dtype)
                 and (axis := _across(kernel, config)) is not None
             ):
                 source = operand(kernel.inputs[0], layer)

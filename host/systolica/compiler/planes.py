@@ -12,7 +12,7 @@ import numpy as np
 
 from systolica_hdl.isa import Element, Vectors
 
-from ..graph import BFLOAT16
+from ..graph import is_bfloat16
 from .builder import Builder, element
 from .kernels import View, plane_count
 from .lanes import Operand, activate
@@ -28,7 +28,7 @@ class Plane(NamedTuple):
 
 def planes_of(dtype: np.dtype, zero_point: int) -> list[Plane]:
     """The planes of an 8-bit or a 16-bit type, the low one first. A bfloat16 stays whole."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return [Plane(False, 0, floating=True)]
     if dtype.itemsize == 1:
         return [Plane(dtype.kind == "u", zero_point)]

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from systolica_hdl.errors import SystolicaError
 
+from ..input_files import read_array
 from ..outputs import Outputs, PathSource
 from ..runtime import Result
 from .figures import figures
@@ -39,9 +40,8 @@ def write_array_page(
     if a is None:
         rng, digits = np.random.default_rng(1), [-4, -3, -2, -1, *range(1, 10)]
         a, b = rng.choice(digits, (6, 4)), rng.choice(digits, (4, 8))
-    a, b = np.asarray(a), np.asarray(b)
     with Outputs() as staging:
-        page = staging.file(path)
+        page, a, b = staging.file(path), read_array(a), read_array(b)
         recording = record(a, b)
         data = {
             "a": a.tolist(),

@@ -9,6 +9,7 @@ from typing import Any
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError, unknown
 
+from ..assembly import ASSEMBLY_SUFFIXES, assemble
 from ..batching import require_batch
 from ..graph import Graph
 from ..importers import require_no_sizes
@@ -16,10 +17,8 @@ from ..program import Program
 from ..program_file import load_program, target_config, validate_batch
 from ..slices.mesh import Partitions, SliceSource
 from .loading import (
-    ASSEMBLY_SUFFIXES,
     Model,
     Sizes,
-    assemble_file,
     graph_of,
     is_model_file,
     is_program_file,
@@ -80,7 +79,7 @@ def compile(
         validate_batch(program := replace(program, batch=int(size)))
         return program
     elif Path(model).suffix.lower() in ASSEMBLY_SUFFIXES:
-        verify(program := assemble_file(model, config, settings))
+        verify(program := assemble(Path(model), config, **settings))
     else:
         program = load_program(model, config, **settings)
     if batch not in (None, program.batch):
@@ -113,5 +112,5 @@ def layer_names(taps: Taps, layers: list[str]) -> tuple[str, ...]:
             raise SystolicaError(f"there is no layer {tap}; they go from 0 to {len(layers) - 1}")
         if str(tap) not in known:
             raise unknown("layer", str(tap), layers)
-        names.append(layers[tap] if isinstance(tap, int) else known[tap])
+        names.append(known[tap] if isinstance(tap, str) else layers[tap])
     return tuple(dict.fromkeys(names))

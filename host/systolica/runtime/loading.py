@@ -1,7 +1,7 @@
 """What a user may call a model, and the defaults that follow from it and from its inputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeGuard
 
@@ -9,24 +9,21 @@ import numpy as np
 
 from systolica_hdl.config import Config, ConfigSource
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.files import read_text, reading
 from systolica_sim.backends import default_preset
 
-from ..assembly import assemble
+from ..assembly import ASSEMBLY_SUFFIXES
 from ..batching import batched
 from ..graph import Graph
 from ..importers import import_model, symbolic_sizes
+from ..input_files import Archive, Inputs, in_order, open_inputs
 from ..outputs import PathSource
 from ..program import Program
 from ..program_file import target_config
 from ..slices.mesh import Mesh, Partitions, SliceSource
-from .tensors import Inputs
 
 Model = Program | Graph | PathSource
 Sizes = Mapping[str, int]
 """Of a model's symbolic axes, by name."""
-
-ASSEMBLY_SUFFIXES = (".s", ".asm")
 
 
 def graph_of(model: Graph | PathSource, config: Config, sizes: Sizes | None, batch: int) -> Graph:
@@ -50,20 +47,23 @@ def batch_for(
     if not mesh or not (isinstance(model, Graph) or is_model_file(model)):
         return None
     graph = graph_of(model, target_config(None, config, {}), sizes, 1)
-    arrays = [*inputs.values()] if isinstance(inputs, Mapping) else inputs
-    given = sum(map(np.size, arrays if isinstance(arrays, Sequence) else [arrays]))
+    arrays = in_order([port.name for port in graph.inputs], inputs)
+    if any(isinstance(each, Path) for each in arrays):  # each picture is one example
+        return min(len(arrays), mesh.size) if len(graph.inputs) == 1 else 1
+    given = sum(each.size for each in arrays if isinstance(each, np.ndarray))
     count = given // max(1, sum(math.prod(port.tensor.shape) for port in graph.inputs))
     return min(max(count, 1), mesh.size)
 
 
 def sizes_for(model: Model, inputs: Inputs) -> dict[str, int]:
-    """The symbolic sizes with which `model` takes `inputs`."""
+    """The symbolic sizes with which `model` takes `inputs`. Pictures are resized, and give none."""
     if not is_model_file(model):
         return {}
-    if isinstance(inputs, Mapping):
-        return symbolic_sizes(model, {name: np.shape(x) for name, x in inputs.items()})
-    arrays = inputs if isinstance(inputs, Sequence) else [inputs]
-    return symbolic_sizes(model, list(map(np.shape, arrays)))
+    given = open_inputs(inputs)
+    if isinstance(given, list):
+        return symbolic_sizes(model, [getattr(each, "shape", ()) for each in given])
+    named = given.arrays if isinstance(given, Archive) else given
+    return symbolic_sizes(model, {name: getattr(x, "shape", ()) for name, x in named.items()})
 
 
 def is_model_file(model: Model) -> TypeGuard[PathSource]:
@@ -80,10 +80,3 @@ def config_for(
 
 def is_program_file(path: PathSource) -> bool:
     return Path(path).suffix.lower() in (".tpu", *ASSEMBLY_SUFFIXES)
-
-
-def assemble_file(
-    path: PathSource, config: ConfigSource | None, settings: Mapping[str, object]
-) -> Program:
-    with reading(path):
-        return assemble(read_text(path), config, **settings)

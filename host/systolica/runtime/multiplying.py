@@ -11,7 +11,8 @@ from systolica_sim.device import MAX_CYCLES
 from systolica_sim.slices import LinkErrors
 
 from ..graph import Graph
-from ..outputs import PathSource
+from ..input_files import ArraySource, read_array
+from ..outputs import PathSource, protecting_inputs
 from ..program_file import target_config
 from ..slices.mesh import Partitions, SliceSource
 from .loading import Model, config_for, mesh_for
@@ -19,10 +20,13 @@ from .result import Result
 from .running import run
 from .session import OnProgress
 
+_OPERAND_TYPES = (np.int8, np.uint8, np.int16, np.uint16)
 
+
+@protecting_inputs()
 def matmul(
-    a: np.ndarray,
-    b: np.ndarray,
+    a: ArraySource,
+    b: ArraySource,
     config: ConfigSource | None = None,
     *,
     slice: SliceSource | None = None,
@@ -38,8 +42,9 @@ def matmul(
 ) -> Result:
     """Multiply two matrices on the chip. The options are those of `run`.
 
-    The `output` of integers is int32, and wraps. Floats are rounded to bfloat16, and their
-    `output` is float32. In `partitions` the matrices are called `a`, `b` and `c`.
+    Integers of any type must have values that fit 16 bits. Their `output` is int32, and wraps,
+    unless numpy's own product would be wider: then an overflow is refused. Floats are rounded to
+    bfloat16, and their `output` is float32. In `partitions` the matrices are `a`, `b` and `c`.
     """
     from ..compiler import matmul_graph
     from ..slices.compiling import compile_slice
@@ -50,6 +55,11 @@ def matmul(
             f"cannot multiply shapes {a.shape} and {b.shape}: they must be (M, K) and (K, N), "
             "and not empty"
         )
+    if a.dtype.kind in "biu" and b.dtype.kind in "biu":
+        given = np.result_type(a, b)
+        a, b = _narrowed("A", a), _narrowed("B", b)
+        if given.itemsize > 2 and given != np.int32:
+            _require_no_overflow(a, b, given)
 
     def graph_for(rows: int) -> Graph:
         return matmul_graph((rows, len(b)), a.dtype, b)
@@ -79,9 +89,39 @@ def matmul(
     return replace(result, notes=(*result.notes, *_caveats(a, b)))
 
 
-def _native(matrix: np.ndarray) -> np.ndarray:
-    matrix = np.asarray(matrix, order="C")
+def _native(source: ArraySource) -> np.ndarray:
+    matrix = np.asarray(read_array(source), order="C")
     return matrix if matrix.dtype.isnative else matrix.astype(matrix.dtype.newbyteorder("="))
+
+
+def _narrowed(name: str, matrix: np.ndarray) -> np.ndarray:
+    """The same integers, in a type that the chip multiplies."""
+    if matrix.dtype in _OPERAND_TYPES:
+        return matrix
+    low, high = int(matrix.min()), int(matrix.max())
+    for dtype in _OPERAND_TYPES:
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return matrix.astype(dtype)
+    raise SystolicaError(
+        f"{name} has values from {low} to {high}, and the chip multiplies integers of up to 16 "
+        "bits; scale them down, or give floats to a chip with bfloat16, such as v5e-mini"
+    )
+
+
+def _may_overflow(a: np.ndarray, b: np.ndarray) -> bool:
+    largest = [max(-int(x.min()), int(x.max())) for x in (a, b)]
+    return largest[0] * largest[1] * len(b) > np.iinfo(np.int32).max
+
+
+def _require_no_overflow(a: np.ndarray, b: np.ndarray, expected: np.dtype) -> None:
+    """Whoever gives int64 expects no wrapping. The host's product serves for this check alone."""
+    if _may_overflow(a, b):
+        exact = a.astype(np.int64) @ b
+        if (exact != exact.astype(np.int32)).any():
+            raise SystolicaError(
+                f"the product needs {expected}, and the chip's sums are int32; scale the values "
+                "down, or multiply the matrices in parts along K"
+            )
 
 
 def _caveats(a: np.ndarray, b: np.ndarray) -> Iterator[str]:
@@ -89,8 +129,7 @@ def _caveats(a: np.ndarray, b: np.ndarray) -> Iterator[str]:
     from ..compiler.narrowing import to_bfloat16
 
     if a.dtype.kind in "iu":
-        largest = [max(-int(x.min()), int(x.max())) for x in (a, b)]
-        if largest[0] * largest[1] * len(b) > np.iinfo(np.int32).max:
+        if _may_overflow(a, b):
             yield "operands this large can overflow int32; such sums wrap, as numpy's do"
         return
     for name, x in ("A", a), ("B", b):

@@ -11,7 +11,7 @@ from systolica_sim.device import MAX_CYCLES
 from systolica_sim.rtl.switching import count_switching
 from systolica_sim.slices import LinkErrors
 
-from ..outputs import PathSource
+from ..outputs import PathSource, protecting_inputs
 from ..slices.mesh import Partitions, SliceSource
 from .compiling import Taps
 from .loading import Model, batch_for, mesh_for, sizes_for
@@ -20,6 +20,7 @@ from .session import OnProgress, Session
 from .tensors import Inputs, require_carriable
 
 
+@protecting_inputs()
 def run(
     model: Model,
     inputs: Inputs = (),
@@ -42,8 +43,9 @@ def run(
 ) -> Result:
     """Run a model, or anything else that `compile` takes, on each example.
 
-    `inputs` is an array, or several in the model's order or by name. Their leading axis counts
-    examples, which the chip takes `batch` at a time; their other axes give any symbolic sizes.
+    `inputs` is an array or a file as `--input` takes, or several in the model's order or by name.
+    Their leading axis counts examples, which the chip takes `batch` at a time; their other axes
+    give any symbolic sizes.
     Examples are independent, unless `carry_state` lets each start from the state that the one
     before left. `backend` is `golden`, `amaranth`, `verilator`, or `serial` for the board on
     `port`: by default Verilator if it is present, else Amaranth.

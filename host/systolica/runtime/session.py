@@ -84,9 +84,17 @@ class Session:
         self._report = on_progress or (lambda *_: None)
         self._report("compiling", None)
         config = config_for(model, config, backend)
-        self.program = program = compile(
-            model, config, batch=batch, sizes=sizes, slice=slice, partitions=partitions, taps=taps
-        )
+        self._outputs = Outputs()
+        with self._outputs.watching():
+            self.program = program = compile(
+                model,
+                config,
+                batch=batch,
+                sizes=sizes,
+                slice=slice,
+                partitions=partitions,
+                taps=taps,
+            )
         self._instructions = 0
         if on_progress:
             with suppress(SystolicaError):  # only the run can tell how far this program goes
@@ -110,7 +118,8 @@ class Session:
         """Run the examples in order. Each starts from the state that the one before left, or
         without `carry_state` from a reset."""
         program, batch = self.program, self.program.batch
-        examples = Examples.of(program, inputs)
+        with self._outputs.watching():
+            examples = Examples.of(program, inputs)
         if carry_state and program.states and 1 < batch != examples.count:
             raise SystolicaError(
                 f"a batch of {batch} carries the state of {batch} streams; give each call one "
@@ -177,7 +186,8 @@ class Session:
             building = "building the simulator (only a configuration's first build is slow)"
             self._report(f"connecting to {self._port}" if self._port else building, None)
             with ExitStack() as resources:
-                vcd = self._vcd and resources.enter_context(Outputs()).file(self._vcd)
+                resources.push(lambda _, failure, __: self._outputs.finish(failure))
+                vcd = self._vcd and self._outputs.file(self._vcd)
                 device = resources.enter_context(self._connect(self._backend, vcd=vcd))
                 for chip in filter(None, (device, self._golden)):
                     chip.load(self.program.image)

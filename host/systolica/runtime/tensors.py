@@ -1,19 +1,20 @@
 """A user's arrays to the bytes of the input segment, and the output segment back to arrays."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from systolica_hdl.errors import SystolicaError, unknown
+from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import INT32_MAX, INT32_MIN, Segment
 from systolica_sim.device import Device
 
 from ..batching import one_example
+from ..images import DEFAULT_SCALING, load_image
+from ..input_files import Inputs, in_order
 from ..program import FLOAT_TYPES, Binding, Program
-
-Inputs = np.ndarray | Sequence[np.ndarray] | Mapping[str, np.ndarray]
+from .advice import conversion_advice
 
 Layout = Literal["alone", "unbatched", "batched", "stacked"]
 """How an array holds examples: one in the model's own shape, one without the batch axis, any
@@ -69,7 +70,7 @@ class Examples:
     @classmethod
     def of(cls, program: Program, inputs: Inputs) -> "Examples":
         bindings = example_inputs(program)
-        given = list(zip(bindings, _in_order(bindings, inputs), strict=True))
+        given = list(zip(bindings, input_arrays(program, inputs), strict=True))
         layouts = [_layout(binding, array.shape) for binding, array in given]
         arrays = [_to_chip(b, array).reshape(-1, *b.shape) for b, array in given]
         if len({len(array) for array in arrays}) > 1:
@@ -105,19 +106,29 @@ class Examples:
         return array.reshape(shape[1:] if drops_batch else shape)
 
 
-def _in_order(bindings: tuple[Binding, ...], inputs: Inputs) -> list[np.ndarray]:
-    names = [binding.name for binding in bindings]
-    if isinstance(inputs, Mapping):
-        for name in inputs:
-            if name not in names:
-                raise unknown("input", name, names)
-        arrays = [inputs[name] for name in names if name in inputs]
-    else:
-        arrays = list(inputs) if isinstance(inputs, Sequence) else [inputs]
-    if len(arrays) != len(bindings):
+def input_arrays(
+    program: Program, inputs: Inputs, scaling: str = DEFAULT_SCALING, called: str = "array"
+) -> list[np.ndarray]:
+    """One array for each of the program's inputs. Several pictures for one input are its examples.
+
+    `called` is the user's word for one of the `inputs`.
+    """
+    bindings = example_inputs(program)
+    given = in_order([binding.name for binding in bindings], inputs)
+    pictures = [each for each in given if isinstance(each, Path)]
+    if len(bindings) == 1 < len(pictures) == len(given):
+        examples = [load_image(picture, bindings[0], scaling) for picture in pictures]
+        return [np.concatenate(examples) if len(examples[0]) == 1 else np.stack(examples)]
+    if len(given) != len(bindings):
         wanted = ", ".join(map(describe, bindings)) or "none"
-        raise SystolicaError(f"{len(arrays)} inputs were given, and the model takes {wanted}")
-    return [np.asarray(array) for array in arrays]
+        raise SystolicaError(
+            f"{len(given)} inputs were given, and the model takes {wanted}; "
+            f"give one {called} for each"
+        )
+    return [
+        load_image(each, binding, scaling) if isinstance(each, Path) else each
+        for each, binding in zip(given, bindings, strict=True)
+    ]
 
 
 def _layout(binding: Binding, shape: tuple[int, ...]) -> Layout:
@@ -146,12 +157,9 @@ def _to_chip(binding: Binding, array: np.ndarray) -> np.ndarray:
         or (array.dtype.name in FLOAT_TYPES and binding.dtype in FLOAT_TYPES)
         or (array.dtype.kind in "iu" and narrows)
     ):
-        remedy = "convert it with astype"
-        if binding.scale and array.dtype.kind == "f":
-            remedy = f"quantize it as round(x / {binding.scale:.9g}) + ({binding.zero_point})"
         raise SystolicaError(
             f"input {binding.name!r} is {array.dtype.name}, and the model takes {binding.dtype}; "
-            + remedy
+            + conversion_advice(array, binding)
         )
     if narrows and not INT32_MIN <= int(array.min()) <= int(array.max()) <= INT32_MAX:
         raise SystolicaError(f"input {binding.name!r} has a value that does not fit in 32 bits")

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from systolica_hdl.errors import SystolicaError
 from systolica_sim import checker
 
+from ..outputs import PathSource
 from ..program import Program
+from ..program_file import load_program
 from ..slices.program import SliceProgram
 
 _PROBLEMS_SHOWN = 10
 
 
-def verify(program: Program) -> None:
-    """Refuse a program in which the static checker finds problems."""
+def verify(program: Program | PathSource) -> None:
+    """Refuse a program or a `.tpu` file in which the static checker finds problems."""
+    if not isinstance(program, Program):
+        program = load_program(program)
     problems: Sequence[object]
     if isinstance(program, SliceProgram):
         images, topology = [chip.image for chip in program.chips], program.topology

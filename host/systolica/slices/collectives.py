@@ -10,7 +10,7 @@ from systolica_hdl.config import ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 
 from ..compiler import compile_graph
-from ..graph import Graph, Tensor
+from ..graph import Graph, Tensor, dtype_named
 from ..program import Program
 from .mesh import Axes, Mesh, Names, SliceSource
 from .program import SliceProgram
@@ -34,7 +34,8 @@ def collective(
     that differ from it only along the mesh's `axes`, by default both. `all_reduce` gives it their
     sum, `all_gather` all n arrays, and `reduce_scatter` its n-th of the flat sum, padded with 0.
     """
-    mesh, dtype, target = Mesh.of(slice), np.dtype(dtype), load_config(config, links=True)
+    mesh, target = Mesh.of(slice), load_config(config, links=True)
+    dtype = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     if kind not in KINDS:
         raise unknown("collective", kind, KINDS)
     if dtype not in (np.int32, np.float32) or min(shape, default=1) < 1:

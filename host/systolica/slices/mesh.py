@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from systolica_hdl.errors import SystolicaError, unknown
-from systolica_hdl.topology import Topology
+from systolica_hdl.topology import Topology, TopologySource
 
 Names = str | Sequence[str] | None
 Axes = tuple[int, ...]
@@ -27,14 +27,14 @@ Partitions = Mapping[str, Sequence[Names]]
 
 
 class Mesh:
-    """The chips of a slice such as `2x4` or `v5litepod-8`, with a name for each axis.
+    """The chips of a slice such as `2x4`, `(2, 4)` or `v5litepod-8`, with a name for each axis.
 
     `wrap` closes axes of under 16 chips into rings too.
     """
 
     def __init__(
         self,
-        slice: str | Topology,
+        slice: TopologySource,
         axis_names: Sequence[str] = ("data", "model"),
         *,
         wrap: bool = False,
@@ -88,4 +88,4 @@ class Mesh:
         return self.shards(length, axes)[self.index(chip, axes)]
 
 
-SliceSource = Mesh | Topology | str
+SliceSource = Mesh | TopologySource

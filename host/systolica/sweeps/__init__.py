@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from systolica_hdl.config import ConfigSource
+from systolica_hdl.config import ConfigSource, plain
 from systolica_hdl.errors import require_extra
 
-from ..outputs import Outputs, PathSource, exclusive
+from ..outputs import Outputs, PathSource, exclusive, protecting_inputs
 from ..runtime.session import OnProgress
-from .journal import Journal
+from .journal import JOURNAL, Journal
 from .points import KEYS, Row, grid
 
 TABLE = "sweep.csv"
@@ -19,6 +19,7 @@ def plot_name(key: str) -> str:
     return f"tops_by_{key}.png"
 
 
+@protecting_inputs()
 def sweep(
     workloads: Iterable[PathSource],
     vary: Mapping[str, Sequence[object]],
@@ -43,11 +44,14 @@ def sweep(
 
     paths, folder = [Path(path) for path in workloads], Path(folder)
     report = on_progress or (lambda *_: None)
-    points = grid(paths, vary, config, settings or {}, batch)
+    vary = {key: list(map(plain, values)) for key, values in vary.items()}
+    points = grid(paths, vary, config, settings or {}, plain(batch))
     with exclusive(folder), Outputs(paths) as staging:
-        journal = Journal(folder)
+        for name in (JOURNAL, *(plot_name(key) for key in KEYS if key not in vary)):
+            staging.claim(folder / name)
         table = staging.file(folder / TABLE)
         plots = {key: staging.file(folder / plot_name(key)) for key in vary}
+        journal = Journal(folder)
         known = {point.key: point.refusal for point in points if point.refusal} | journal.points
         pending = {point.key: point for point in points if point.key not in known}
         if pending:

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from .points import Row
 
+JOURNAL = "points.jsonl"
+
 
 class Journal:
     """A line for each point."""
 
     def __init__(self, folder: Path) -> None:
         self.points: dict[str, Row] = {}
-        self._path = folder / "points.jsonl"
+        self._path = folder / JOURNAL
         self._path.touch()
         for line in self._path.read_bytes().splitlines():
             with suppress(ValueError, TypeError):

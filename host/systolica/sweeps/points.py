@@ -15,6 +15,7 @@ import systolica_hdl
 import systolica_sim
 from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
+from systolica_hdl.files import reading
 
 from ..batching import require_batch
 from ..runtime import compile, estimate
@@ -109,16 +110,14 @@ def grid(
 
 
 def _content(path: Path) -> bytes:
-    try:
+    with reading(path):
         content = path.read_bytes()
-    except OSError as error:
-        raise SystolicaError(f"cannot read {path}: {error.strerror}") from error
     if path.suffix.lower() == ".onnx":
         # Its weights may lie in other files. What is wrong with it, the importer will say.
         with suppress(Exception):
-            import onnx
+            from ..importers.onnx.reader import read_model
 
-            return onnx.load(path).SerializeToString(deterministic=True)
+            return read_model(path).SerializeToString(deterministic=True)
     return content
 
 

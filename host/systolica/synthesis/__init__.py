@@ -7,7 +7,7 @@ from systolica_hdl.config import Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.export import TOP, to_verilog, verilog
 
-from ..outputs import Outputs, PathSource, exclusive
+from ..outputs import Outputs, PathSource, exclusive, protecting_inputs
 from ..runtime.session import OnProgress
 from .mapping import Usage, map_design
 from .routing import ROUTED, Timing, route
@@ -15,6 +15,7 @@ from .targets import RESOURCES, TARGETS, Target
 from .tools import require_tools, run_tool
 
 BITSTREAM = "systolica.bit"
+_PRODUCT_SUFFIXES = (".v", ".ys", ".json", ".lpf", ".config", ".log", ".bit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class Synthesis:
         return {**self.total, **routed, "blocks": self.blocks}
 
 
+@protecting_inputs()
 def synthesize(
     target: str,
     config: ConfigSource | None = None,
@@ -59,6 +61,9 @@ def synthesize(
     memory_bytes = config.buffer_bytes + 4 * config.lanes * config.accumulator_rows
     _require_fit({"dsps": config.peak_macs, "brams": memory_bytes // fpga.bram_bytes}, fpga)
     with exclusive(folder):
+        for path in folder.iterdir():  # the tools write in place
+            if path.suffix in _PRODUCT_SUFFIXES:
+                Outputs().claim(path)
         return _build(fpga, config, folder, routing, seed, on_progress or (lambda *_: None))
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from systolica_hdl.boards.board import Board
 from systolica_hdl.boards.uart import MIN_CYCLES_PER_BIT
-from systolica_hdl.config import Config
+from systolica_hdl.config import Config, ConfigSource, load_config
 from systolica_hdl.export import to_verilog
 
 from ..cache import cached_text
@@ -46,7 +46,8 @@ class SimulatedBoard:
 
     port: str
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: ConfigSource) -> None:
+        config = load_config(config)
         self.to_board: Callable[[bytes], bytes] = bytes
         self.to_host: Callable[[bytes], bytes] = bytes
         self._library = library = ctypes.CDLL(str(board_library(config)))

@@ -1,6 +1,9 @@
 """An ONNX file and its external data, as one model in memory."""
 
+import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.files import announce_read, explain
 
 _MAX_MODEL_BYTES = 1 << 31
 
@@ -56,25 +60,40 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise SystolicaError("it has a sparse tensor; export it with dense ones")
     for tensor in messages(model, onnx.TensorProto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            room -= _load_external(tensor, path.parent, room)
+            room -= _load_external(tensor, path, room)
     return model
 
 
-def _load_external(tensor: onnx.TensorProto, folder: Path, room: int) -> int:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    try:
-        location, offset = entries["location"], int(entries.get("offset", 0))
-        length = int(entries.get("length", -1))
-        path = (folder / location).resolve()
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise damaged(f"the place of tensor {tensor.name!r} is malformed") from error
-    if not path.is_relative_to(folder.resolve()):
+def _data_file(model: Path, location: str) -> Path:
+    """It must lie in the model's folder or below, or be a link there that leads to the folder
+    that the model's own link does, as in the Hugging Face cache."""
+    folder, real_model, path = (
+        Path(os.path.realpath(each)) for each in (model.parent, model, model.parent / location)
+    )
+    named_inside = not Path(location).is_absolute() and ".." not in Path(location).parts
+    if not (path.is_relative_to(folder) or (named_inside and path.parent == real_model.parent)):
         raise SystolicaError(
             f"its data file {location!r} is outside the model's folder, or a link that leads"
             " outside; keep a copy beside the model"
         )
-    if not path.is_file():
-        raise SystolicaError(f"its data file {location!r} is missing; put it beside the model")
+    try:
+        with suppress(FileNotFoundError):
+            if stat.S_ISREG(path.stat().st_mode):
+                return path
+    except OSError as error:
+        raise SystolicaError(f"cannot read its data file {location!r}: {explain(error)}") from error
+    raise SystolicaError(f"its data file {location!r} is missing; put it beside the model")
+
+
+def _load_external(tensor: onnx.TensorProto, model: Path, room: int) -> int:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    try:
+        location, offset = entries["location"], int(entries.get("offset", 0))
+        length = int(entries.get("length", -1))
+        path = _data_file(model, location)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(f"the place of tensor {tensor.name!r} is malformed") from error
+    announce_read(path)
     available = path.stat().st_size - offset
     length = available if length < 0 else length
     if offset < 0 or not 0 <= length <= available:
