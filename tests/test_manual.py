@@ -54,7 +54,6 @@ def provide(text):
 
 
 def run_commands(text):
-    tools = tool("iverilog").environment
     for line in text.splitlines():
         match shlex.split(line, comments=True):
             case ["systolica", *arguments]:
@@ -63,7 +62,7 @@ def run_commands(text):
             case ["cd", folder]:
                 os.chdir(folder)
             case _:
-                subprocess.run(line, shell=True, check=True, env=tools)
+                subprocess.run(line, shell=True, check=True, env=tool("iverilog").environment)
 
 
 @pytest.mark.parametrize("page", [page for page in TEXTS if snippets(page, "sh", "python")])

@@ -4,9 +4,11 @@ import gc
 import re
 from collections.abc import Callable
 
+from amaranth.back.verilog import YosysError
+
 from .axi.register_file import RegisterFile
 from .chip import Systolica
-from .config import MAX_RTL_ARRAY_SIZE, Config
+from .config import MAX_RTL_ARRAY_SIZE, Config, ConfigSource, load_config
 from .control.fetch import InstructionFetch
 from .control.queue import Queue
 from .control.scalar import ScalarUnit
@@ -25,6 +27,7 @@ from .memory.buffer import UnifiedBuffer
 from .memory.dma import Load, Store
 from .memory.weight_fetch import WeightFetch
 from .parts.block import Block, Library
+from .processes import killing_children_on_interrupt, tool_failure
 from .vector.lane import Lane
 from .vector.unit import VectorUnit, lane_options
 
@@ -65,15 +68,18 @@ def to_verilog(design: Block, name: str) -> str:
     library = Library()
     gc.disable()  # a large netlist is millions of objects, and none of them is garbage yet
     try:
-        text = "\n".join([library.convert(design, name), *library.modules.values()])
+        with killing_children_on_interrupt():  # Amaranth runs Yosys
+            text = "\n".join([library.convert(design, name), *library.modules.values()])
+    except YosysError as error:
+        raise tool_failure("Yosys, which writes the Verilog, failed", str(error)) from error
     finally:
         gc.enable()
     return _LONG_LINE.sub(lambda line: re.sub(r"(.{100,}?,) ", "\\1\n", line[0]), text)
 
 
-def verilog(config: Config, block: str | None = None) -> str:
+def verilog(config: ConfigSource, block: str | None = None) -> str:
     """The Verilog of the chip, or of one of `BLOCKS`."""
-    require_buildable(config)
+    require_buildable(config := load_config(config))
     name = module_name(block)
     settings = ", ".join(f"{key}={value:d}" for key, value in config.hardware.items())
     design = Systolica(config) if block is None else BLOCKS[block](config)

@@ -1,9 +1,11 @@
 """Files that are slow to make, kept between runs."""
 
+import glob
 import hashlib
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -22,18 +24,40 @@ def cache_directory() -> Path:
 def cached(name: str, key: object, make: Callable[[Path], Path]) -> Path:
     """The file for `key`, which `make` builds in a scratch directory if it is not there yet.
 
-    A file appears whole or not at all, and two processes that want it build it once.
+    A file appears whole or not at all, and two processes that want it build it once. Its name has
+    a digest of its contents, so one that was damaged since is built again.
     """
-    digest = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    path = cache_directory() / f"{digest}-{name}"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"), TemporaryDirectory(prefix="systolica-") as scratch:
-            if not path.exists():
-                made = make(Path(scratch))
-                with TemporaryDirectory(dir=path.parent) as beside:  # where a rename is atomic
-                    Path(shutil.copy(made, beside)).replace(path)
-    return path
+    folder, key_digest = cache_directory(), _digest(repr(key).encode())
+
+    def path_for(file: Path) -> Path:
+        return folder / f"{key_digest}-{_digest(file.read_bytes())}-{name}"
+
+    def stored() -> list[Path]:
+        return list(folder.glob(f"{key_digest}-*-{glob.escape(name)}"))
+
+    def intact() -> Path | None:
+        for path in stored():
+            with suppress(OSError):  # it is unreadable, or another process has just removed it
+                if path == path_for(path):
+                    return path
+        return None
+
+    if path := intact():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / f"{key_digest}-{name}.lock"):
+        if path := intact():
+            return path
+        for damaged in stored():
+            damaged.unlink()
+        with TemporaryDirectory(prefix="systolica-") as scratch:
+            made = make(Path(scratch))
+            with TemporaryDirectory(dir=folder) as beside:  # where a rename is atomic
+                return Path(shutil.copy(made, beside)).replace(path_for(made))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
 def cached_text(name: str, key: object, make: Callable[[], str]) -> str:

@@ -4,22 +4,30 @@ import asyncio
 import os
 import re
 import shutil
-import subprocess
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from filelock import FileLock
 
 from systolica_hdl.errors import SystolicaError, require_extra
+from systolica_hdl.processes import run_process, tool_failure
 
 OLDEST = {"verilator": (5, 36), "iverilog": (11, 0)}
 """The oldest release of each tool that is used."""
-_CONDA_PACKAGES = ["verilator>=5.036", "iverilog>=12"]
 _COMPLETE = ".complete"
-"""Written last, so that an installation that was interrupted is not used."""
+"""Written last, so that an installation that was interrupted is not used. It lists the tools that
+conda-forge lacks for this platform."""
+_CALLERS_VARIABLES = ("PYTHON", "__PYVENV", "MAKEFLAGS", "MAKEFILES", "MFLAGS", "GNUMAKEFLAGS")
+"""Prefixes of the variables that are meant for the caller's Python and make. Verilator's builds run
+another Python and another make."""
+_OTHER_INSTALLATIONS_VARIABLES = ("VERILATOR_ROOT", "VERILATOR_BIN", "PERL")
+"""Prefixes of those that would lead an installed tool to the system's files."""
 
 
 @dataclass(frozen=True)
@@ -30,26 +38,19 @@ class Tool:
     @property
     def environment(self) -> dict[str, str]:
         """The tool's own folder comes first: an installed one has its compiler and make there."""
-        inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
+        hidden: tuple[str, ...] = _CALLERS_VARIABLES
+        if self.path.is_relative_to(directory().absolute()):
+            hidden += _OTHER_INSTALLATIONS_VARIABLES
+        inherited = {name: text for name, text in os.environ.items() if not name.startswith(hidden)}
         search = [str(self.path.parent), *os.get_exec_path()]
         return inherited | {"PATH": os.pathsep.join(search)}
 
     def run(self, arguments: Sequence[str], *, cwd: Path, program: str | None = None) -> str:
         """Run the tool, or a `program` that it needs, and return what it printed."""
         path = Path(program) if program else self.path
-        done = subprocess.run(
-            [path, *arguments],
-            cwd=cwd,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
+        done = run_process([path, *arguments], cwd=cwd, environment=self.environment)
         if done.returncode:
-            ending = "\n".join(line[:300] for line in done.stdout.splitlines()[-25:])
-            raise SystolicaError(f"{path.name} failed with status {done.returncode}:\n{ending}")
+            raise tool_failure(f"{path.name} failed with status {done.returncode}", done.stdout)
         return done.stdout
 
 
@@ -81,30 +82,75 @@ def find(name: str) -> Tool | None:
 def require(name: str) -> Tool:
     if tool := find(name):
         return tool
-    raise SystolicaError(f"{name} is missing or too old; run `systolica toolchain install`")
+    raise SystolicaError(f"{name} is missing or too old; {remedy(name)}")
+
+
+def remedy(name: str) -> str:
+    """How to get a tool that is missing."""
+    if name in unavailable():
+        return "conda-forge has none for this platform, so use the system's package manager"
+    return "run `systolica toolchain install`"
+
+
+def unavailable() -> list[str]:
+    """The tools that `install` could not find for this platform."""
+    marker = directory() / _COMPLETE
+    return marker.read_text("utf-8").split() if marker.exists() else []
+
+
+def installable() -> list[str]:
+    """The tools that are missing, and that `install` may be able to fetch."""
+    return [name for name in OLDEST if not find(name) and name not in unavailable()]
 
 
 def install() -> Path:
-    """Fetch both tools from conda-forge, with a C++ compiler and make. It needs no root."""
+    """Fetch Verilator from conda-forge, with a C++ compiler and make, and Icarus if this platform
+    has it. The versions are those of `toolchain.toml`. It needs no root."""
     require_extra("toolchain", "installing the toolchain", "rattler")
     if " " in str(directory().absolute()):
         raise SystolicaError(
             f"Verilator's makefiles cannot work from {directory()}; set SYSTOLICA_TOOLCHAIN to a "
             "folder without spaces"
         )
-    import rattler
-
-    async def fetch() -> None:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], _CONDA_PACKAGES, virtual_packages=machine)
-        await rattler.install(records, target_prefix=directory(), show_progress=False)
-
     directory().parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{directory()}.lock"):
         try:
-            asyncio.run(fetch())
+            asyncio.run(_install())
         except Exception as error:  # rattler's errors have no common base
-            raise SystolicaError(f"could not install the toolchain: {error}") from error
-        (directory() / _COMPLETE).touch()
+            raise SystolicaError(
+                f"could not install the toolchain: {str(error).strip()}\nCheck the network and the "
+                "README's platforms, or put Verilator 5.036 or later on PATH"
+            ) from error
     find.cache_clear()
     return directory()
+
+
+async def _install() -> None:
+    import rattler
+    from rattler.exceptions import SolverError
+
+    try:
+        records, lacking = await _solve(["verilator", "iverilog"]), []
+    except SolverError:
+        records, lacking = await _solve(["verilator"]), ["iverilog"]
+    marker = directory() / _COMPLETE
+    if not all(find(name) for name in OLDEST if name not in lacking):
+        marker.unlink(missing_ok=True)
+        await rattler.install(records, target_prefix=directory(), show_progress=False)
+    directory().mkdir(exist_ok=True)
+    marker.write_text("\n".join(lacking), "utf-8")
+
+
+async def _solve(tools: Sequence[str]) -> list[Any]:
+    """The records of the conda packages that `tools` need on this platform."""
+    import rattler
+
+    pins = tomllib.loads((files(__package__) / "toolchain.toml").read_text("utf-8"))
+    versions = pins["versions"].get(str(rattler.Subdir.current()), {})
+    return await rattler.solve(
+        ["conda-forge"],
+        [f"{name}{pins['tools'][name]}" for name in tools],
+        constraints=[f"{name}=={version}" for name, version in versions.items()],
+        exclude_newer=None if versions else pins["released_before"],
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )

@@ -1,22 +1,24 @@
-"""Ctrl-C, a full disk and two runs at once leave no partial output, and no broken cache."""
+"""Signals, a full disk and two runs at once leave no partial output, process or broken cache."""
 
 import os
 import resource
+import shlex
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import systolica
 from systolica.outputs import exclusive
-from systolica_sim import toolchain
 from systolica_sim.cache import cached
-from systolica_sim.rtl.verilator_build import chip_library
+from systolica_sim.rtl.verilator_build import chip_library, chip_verilog
 from tests.support.tools import BUILT, tool
 
 ENDLESS = """
@@ -40,6 +42,26 @@ def make(scratch):
 
 assert cached("made", 0, make).stat().st_size == 100_000
 """
+SLOW_VERILATOR = """#!/bin/sh
+[ "$1" = --version ] && echo Verilator 5.999 && exit
+sh -c 'touch "$TMPDIR/cc.s"; sleep 600 & touch "$0.started"; wait' "$0" &
+wait
+"""
+SIGNALLED = """
+import signal
+from systolica.interrupts import exiting_on_signals
+
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+with exiting_on_signals():
+    try:
+        signal.raise_signal(signal.SIGHUP)
+        print("working")
+        signal.raise_signal(signal.SIGTERM)
+        print("still working")
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        print("cleaned up")
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +81,9 @@ def start(*arguments, room=resource.RLIM_INFINITY):
     """Python, as a terminal would start it, on a disk that takes files of `room` bytes."""
 
     def prepare():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.setpgrp()
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -153,11 +177,92 @@ def test_a_second_synthesis_in_one_folder_is_refused(command):
         assert "another run is writing" in command("synth", "--target=xc7", "-o", "out", status=1)
 
 
-def test_half_an_installation_is_not_used(tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    (fake := tmp_path / "bin" / "verilator").write_text("#!/bin/sh\necho Verilator 5.999")
-    fake.chmod(0o755)
-    monkeypatch.setattr(os, "environ", {"PATH": "/none", "SYSTOLICA_TOOLCHAIN": str(tmp_path)})
-    assert toolchain.find.__wrapped__("verilator") is None
-    (tmp_path / ".complete").touch()
-    assert toolchain.find.__wrapped__("verilator").version == "5.999"
+@pytest.mark.parametrize("damage", [b"", b"who", b"whale"], ids=["emptied", "cut", "changed"])
+def test_a_damaged_file_in_the_cache_is_built_again(cache, damage):
+    def make(scratch):
+        (scratch / "made").write_bytes(b"whole")
+        return scratch / "made"
+
+    cached("made", 0, make).write_bytes(damage)
+    assert cached("made", 0, make).read_bytes() == b"whole"
+    assert cache() == [cached("made", 0, None)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_too_little_address_space_for_yosys_gets_a_message():
+    before = contents()
+    command = f"ulimit -v 4000000; exec {shlex.quote(sys.executable)} -m systolica"
+    done = subprocess.run(
+        f"{command} verilog --block cell -o out",
+        shell=True,
+        env=os.environ | {"AMARANTH_USE_YOSYS": "builtin", "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert "ulimit -v" in done.stderr and "Traceback" not in done.stderr
+    assert (done.returncode, contents()) == (1, before)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def assert_stops_cleanly(process, send, temporary):
+    """After `send` has signalled it, nothing is left of `process`: no word, child or file."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert children
+    try:
+        send()
+        assert (process.communicate(timeout=60)[1], process.returncode) == ("", 130)
+        wait_until(lambda: not any(map(is_running, children)))
+    finally:
+        process.kill()
+        for child in filter(is_running, children):
+            child.kill()
+    assert not [*temporary.iterdir(), *Path().rglob(".systolica-*")]
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    """The folder for the temporary files of the processes that a test starts."""
+    (path := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(path))
+    return path
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda each: each.name)
+def test_a_signal_stops_the_compilers(number, temporary, tmp_path, monkeypatch):
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "verilator").write_text(SLOW_VERILATOR)
+    (tools / "verilator").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
+    chip_verilog(BUILT["smallest"])
+    process = start("-m", "systolica", *RUN, "--backend=verilator")
+    wait_until(lambda: (tools / "verilator.started").exists() or process.poll() is not None)
+    assert_stops_cleanly(process, lambda: process.send_signal(number), temporary)
+
+
+@pytest.mark.parametrize("moment", ["workers start", "a point is estimated"])
+def test_ctrl_c_stops_a_sweep_quietly(moment, temporary):
+    def reached():
+        if moment == "workers start":
+            return len(psutil.Process(process.pid).children()) > 1
+        return any(temporary.rglob("workload.csv"))
+
+    Path("a.csv").write_text("Layer,M,N,K\n" + "fc,900,900,900\n" * 50)
+    sweep = ("sweep", "a.csv", "--vary=array_size=4,8", "-o", "out", "--workers=1")
+    process = start("-m", "systolica", *sweep)
+    wait_until(reached)
+    assert_stops_cleanly(process, lambda: os.killpg(process.pid, signal.SIGINT), temporary)
+
+
+def test_a_second_signal_spares_the_cleanup_and_nohup_is_heeded():
+    assert start("-c", SIGNALLED).communicate() == ("working\ncleaned up\n", "")

@@ -6,14 +6,15 @@ Each module named in `COMMANDS` has a `command` function, whose docstring is its
 
 import errno
 import importlib
-import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from systolica_hdl.errors import SystolicaError
+
+from ..interrupts import exiting_on_signals
 
 COMMANDS = (
     "demo",
@@ -39,10 +40,30 @@ def _epilog(example: str) -> str:
     return "\n".join(["\b", "Example:", *(f"  {line}" for line in example.splitlines())])
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"systolica {metadata.version('systolica')}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """The options that come before a command's name."""
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="An open Tensor Processing Unit: generator, compiler and simulators.",
         epilog=_epilog("systolica demo"),
+        callback=_global_options,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
@@ -56,11 +77,11 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command, and exit: with 1 on a `SystolicaError`, and with 2 on bad usage."""
+    """Run a command, and exit: with 1 on a `SystolicaError`, 2 on bad usage and 130 on a signal."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
     try:
-        build_app()(arguments, prog_name="systolica")
+        with exiting_on_signals():
+            build_app()(arguments, prog_name="systolica")
     except SystolicaError as error:
         _fail(str(error))
     except OSError as error:

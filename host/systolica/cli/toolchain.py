@@ -7,8 +7,6 @@ from typer import Argument
 
 EXAMPLE = "systolica toolchain install"
 
-_TOOLS = ("verilator", "iverilog")
-
 
 class Action(StrEnum):
     STATUS = "status"
@@ -19,18 +17,19 @@ def command(
     action: Annotated[Action, Argument(help="Show the tools, or fetch them.")] = Action.STATUS,
 ) -> None:
     """Show or install Verilator and Icarus Verilog. It needs no root."""
-    from systolica_sim.toolchain import find, install
+    from systolica_sim import toolchain
 
     from . import console
 
-    if action == Action.INSTALL and not all(map(find, _TOOLS)):
+    if action == Action.INSTALL and (missing := toolchain.installable()):
         with console.progress() as report:
-            report("installing Verilator and Icarus Verilog", None)
-            prefix = install()
-        print(f"Installed in {prefix}.")
-    tools = {name: find(name) for name in _TOOLS}
-    missing = ("missing", "`systolica toolchain install` fetches it")
+            report(f"installing {' and '.join(missing)}", None)
+            prefix = toolchain.install()
+        if any(map(toolchain.find, missing)):
+            print(f"Installed in {prefix}.")
+    tools = {name: toolchain.find(name) for name in toolchain.OLDEST}
     rows = [
-        (name, *((tool.version, tool.path) if tool else missing)) for name, tool in tools.items()
+        (name, tool.version, tool.path) if tool else (name, "missing", toolchain.remedy(name))
+        for name, tool in tools.items()
     ]
     console.print_table("<<<", rows)

@@ -1,15 +1,21 @@
 """Points on a Dask cluster."""
 
 import logging
+import signal
+import sys
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from tempfile import TemporaryDirectory
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from systolica_hdl.errors import SystolicaError
 
+from ..interrupts import deferring_signals
 from .points import Point, Row, Workload, code_digest, evaluate
 
 _RESUME = "finished points are kept, and the same command resumes"
@@ -62,18 +68,7 @@ def _outcome(future: Future) -> Row:
 @contextmanager
 def _client(scheduler: str | None, workers: int) -> Iterator[Client]:
     with ExitStack() as stack:
-        # An estimate holds the GIL, so a worker has one thread. Everything listens on loopback,
-        # including the status server that a scheduler starts even with no dashboard.
-        address = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                silence_logs=logging.CRITICAL,
-            )
-        )
+        address = scheduler or stack.enter_context(_local_cluster(workers))
         try:
             client = stack.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -82,3 +77,42 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Client]:
                 "give the address that `dask scheduler` prints"
             ) from error
         yield client
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[LocalCluster]:
+    with ExitStack() as stack:
+        # A worker that is stopped in the middle of a point leaves its files, so they all go here.
+        scratch = stack.enter_context(TemporaryDirectory(prefix="systolica-"))
+        stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        # An estimate holds the GIL, so a worker has one thread. Everything listens on loopback,
+        # including the status server that a scheduler starts even with no dashboard.
+        with deferring_signals(), _children_deaf_to_the_terminal():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                silence_logs=logging.CRITICAL,
+                env={"TMPDIR": scratch},
+            )
+            stack.enter_context(cluster)
+        yield cluster
+
+
+@contextmanager
+def _children_deaf_to_the_terminal() -> Iterator[None]:
+    """A terminal signals every process of a job, and each worker would print a traceback. Those
+    that start in this block inherit a mask that blocks its signals, and end with the cluster."""
+    if sys.platform == "win32":  # it has no signal masks
+        yield
+        return
+    from_terminal = {signal.SIGINT, signal.SIGHUP}
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, from_terminal)
+    try:
+        resource_tracker.ensure_running()  # starting it unblocks SIGINT, so get that over with
+        signal.pthread_sigmask(signal.SIG_BLOCK, from_terminal)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
