@@ -1,6 +1,5 @@
 """`systolica train`."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -65,8 +64,6 @@ def command(
                     losses.append(step.loss)
                     done = epoch + min(1, len(losses) * batch / len(x))
                     report(f"training on {trainer.backend}", done / epochs)
-                    if not math.isfinite(step.loss):
-                        raise SystolicaError("the loss is no longer finite; use a lower --rate")
                 print(f"Epoch {epoch + 1}: loss {sum(losses) / len(losses):.4g}")
             trainer.save(file)
     cycles = f", at {step.cycles:,} cycles a step" if step.cycles else ""

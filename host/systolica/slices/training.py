@@ -12,6 +12,7 @@ from systolica_hdl.isa import Segment
 from systolica_sim.backends import open_slice
 
 from ..compiler import compile_graph
+from ..input_files import read_array
 from ..outputs import Outputs, PathSource
 from .backpropagation import ACTIVATIONS, LOSSES, step_graph
 from .mesh import Mesh, SliceSource
@@ -26,6 +27,11 @@ class TrainingStep:
     loss: float
     gradients: dict[str, np.ndarray]
     cycles: int | None
+
+
+@np.errstate(over="ignore")
+def _finite_in_float32(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values.astype(np.float32)).all())
 
 
 class Trainer:
@@ -65,6 +71,7 @@ class Trainer:
         starts = [{"inputs": [*[(share.start, 0)] * 3, (0, 0)]} for share in shares]
         chips = [compile_graph(graph, target) for graph in graphs]
         self.program = SliceProgram.of(chips, mesh.topology, starts)
+        self._divergence: str | None = None
         self._random = np.random.default_rng(seed)
         self._device = JoinedChips(self.program, open_slice(target, mesh.topology, backend))
         self._device.load(self.program.image)
@@ -81,7 +88,16 @@ class Trainer:
         return {state.name: state.read(work) for state in self.program.states}
 
     def step(self, x: np.ndarray, targets: np.ndarray, rate: float) -> TrainingStep:
-        """Learn from one batch, or from fewer examples."""
+        """Learn from one batch, or from fewer examples.
+
+        If the loss or a parameter is then not finite, this raises SystolicaError, and so does
+        every later `step` or `save`.
+        """
+        self._require_no_divergence()
+        if not _finite_in_float32(np.asarray(rate)):
+            raise SystolicaError(
+                f"the learning rate {rate} is not a finite float32; use a lower rate, such as 0.1"
+            )
         x, targets = self._checked(x, targets)
         if len(x) > self.batch:
             raise SystolicaError(f"a step takes up to {self.batch} examples, not {len(x)}")
@@ -92,11 +108,24 @@ class Trainer:
         self._device.write(Segment.INPUT, bytes(data))
         measurement, output = self._device.run(), self._device.read(Segment.OUTPUT)
         loss, *gradients = self.program.outputs
-        return TrainingStep(
+        step = TrainingStep(
             loss=loss.read(output).item(),
             gradients={each.name: each.read(output) for each in gradients},
             cycles=measurement.counters.cycles if measurement else None,
         )
+        for name, values in {"the loss": np.array(step.loss), **self.parameters}.items():
+            if not np.isfinite(values).all():
+                self._divergence = f"{name} is no longer finite at a learning rate of {rate:g}"
+                break
+        self._require_no_divergence()
+        return step
+
+    def _require_no_divergence(self) -> None:
+        if self._divergence:
+            raise SystolicaError(
+                f"training diverged: {self._divergence}; start again with a lower rate (--rate), "
+                "or scale the examples down"
+            )
 
     def epoch(self, x: np.ndarray, targets: np.ndarray, rate: float) -> Iterator[TrainingStep]:
         """The steps through all examples, in a new random order."""
@@ -106,7 +135,7 @@ class Trainer:
             yield self.step(x[chosen], targets[chosen], rate)
 
     def _checked(self, x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        arrays = np.asarray(x), np.asarray(targets)
+        arrays = read_array(x), read_array(targets)
         if not all(a.ndim and len(a) == len(arrays[0]) > 0 for a in arrays):
             raise SystolicaError(f"inputs of shape {np.shape(x)} and targets of shape "
                 f"{np.shape(targets)} do not count the same examples")  # fmt: skip
@@ -117,8 +146,10 @@ class Trainer:
                     f"an example has {array.shape[1]} {binding.name}, and the network takes "
                     f"{binding.shape[1]}"
                 )
-            if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-                raise SystolicaError(f"{binding.name} must be finite numbers")
+            if array.dtype.kind not in "biuf" or not _finite_in_float32(array):
+                raise SystolicaError(
+                    f"{binding.name} must be finite numbers within float32's range"
+                )
         classes = self.sizes[-1]
         if self.program.inputs[1].dtype == "int32" and not np.isin(targets, range(classes)).all():
             raise SystolicaError(f"targets must be classes from 0 to {classes - 1}")
@@ -126,6 +157,7 @@ class Trainer:
 
     def save(self, path: PathSource) -> None:
         """As a float ONNX model from `x` to `y`, with no softmax and a symbolic batch axis."""
+        self._require_no_divergence()
         require_extra("onnx", "saving an ONNX model", "onnx")
         from onnx import TensorProto, helper, numpy_helper
 

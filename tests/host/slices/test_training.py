@@ -83,3 +83,30 @@ def test_mistakes_are_named():
         Trainer([64, 10], batch=3)
     with pytest.raises(SystolicaError, match="set bfloat16=true"):
         Trainer([64, 10], "edge-64")
+
+
+@pytest.mark.parametrize(
+    ("rate", "message"),
+    [("1e39", "not a finite float32"), ("inf", "not a finite float32"), ("1e38", "diverged")],
+)
+def test_the_command_saves_nothing_if_its_only_step_overflows(rate, message, command, tmp_path):
+    np.save("x.npy", 1000 * X[:8])
+    np.save("y.npy", LABELS[:8])
+    line = f"train x.npy y.npy --sizes 64,10 --backend golden --epochs 1 --rate {rate} -o out.onnx"
+    assert message in command(*line.split(), status=1)
+    assert not (tmp_path / "out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("scale", "rate", "name"), [(1e3, 1e38, "weights0"), (1e20, 0, "the loss")]
+)
+def test_a_trainer_that_diverged_neither_goes_on_nor_saves(scale, rate, name, tmp_path):
+    with Trainer([64, 1], batch=8, loss="squared_error", backend="golden") as trainer:
+        for attempt in (
+            lambda: trainer.step(scale * X[:8], LABELS[:8], rate),
+            lambda: trainer.step(X[:8], LABELS[:8], 0.1),
+            lambda: trainer.save(tmp_path / "out.onnx"),
+        ):
+            with pytest.raises(SystolicaError, match=f"diverged: {name} is no longer finite"):
+                attempt()
+    assert not (tmp_path / "out.onnx").exists()
