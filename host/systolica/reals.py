@@ -76,10 +76,6 @@ def multiply(a: Operand, b: Operand) -> Step:
     return _step(a, multiplier=b)
 
 
-def divide(a: Operand, b: Operand) -> Step:
-    return multiply(a, reciprocal(source(b)))
-
-
 def maximum(a: Operand, b: Operand) -> Step:
     a, b = commuted(a, b)
     return _step(a, low=b)
@@ -265,7 +261,7 @@ def power(x: Operand, y: Operand) -> Step:
         if abs(y) == 0.5:
             return sqrt(x) if y > 0 else rsqrt(x)
         if y.is_integer() and y:
-            whole = _whole_power(x, int(abs(y)))
+            whole = whole_power(x, int(abs(y)))
             return whole if y > 0 else reciprocal(whole)
     y, size = source(y), absolute(x)
     exponent = select(Step(equal(y, 0.0), low=equal(size, 1.0)), 0.0, multiply(log(size), y))
@@ -275,9 +271,9 @@ def power(x: Operand, y: Operand) -> Step:
     return multiply(exp(exponent), select(less(x, 0.0), if_negative, 1.0))
 
 
-def _whole_power(x: Real, n: int) -> Step:
+def whole_power(x: Real, n: int) -> Step:
     if n == 1:
         return _step(x)
-    half = x if n < 4 else _whole_power(x, n // 2)
+    half = x if n < 4 else whole_power(x, n // 2)
     square = multiply(half, half)
     return multiply(square, x) if n % 2 else square

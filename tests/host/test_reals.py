@@ -39,7 +39,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def lanes(function, *arrays):
-    given = {Tensor("x", x.shape, FLOAT32): x for x in arrays}
+    given = {Tensor("x", x.shape, x.dtype): x for x in arrays}
     result = function(*given)
     assert all(sum(map(reals.varies, vars(step).values())) <= 2 for step in steps_of(result))
     inputs, output = tuple(tensors_read(result)), Tensor("y", (), FLOAT32)

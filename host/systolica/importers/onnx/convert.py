@@ -14,6 +14,7 @@ from systolica_hdl.errors import SystolicaError
 
 from ..common import SEE_THE_MANUAL, Unsupported, refusal, require
 from .demand import Demand, Use
+from .exactness import mark_exact
 from .folding import FOLDED, Folder
 from .functions import clamp_range
 from .inlining import inlined
@@ -96,6 +97,9 @@ class _Conversion:
             self.demands[end.name] = Demand.of(Use.OUTPUT)
         for layer in reversed(layers):
             self.look_ahead(layer)
+        if self.floats:
+            outputs = (end.name for end in self.model.graph.output)
+            mark_exact(layers, (end.name for end in model_inputs(self.model)), outputs)
         inputs = [self.input_port(end) for end in model_inputs(self.model)]
         for layer in layers:
             self.convert(layer)

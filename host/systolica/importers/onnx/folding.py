@@ -18,9 +18,9 @@ FOLDED = (
     *("ConstantOfShape", "Cos", "CumSum", "Div", "Equal", "Exp", "Expand", "Floor", "Gather"),
     *("GatherElements", "GatherND", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log"),
     *("MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear"),
-    *("Range", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"),
-    *("Relu", "Round", "ScatterND", "Sigmoid", "Sign", "Sin", "Slice", "Split", "Sqrt", "Sub"),
-    *("Sum", "Tanh", "Tile", "Trilu", "Where", "Xor"),
+    *("Range", "Reciprocal", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin"),
+    *("ReduceProd", "ReduceSum", "Relu", "Round", "ScatterND", "Sigmoid", "Sign", "Sin", "Slice"),
+    *("Split", "Sqrt", "Sub", "Sum", "Tanh", "Tile", "Trilu", "Where", "Xor"),
 )
 _MAX_GROWTH = 1 << 24  # elements, for one operator
 _MAX_TOTAL, _PER_STORED = 1 << 27, 8  # elements, for a model

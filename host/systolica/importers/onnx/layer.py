@@ -93,6 +93,8 @@ class Layer:
     node: onnx.NodeProto = field(default_factory=onnx.NodeProto)
     inputs: list[Value | None] = field(default_factory=list)
     demand: Demand = field(default_factory=Demand)
+    exact: bool = True
+    """Whether its float quotients and roots must be correctly rounded; see `exactness.py`."""
 
     def attribute(self, name: str, default: Any) -> Any:
         """Of the type of `default`; a list is of integers."""

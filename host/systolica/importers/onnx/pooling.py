@@ -1,19 +1,19 @@
 """Pools, and reductions as pools whose window covers the reduced axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from systolica.graph import MaxPool, Pad, Requantization, SumPool, Tensor, Window, is_float
+from systolica.graph import MaxPool, Pad, Requantization, SumPool, Tensor, Window
 
 from ..common import require, resolve_axis
-from .layer import Layer, float_operator, operator, result
+from .layer import Layer, operator, result
 from .values import Activation, Quantization, Target, Value
 from .windows import Slide, slide
 
-_WINDOWS = "One or two dimensions; any window, stride, dilation, padding and `ceil_mode`."
+WINDOWS = "One or two dimensions; any window, stride, dilation, padding and `ceil_mode`."
 _MAX_WINDOW = 1 << 22
 _MAX_BORDER_CASES = 1 << 12
 
@@ -36,7 +36,7 @@ def _counts(how: Slide) -> set[int]:
     return {height * width for height in heights for width in widths}
 
 
-@operator("MaxPool", f"{_WINDOWS} No indices.", selects=True)
+@operator("MaxPool", f"{WINDOWS} No indices.", selects=True)
 def _max_pool(layer: Layer) -> Value:
     x = layer.activation()
     how = slide(layer, x, layer.attribute("kernel_shape", []))
@@ -55,9 +55,6 @@ def _average(
 ) -> tuple[Tensor, Target | Activation]:
     """`divisors` is keyed by the number of a window's elements that lie inside the image."""
     require(max(divisors) <= _MAX_WINDOW, "its window is too large")
-    if is_float(x.dtype):
-        means = {n: Requantization.of_floats(multiplier=1 / d) for n, d in divisors.items()}
-        return layer.emit(SumPool, [image], shape, window=window, requantizations=means), x
     largest = x.grid.reach * x.grid.scale * max(n / divisor for n, divisor in divisors.items())
     target = layer.target(Quantization.spanning(largest))
     before, after = np.float32(x.grid.scale), np.float32(target.quantization.scale)
@@ -69,9 +66,8 @@ def _average(
     return layer.emit(SumPool, [image], shape, target.quantization.dtype, **rest), target
 
 
-@operator("AveragePool", f"{_WINDOWS} With or without `count_include_pad`.", exact=False)
-@float_operator("AveragePool", f"{_WINDOWS} With or without `count_include_pad`.")
-def _average_pool(layer: Layer) -> Value:
+def average_pool(layer: Layer, average: Callable[..., tuple[Tensor, Target | Activation]]) -> Value:
+    """`average` takes the arguments of `_average`."""
     x = layer.real()
     how = slide(layer, x, layer.attribute("kernel_shape", []))
     window, counts_padding = how.window, layer.attribute("count_include_pad", 0)
@@ -83,8 +79,14 @@ def _average_pool(layer: Layer) -> Value:
         padded = layer.emit(Pad, [how.image], shape, before=before, value=x.grid.zero)
         how, counts_padding = replace(how, image=padded, window=replace(window, before=(0, 0))), 0
     divisors = {n: math.prod(window.size) if counts_padding else n for n in _counts(how)}
+    require(max(divisors) <= _MAX_WINDOW, "its window is too large")
     pooled = how.shape(how.image.shape[3])
-    return how.result(*_average(layer, x, how.image, pooled, how.window, divisors))
+    return how.result(*average(layer, x, how.image, pooled, how.window, divisors))
+
+
+@operator("AveragePool", f"{WINDOWS} With or without `count_include_pad`.", exact=False)
+def _quantized_average_pool(layer: Layer) -> Value:
+    return average_pool(layer, _average)
 
 
 def _reduce(layer: Layer, axes: Sequence[int], *, keep: bool = True) -> Activation:

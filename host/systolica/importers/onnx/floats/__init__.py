@@ -1,3 +1,3 @@
 """The operators of float models. Those that only move elements are the quantized models' own."""
 
-from . import elementwise, linear, reductions
+from . import division, elementwise, linear, reductions

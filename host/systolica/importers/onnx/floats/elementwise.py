@@ -16,7 +16,7 @@ from ..functions import by_tanh
 from ..layer import Layer, float_operator
 from ..reader import element_type
 from ..values import INTEGERS, Activation, Constant, Value, chip_type
-from .operands import floats, mapped, number, reshaped, type_of, weights
+from .operands import as_floats, floats, mapped, number, reshaped, type_of, weights
 
 Binary = Callable[[Operand, Operand], Step]
 TRUTH = chip_type(np.dtype(bool))
@@ -75,27 +75,6 @@ for _kind in _ARITHMETIC:
     float_operator(_kind, f"Floats or integers. {_BROADCAST}")(_arithmetic)
 
 
-@float_operator("Div", f"As a product with the reciprocal. {_BROADCAST}")
-def _divide(layer: Layer) -> Value:
-    a, b = floats(layer, 0), floats(layer, 1, "divisor")
-    one = np.float32(1)  # which widens a float16 divisor
-    inverse = (
-        number(one / b.value) if isinstance(b, Constant) else mapped(layer, reals.reciprocal, b)
-    )
-    return mapped(layer, reals.multiply, a, inverse)
-
-
-@float_operator("Pow", _BROADCAST)
-def _power(layer: Layer) -> Value:
-    return mapped(layer, reals.power, floats(layer, 0), _as_floats(layer, layer.value(1)))
-
-
-def _as_floats(layer: Layer, x: Value) -> Value:
-    if isinstance(x, Constant):
-        return number(x.value)
-    return x if x.dtype == FLOAT32 else mapped(layer, reals.from_integer, x)
-
-
 def _comparison(layer: Layer) -> Value:
     kind, a, b = layer.node.op_type, layer.value(0), layer.value(1, "second input")
     require(type_of(a) == type_of(b), "its inputs differ in type")
@@ -145,7 +124,7 @@ def _cast(layer: Layer, x: Value, to: np.dtype) -> Value:
         return x if to == np.int32 == type_of(x) else Constant(x.value.astype(to))
     stored = chip_type(to)
     if stored == FLOAT32:
-        return _as_floats(layer, x)
+        return as_floats(layer, x)
     if to.kind == "b":
         equal, zero = (reals.equal, 0.0) if x.dtype == FLOAT32 else (_integer_equal, 0)
         return mapped(layer, lambda x: _not(equal(x, zero)), x, dtype=TRUTH)
@@ -191,13 +170,11 @@ _FUNCTIONS: dict[str, Callable[[Real], Step]] = {
     "HardSwish": lambda x: reals.multiply(_hard_sigmoid(x, 1 / 6, 0.5), x),
     "Log": reals.log,
     "Neg": reals.negative,
-    "Reciprocal": reals.reciprocal,
     "Relu": lambda x: reals.maximum(x, 0.0),
     "Round": reals.rint,
     "Sigmoid": reals.sigmoid,
     "Sign": reals.sign,
     "Softplus": reals.softplus,
-    "Sqrt": reals.sqrt,
     "Tanh": reals.tanh,
 }
 _WITH_ATTRIBUTES: dict[str, tuple[Callable[..., Step], dict[str, float]]] = {

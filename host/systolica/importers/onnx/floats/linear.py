@@ -94,9 +94,10 @@ def _matmul(layer: Layer) -> Value:
     y = _product(layer, _flipped(layer, 0, "transA"), _flipped(layer, 1, "transB"))
     if (alpha := layer.attribute("alpha", 1.0)) != 1:
         y = mapped(layer, reals.multiply, y, number(alpha))
-    if not layer.given(2):
+    beta = layer.attribute("beta", 1.0)
+    if not layer.given(2) or beta == 0:  # as in BLAS, the bias is then not read, even if it is NaN
         return y
-    bias, beta = floats(layer, 2, "bias"), layer.attribute("beta", 1.0)
+    bias = floats(layer, 2, "bias")
     if isinstance(bias, Constant):
         bias = number(bias.value * np.float32(beta))
     elif beta != 1:

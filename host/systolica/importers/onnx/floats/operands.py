@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from systolica import reals
 from systolica.graph import FLOAT32, Step, Tensor
 
 from ...common import require
@@ -62,3 +63,9 @@ def mapped(
         for index, x in enumerate(parts)
     ]
     return frame.result(function(*terms), dtype)
+
+
+def as_floats(layer: Layer, x: Value) -> Value:
+    if isinstance(x, Constant):
+        return number(x.value)
+    return x if x.dtype == FLOAT32 else mapped(layer, reals.from_integer, x)

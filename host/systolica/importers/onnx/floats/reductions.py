@@ -6,15 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from systolica import reals
-from systolica.graph import FLOAT32, Pad, ReduceAxes, Slice, Step, Tensor
+from systolica.graph import (
+    FLOAT32,
+    Pad,
+    ReduceAxes,
+    Requantization,
+    Slice,
+    Step,
+    SumPool,
+    Tensor,
+    Window,
+)
+from systolica.reals import Operand, Real
 from systolica_hdl.isa import Reduction
 
 from ...common import require, resolve_axis
 from ..functions import softmax_rows
 from ..layer import Layer, Results, float_operator, result
-from ..pooling import global_axes, reduced_axes, without
+from ..pooling import WINDOWS, average_pool, global_axes, reduced_axes, without
 from ..values import Activation, Value
-from .operands import floats, mapped, number, weights
+from .division import divided
+from .operands import as_floats, floats, mapped, number, weights
 
 _EXACT_INTEGERS = 1 << 24  # in a float32
 
@@ -40,8 +52,7 @@ def _reduced(layer: Layer, x: Activation, axes: Sequence[int], how: Reduction) -
 
 def _mean(layer: Layer, x: Activation, axes: Sequence[int]) -> Activation:
     total = _reduced(layer, x, axes, Reduction.SUM)
-    share = math.prod(total.shape) / math.prod(x.shape)
-    return mapped(layer, reals.multiply, total, number(share))
+    return divided(layer, total, number(math.prod(x.shape) // math.prod(total.shape)))
 
 
 def _least(layer: Layer, x: Activation, axes: Sequence[int]) -> Activation:
@@ -68,27 +79,82 @@ def _reduction(layer: Layer) -> Value:
     return y if layer.attribute("keepdims", 1) else without(y, axes)
 
 
+def _window_means(
+    layer: Layer,
+    x: Activation,
+    image: Tensor,
+    shape: Sequence[int],
+    window: Window,
+    divisors: dict[int, int],
+) -> tuple[Tensor, Activation]:
+    """`divisors` is keyed by the number of a window's elements that lie inside the image."""
+
+    def sums(scales: dict[int, float]) -> Tensor:
+        hows = {n: Requantization.of_floats(multiplier=scale) for n, scale in scales.items()}
+        return layer.emit(SumPool, [image], shape, window=window, requantizations=hows)
+
+    def inside(axis: int) -> np.ndarray:
+        """For each window along `axis`, the number of its elements that lie inside the image."""
+        starts = np.arange(shape[axis + 1]) * window.stride[axis] - window.before[axis]
+        first, past = (
+            -((starts - edge) // window.dilation[axis]) for edge in (0, image.shape[axis + 1])
+        )
+        return np.minimum(past, window.size[axis]) - np.maximum(first, 0)
+
+    if not layer.exact or all(d.bit_count() == 1 for d in divisors.values()):
+        return sums({n: 1 / d for n, d in divisors.items()}), x
+    distinct = list(set(divisors.values()))
+    by_pixel = np.array(distinct) if len(distinct) == 1 else np.outer(inside(0), inside(1))
+    totals = Activation.of(sums(dict.fromkeys(divisors, 1.0)))
+    return layer.stored(divided(layer, totals, number(by_pixel[..., None]))), x
+
+
+@float_operator("AveragePool", f"{WINDOWS} With or without `count_include_pad`.")
+def _average_pool(layer: Layer) -> Value:
+    return average_pool(layer, _window_means)
+
+
+@float_operator("ReduceLogSumExp", "Floats or integers, along any constant axes.")
+def _log_sum_exp(layer: Layer) -> Value:
+    """With the largest element taken out first, so that no exponential overflows."""
+    dtype, axes = layer.activation().dtype, reduced_axes(layer)
+    x = as_floats(layer, layer.activation())
+    assert isinstance(x, Activation)
+    huge = float(np.finfo(FLOAT32).max)  # ∞ − ∞ would be NaN
+    largest = _reduced(layer, x, axes, Reduction.MAX)
+    shift = mapped(layer, lambda x: Step.of_floats(x, low=-huge, high=huge), largest)
+    powers = mapped(layer, lambda x, shift: reals.exp(reals.subtract(x, shift)), x, shift)
+    total = _reduced(layer, powers, axes, Reduction.SUM)
+    y = mapped(layer, lambda total, shift: reals.add(reals.log(total), shift), total, shift)
+    if dtype != FLOAT32:
+        y = mapped(layer, reals.to_integer, y, dtype=dtype)
+    return y if layer.attribute("keepdims", 1) else without(y, axes)
+
+
 @float_operator("ArgMax", "Any axis.")
 def _argmax(layer: Layer) -> Value:
+    """As onnxruntime's scan from the first element: a NaN there wins, and any other loses."""
     x = _input(layer)
     axis = resolve_axis(layer.attribute("axis", 0), len(x.shape))
     require(x.shape[axis] <= _EXACT_INTEGERS, "its axis is too long")
-    # The largest elements get their rank, from 1 up to the one that is preferred.
     last, size = layer.attribute("select_last_index", 0), x.shape[axis]
-    ranks = np.arange(1, size + 1)[:: 1 if last else -1].reshape(
-        -1, *[1] * len(x.shape[axis + 1 :])
-    )
-    is_largest = mapped(
-        layer, lambda a, b: reals.equal(a, b, 1.0), x, _reduced(layer, x, [axis], Reduction.MAX)
-    )
-    ranked = mapped(layer, reals.multiply, is_largest, number(ranks))
-    terms = (1, -1) if last else (-1, size)
-    y = mapped(
-        layer,
-        lambda rank: Step(reals.to_integer(rank), multiplier=terms[0], offset=terms[1]),
-        _reduced(layer, ranked, [axis], Reduction.MAX),
-        dtype=np.dtype(np.int32),
-    )
+    positions = np.arange(size).reshape(-1, *[1] * len(x.shape[axis + 1 :]))
+
+    def without_nan(x: Real, substitute: Operand) -> Step:
+        return reals.select(reals.equal(x, x), x, substitute)
+
+    def index(rank: Real) -> Step:
+        """A rank of 0 means that the first element is NaN, which nothing equals."""
+        position = reals.add(rank, -1.0) if last else reals.subtract(float(size), rank)
+        return reals.to_integer(reals.less(0.0, rank, position))
+
+    contenders = mapped(layer, without_nan, x, number(np.where(positions, -np.inf, np.nan)))
+    largest = _reduced(layer, contenders, [axis], Reduction.MAX)
+    # The largest elements get their rank, from 1 up to the one that is preferred.
+    is_largest = mapped(layer, lambda a, b: reals.equal(a, b, 1.0), x, largest)
+    ranks = number(positions + 1 if last else size - positions)
+    best = _reduced(layer, mapped(layer, reals.multiply, is_largest, ranks), [axis], Reduction.MAX)
+    y = mapped(layer, index, best, dtype=np.dtype(np.int32))
     return y if layer.attribute("keepdims", 1) else without(y, [axis])
 
 
