@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from .axi.manager import ReadManager, WriteManager
 from .axi.register_file import RegisterFile
 from .axi.signatures import axi, axi_lite, axi_reads
-from .config import Config
+from .config import ConfigSource, load_config
 from .control.counters import Counters
 from .control.queue import ENGINE_STATE
 from .control.supervisor import Supervisor
@@ -18,6 +18,7 @@ from .isa import Engine, Link
 from .links.port import LinkPort, link_pins
 from .memory.ports import bursts_in_flight
 from .parts.block import Block
+from .parts.parameters import require_buildable
 from .registers import COUNTERS, MAGIC, REGISTER_ADDRESS_BITS, REGISTERS, WINDOW_NAMES
 
 TRACE = data.StructLayout({**ACTIVITY.members, "busy": 1})
@@ -38,7 +39,8 @@ class Systolica(Block):
     be left open.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: ConfigSource) -> None:
+        require_buildable(config := load_config(config))
         ports = {
             "s_axil": In(axi_lite(REGISTER_ADDRESS_BITS)),
             "m_axi": Out(axi(config.port_bytes)),

@@ -7,14 +7,14 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect
 
 from ..chip import Systolica
-from ..config import KIB, Config
+from ..config import KIB, ConfigSource, load_config
 from ..errors import SystolicaError
-from ..export import require_buildable
 from ..parts.block import Block
+from ..parts.parameters import require_buildable
 from .bridge import Bridge
-from .memory import BoardMemory
+from .memory import BoardMemory, memory_size
 from .protocol import BAUD
-from .uart import Receiver, Transmitter
+from .uart import Receiver, Transmitter, require_bit_period
 
 MEMORY_BYTES = 128 * KIB
 LIGHTS = data.StructLayout({"busy": 1, "done": 1, "serving": 1, "damaged": 1})
@@ -23,24 +23,25 @@ LIGHTS = data.StructLayout({"busy": 1, "done": 1, "serving": 1, "damaged": 1})
 class Board(Block):
     """The chip, block RAM as its external memory, and a UART through which a host reaches both.
 
-    `cycles_per_bit` is by default what gives `BAUD` at the config's clock. `lights` shows that the
-    chip runs, that it interrupts, that a request is served, and that a frame has been damaged
-    since the reset.
+    `memory_bytes` is a power of two. `cycles_per_bit` is at least 4, and by default what gives
+    `BAUD` at the config's clock. `lights` shows that the chip runs, that it interrupts, that a
+    request is served, and that a frame has been damaged since the reset.
     """
 
     def __init__(
         self,
-        config: Config,
+        config: ConfigSource,
         *,
         memory_bytes: int = MEMORY_BYTES,
         cycles_per_bit: float | None = None,
     ) -> None:
-        require_buildable(config)
+        require_buildable(config := load_config(config))
         if config.has_weight_port:
             raise SystolicaError("a board's memory has one port; set weight_bytes_per_cycle=0")
         super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "lights": Out(LIGHTS)})
-        self.config, self.memory_bytes = config, memory_bytes
+        self.config, self.memory_bytes = config, memory_size(memory_bytes, config.port_bytes)
         self.cycles_per_bit = cycles_per_bit or config.clock_mhz * 1e6 / BAUD
+        require_bit_period(self.cycles_per_bit)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -10,6 +10,7 @@ from ..axi.signatures import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR, axi
 from ..errors import SystolicaError
 from ..memory.ports import ADDRESS_BITS
 from ..parts.block import Block
+from ..parts.parameters import whole_number
 from ..parts.pipeline import delayed, named, staged
 from ..parts.ram import Ram
 from ..parts.streams import Fifo, Skid, flow, moves, stream_of
@@ -17,6 +18,8 @@ from ..parts.streams import Fifo, Skid, flow, moves, stream_of
 LATENCY_CYCLES = 7
 """The `memory_latency_cycles` of a simulator that stands in for a board."""
 _QUEUE_DEPTH = 16
+_MAX_BYTES = 1 << 31
+"""The bridge tells the host the size in a 32-bit word."""
 
 BYTE_PORT = wiring.Signature(
     {
@@ -27,6 +30,14 @@ BYTE_PORT = wiring.Signature(
     }
 )
 """One byte at a time: each request gets a response, and the next waits for that."""
+
+
+def memory_size(size_bytes: int, width_bytes: int) -> int:
+    """`size_bytes` as an `int`, if a memory of this width can have that size."""
+    size_bytes = whole_number("memory_bytes", size_bytes, 2 * width_bytes, _MAX_BYTES)
+    if size_bytes.bit_count() != 1:
+        raise SystolicaError(f"memory_bytes must be a power of two, not {size_bytes}")
+    return size_bytes
 
 
 def _tally(m: Module, up: Value, down: Value, name: str) -> Signal:
@@ -50,11 +61,7 @@ class BoardMemory(Block):
     """
 
     def __init__(self, *, size_bytes: int, width_bytes: int) -> None:
-        if size_bytes.bit_count() != 1 or size_bytes < 2 * width_bytes:
-            raise SystolicaError(
-                f"a board's memory must be a power of two from {2 * width_bytes} bytes, "
-                f"not {size_bytes}"
-            )
+        size_bytes = memory_size(size_bytes, width_bytes)
         super().__init__({"axi": In(axi(width_bytes)), "host": In(BYTE_PORT)})
         self._width_bytes, self._rows = width_bytes, size_bytes // width_bytes
         self._lane_bits = width_bytes.bit_length() - 1

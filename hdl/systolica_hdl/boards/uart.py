@@ -1,5 +1,7 @@
 """A UART: 8 data bits, no parity, 1 stop bit."""
 
+import math
+from numbers import Real
 from typing import Any
 
 from amaranth import Cat, Module, Signal, Value
@@ -11,8 +13,19 @@ from ..parts.block import Block
 from ..parts.streams import flow, stream_of
 
 MIN_CYCLES_PER_BIT = 4
-_PHASE_BITS = 16
+_MIN_PHASE_BITS = 16
 _LINE_BITS = 10
+
+
+def require_bit_period(cycles_per_bit: float) -> None:
+    """Refuse a bit period that the UART cannot keep."""
+    if not isinstance(cycles_per_bit, Real) or not math.isfinite(cycles_per_bit):
+        raise SystolicaError(f"cycles_per_bit must be a finite number, not {cycles_per_bit!r}")
+    if cycles_per_bit < MIN_CYCLES_PER_BIT:
+        raise SystolicaError(
+            f"the UART needs {MIN_CYCLES_PER_BIT} cycles a bit, not {float(cycles_per_bit):.3g}; "
+            "raise clock_mhz or cycles_per_bit"
+        )
 
 
 def _bit_clock(m: Module, cycles_per_bit: float, running: Value, first: float) -> Value:
@@ -20,22 +33,20 @@ def _bit_clock(m: Module, cycles_per_bit: float, running: Value, first: float) -
 
     It adds up a phase, so the rate is right on average at any clock frequency.
     """
-    step = round((1 << _PHASE_BITS) / cycles_per_bit)
-    phase, tick = Signal(_PHASE_BITS), Signal()
+    # With twice the period's bits, rounding the step moves a bit's end by at most half a cycle.
+    phase_bits = max(_MIN_PHASE_BITS, 2 * math.ceil(cycles_per_bit).bit_length())
+    step = round((1 << phase_bits) / cycles_per_bit)
+    phase, tick = Signal(phase_bits), Signal()
     with m.If(running):
         m.d.sync += Cat(phase, tick).eq(phase + step)
     with m.Else():
-        m.d.sync += Cat(phase, tick).eq((1 << _PHASE_BITS) - round(first * step))
+        m.d.sync += Cat(phase, tick).eq((1 << phase_bits) - round(first * step))
     return tick
 
 
 class _Half(Block):
     def __init__(self, ports: dict[str, Any], cycles_per_bit: float) -> None:
-        if cycles_per_bit < MIN_CYCLES_PER_BIT:
-            raise SystolicaError(
-                f"the UART needs {MIN_CYCLES_PER_BIT} cycles a bit, not {cycles_per_bit:.3g}; "
-                "raise clock_mhz"
-            )
+        require_bit_period(cycles_per_bit)
         super().__init__(ports)
         self._cycles_per_bit = cycles_per_bit
 

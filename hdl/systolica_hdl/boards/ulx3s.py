@@ -1,6 +1,5 @@
 """The ULX3S with an ECP5-85F: its clock, its reset and its pins."""
 
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from amaranth import Cat, ClockDomain, ClockSignal, Instance, Module, ResetSignal, Signal
@@ -13,10 +12,15 @@ from ..parts.block import Block
 from .board import LIGHTS, Board
 
 OSCILLATOR_MHZ = 25
-_MIN_COMPARED_MHZ = Fraction(25, 8)
-_MIN_OUTPUT_MHZ, _MAX_OUTPUT_MHZ = 10, 400
+_MIN_CLOCK_MHZ = 10
+
+# The ECP5's limits. The phase detector runs at the oscillator's frequency over CLKI_DIV.
+_MIN_PHASE_DETECTOR_MHZ = 10
+_MAX_OUTPUT_MHZ = 400
 _MIN_VCO_MHZ, _BEST_VCO_MHZ, _MAX_VCO_MHZ = 400, 600, 800
 _MAX_FEEDBACK_DIVIDER = 80
+_OUTPUT_DIVIDERS = range(1, 129)
+
 _RESET_CYCLES = 1024
 _HEARTBEAT_BITS = 26
 
@@ -64,18 +68,18 @@ class PllSettings(NamedTuple):
 
 def pll_settings(mhz: float) -> PllSettings:
     """The settings for the highest frequency that is at most `mhz`."""
-    if mhz < _MIN_OUTPUT_MHZ:
-        raise SystolicaError(f"the ULX3S's PLL needs clock_mhz of {_MIN_OUTPUT_MHZ} or more")
-    limit, candidates = Fraction(str(min(mhz, _MAX_OUTPUT_MHZ))), []
-    for clki_div in range(1, OSCILLATOR_MHZ // _MIN_COMPARED_MHZ + 1):
+    if mhz < _MIN_CLOCK_MHZ:
+        raise SystolicaError(f"the ULX3S's PLL needs clock_mhz of {_MIN_CLOCK_MHZ} or more")
+    limit, candidates = min(mhz, _MAX_OUTPUT_MHZ), []
+    for clki_div in range(1, OSCILLATOR_MHZ // _MIN_PHASE_DETECTOR_MHZ + 1):
         for clkfb_div in range(1, _MAX_FEEDBACK_DIVIDER + 1):
-            clkop = Fraction(OSCILLATOR_MHZ * clkfb_div, clki_div)
-            if _MIN_OUTPUT_MHZ <= clkop <= _MAX_OUTPUT_MHZ:
-                dividers = range(-(-_MIN_VCO_MHZ // clkop), _MAX_VCO_MHZ // clkop + 1)
-                candidates += [
-                    PllSettings(clki_div, clkfb_div, clkop_div, -(-clkop * clkop_div // limit))
-                    for clkop_div in dividers
-                ]
+            clkop_mhz = OSCILLATOR_MHZ * clkfb_div / clki_div
+            if clkop_mhz > _MAX_OUTPUT_MHZ:
+                break
+            for clkop_div in _OUTPUT_DIVIDERS:
+                if _MIN_VCO_MHZ <= (vco_mhz := clkop_mhz * clkop_div) <= _MAX_VCO_MHZ:
+                    clkos_div = next(n for n in _OUTPUT_DIVIDERS if vco_mhz / n <= limit)
+                    candidates.append(PllSettings(clki_div, clkfb_div, clkop_div, clkos_div))
     # Among equals, the loop that compares most often has the least jitter.
     return max(candidates, key=lambda s: (s.mhz, -s.clki_div, -abs(s.vco_mhz - _BEST_VCO_MHZ)))
 

@@ -6,13 +6,24 @@ from amaranth import Cat, Module, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
+from ..errors import SystolicaError, unknown
 from ..parts.block import Block, shared
+from ..parts.parameters import whole_number
 from ..parts.pipeline import Skew
-from .cell import OPERAND, Cell, operand_shape, wave_layout
+from .cell import CELL_OPTIONS, OPERAND, Cell, operand_shape, wave_layout
 
+MAX_SIZE = 512
 TILE_SIZE = 16
-"""Larger arrays are grids of grids, down to tiles of this size, so tools handle each size once."""
-_TILES_ACROSS = 4
+"""The side of the smallest tile."""
+
+
+def _tiles_across(size: int) -> int | None:
+    """How many equal tiles make a side of a grid, or None if the grid is made of cells.
+
+    A large grid is a grid of grids, so that tools handle each size once. Tiles add no register,
+    so a size that does not divide into them behaves the same.
+    """
+    return next((n for n in (4, 3, 2) if size % n == 0 and size // n >= TILE_SIZE), None)
 
 
 class Grid(Block):
@@ -34,13 +45,14 @@ class Grid(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        tiled = self._size > TILE_SIZE
-        across = min(_TILES_ACROSS, self._size // TILE_SIZE) if tiled else self._size
+        tiled = _tiles_across(self._size)
+        across = tiled or self._size
 
         def cut(port: Value) -> list[Value]:
             return [port.word_select(k, len(port) // across) for k in range(across)]
 
         waves, weights, taps, sums = map(cut, (self.west, self.weight, self.tap, self.north))
+        row_weights = cut(self.across) if self._options.get("transposer") else []
         for row in range(across):
             for column in range(across):
                 if tiled:
@@ -54,8 +66,8 @@ class Grid(Block):
                     part.tap.eq(taps[column]),
                     part.north.eq(sums[column]),
                 ]
-                if self._options.get("transposer"):
-                    m.d.comb += part.across.eq(cut(self.across)[row])
+                if row_weights:
+                    m.d.comb += part.across.eq(row_weights[row])
                 waves[row], sums[column] = Value.cast(part.east), part.south
         m.d.comb += [self.east.eq(Cat(waves)), self.south.eq(Cat(sums))]
         return m
@@ -78,12 +90,20 @@ class SystolicArray(Block):
     `depthwise`, each column is a FIR filter for its own lane: the sum is of `w[r][c]` times the
     `values[c]` of r cycles later. Sums take `2 · size + 1` cycles. It never stalls.
 
-    `options` are those of a cell. With `bfloat16`, `floating` goes with the values. With
-    `transposer`, `transposed` goes with `load`, and says that columns come in place of rows: cell
-    (r, c) finds its weight in the same cycle either way, on lane c or on lane r of the skew.
+    `size` is any number from 1 to 512, and `options` are those of a cell. With `bfloat16`,
+    `floating` goes with the values. With `transposer`, `transposed` goes with `load`, and says that
+    columns come in place of rows: cell (r, c) finds its weight in the same cycle either way, on
+    lane c or on lane r of the skew.
     """
 
     def __init__(self, *, size: int, **options: bool) -> None:
+        size = whole_number("size", size, 1, MAX_SIZE)
+        for name, value in options.items():
+            if name not in CELL_OPTIONS:
+                raise unknown("option", name, CELL_OPTIONS)
+            if value not in (False, True):
+                raise SystolicaError(f"{name} must be True or False, not {value!r}")
+        options = {name: True for name in CELL_OPTIONS if options.get(name)}
         self.size, self._options = size, options
         self.latency_cycles = array_cycles(size)
         bfloat16 = options.get("bfloat16", False)

@@ -13,11 +13,12 @@ from ..parts.pipeline import staged
 
 OPERAND = signed(9)
 """An int8 or a uint8, less its zero point."""
+CELL_OPTIONS = ("bfloat16", "transposer")
 
 
 def cell_options(config: Config) -> dict[str, bool]:
     """The options that are on, as arguments for a cell and for what holds or feeds cells."""
-    return {name: True for name in ("bfloat16", "transposer") if getattr(config, name)}
+    return {name: True for name in CELL_OPTIONS if getattr(config, name)}
 
 
 def operand_shape(bfloat16: bool) -> Shape:

@@ -53,6 +53,16 @@ def test_every_bit_is_sent_within_a_cycle_of_its_time(cycles_per_bit):
     assert all(0 <= gap - 10 * cycles_per_bit <= 1 for gap in taken.gaps())
 
 
+@pytest.mark.parametrize("baud", [115_200, 57_600])
+def test_a_slow_line_keeps_its_rate(baud):
+    cycles_per_bit = 100e6 / baud
+    bench = Bench(transmitter := Transmitter(cycles_per_bit=cycles_per_bit))
+    bench.send(transmitter.i, [0xFF])
+    levels = bench.watch(transmitter.tx)
+    bench.run(round(1.1 * cycles_per_bit))
+    assert levels.count(0) == pytest.approx(cycles_per_bit, abs=1.5)
+
+
 def test_a_slow_clock_is_refused():
     with pytest.raises(SystolicaError, match="4 cycles a bit"):
         Receiver(cycles_per_bit=3.3)

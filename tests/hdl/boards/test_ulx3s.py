@@ -8,17 +8,21 @@ from amaranth.sim import Simulator
 
 from systolica_hdl.boards.board import Board
 from systolica_hdl.boards.ulx3s import CONSTRAINTS, Ulx3s, pll_settings
+from systolica_hdl.chip import Systolica
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import to_verilog
 
 
-@pytest.mark.parametrize("mhz", [12, 50, 89.99, 90, 93.3, 100, 133.3])
+@pytest.mark.parametrize("mhz", [10, 12, *range(40, 101), 89.99, 93.3, 133.3, 400])
 def test_the_pll_is_legal_and_just_within_the_clock(mhz):
     pll = pll_settings(mhz)
-    assert 0.99 * mhz < pll.mhz <= mhz
-    assert 400 <= 25 / pll.clki_div * pll.clkfb_div * pll.clkop_div <= 800
-    assert pll.clki_div <= 8 and max(pll) <= 128
+    phase_detector = 25 / pll.clki_div
+    feedback = phase_detector * pll.clkfb_div
+    vco = feedback * pll.clkop_div
+    assert 10 <= phase_detector <= feedback <= 400 <= vco <= 800
+    assert min(pll) >= 1 and max(pll) <= 128 and pll.clkfb_div <= 80
+    assert 0.98 * mhz < pll.mhz == vco / pll.clkos_div <= mhz
     assert pll_settings(pll.mhz) == pll
 
 
@@ -66,3 +70,24 @@ def test_what_a_board_cannot_be_is_refused():
         pll_settings(5)
     with pytest.raises(SystolicaError, match="one port"):
         Board(PRESETS["v1"])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"memory_bytes": 100_000}, "power of two"),
+        *(({"memory_bytes": size}, "from 16 to") for size in (8, -1024, 1 << 32, 4096.0)),
+        ({"cycles_per_bit": 2}, "4 cycles a bit"),
+        *(({"cycles_per_bit": n}, "finite number") for n in (float("nan"), float("inf"), "8")),
+        ({"config": load_config("tiny", clock_mhz=5)}, "raise clock_mhz"),
+    ],
+)
+def test_a_board_refuses_a_bad_parameter_at_once(parameters, message):
+    with pytest.raises(SystolicaError, match=message):
+        Board(**{"config": PRESETS["tiny"]} | parameters)
+
+
+@pytest.mark.parametrize("block", [Board, Systolica])
+def test_a_config_that_has_no_rtl_is_refused_at_once(block):
+    with pytest.raises(SystolicaError, match="up to array_size=256"):
+        block(load_config(array_size=512))

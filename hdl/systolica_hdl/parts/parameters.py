@@ -1,0 +1,19 @@
+"""Checks of what users pass to a block, which refuses a bad parameter when it is constructed."""
+
+from numbers import Integral
+
+from ..config import MAX_RTL_ARRAY_SIZE, Config
+from ..errors import SystolicaError
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """`value` as an `int`, if it is one of Python's or numpy's integers from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise SystolicaError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+    return int(value)
+
+
+def require_buildable(config: Config) -> None:
+    """Refuse a config that only the timing model can follow."""
+    if config.array_size > MAX_RTL_ARRAY_SIZE:
+        raise SystolicaError(f"the RTL goes up to array_size={MAX_RTL_ARRAY_SIZE}")
