@@ -42,11 +42,11 @@ class Platform(ctypes.Structure):
     _fields_ = (("context", c_void_p), *HOOKS.items())
 
 
-def cc(folder, config, *arguments):
-    need(shutil.which("cc"), "a C compiler")
+def cc(folder, config, *arguments, compiler="cc"):
+    need(shutil.which(compiler), f"the C compiler {compiler}")
     for name, text in driver_files(config).items():
         (folder / name).write_text(text)
-    command = ["cc", *STRICT, "-I.", *arguments]
+    command = [compiler, *STRICT, "-I.", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
 
 
@@ -233,8 +233,52 @@ def test_a_program_does_not_mix_with_another_driver(tmp_path, digits):
         program_source(digits, "systolica.h")
 
 
-def test_the_manuals_program_compiles(tmp_path, digits):
+@pytest.mark.parametrize(("line", "options"), [(64, []), (256, ["-DSYSTOLICA_CACHE_LINE=256"])])
+def test_the_manuals_buffers_have_whole_cache_lines(tmp_path, digits, line, options):
     page = (ROOT / "docs" / "integration.md").read_text("utf-8")
-    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.S)[1])
+    # An array of negative size does not compile.
+    checks = [
+        f"typedef char {name}_check[sizeof {name} % {line} || __alignof__({name}) % {line} || "
+        f"sizeof {name} + 1 <= KWS_{name.upper()}_BYTES ? -1 : 1];\n"
+        for name in ("input", "output", "work")
+    ]
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.S)[1] + "".join(checks))
     (tmp_path / "kws.h").write_text(program_source(digits, "kws.h"))
-    assert cc(tmp_path, TINY, "-ffreestanding", "-c", "main.c", "systolica.c") == ""
+    assert cc(tmp_path, TINY, *options, "-ffreestanding", "-c", "main.c", "systolica.c") == ""
+
+
+@pytest.mark.parametrize(
+    ("target", "barrier"),
+    [
+        ("riscv32-unknown-elf", r"fence(\s+iorw, ?iorw)?"),
+        ("riscv64-unknown-elf", r"fence(\s+iorw, ?iorw)?"),
+        ("aarch64-none-elf", r"dsb\s+sy"),
+        ("armv7a-none-eabi", r"dsb\s+sy"),
+        ("thumbv6m-none-eabi", r"dsb\s+sy"),
+        ("thumbv7em-none-eabi", r"dsb\s+sy"),
+        ("powerpc-none-eabi", "sync"),
+    ],
+)
+def test_the_barrier_orders_devices(tmp_path, target, barrier):
+    options = [f"--target={target}", "-ffreestanding", "-S", "systolica.c"]
+    assert cc(tmp_path, TINY, *options, compiler="clang") == ""
+    assert re.search(rf"^\s*{barrier}\s*$", (tmp_path / "systolica.s").read_text(), re.M)
+
+
+def test_barriers_surround_the_hooks_too(tmp_path):
+    (tmp_path / "main.c").write_text(
+        """#include <stdio.h>
+        #define SYSTOLICA_BARRIER() putchar('|')
+        #include "systolica.c"
+        static uint32_t load(void *c, uint32_t at) { (void)c; putchar('r'); return at; }
+        static void store(void *c, uint32_t at, uint32_t v) {
+          (void)c, (void)at, (void)v, putchar('w');
+        }
+        int main(void) {
+          struct systolica chip = {.platform = {.read = load, .write = store}};
+          return !systolica_acknowledge(&chip);
+        }
+        """
+    )
+    assert cc(tmp_path, TINY, "main.c", "-o", "main") == ""
+    assert subprocess.check_output(tmp_path / "main", text=True) == "r||w|"
