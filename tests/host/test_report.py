@@ -93,6 +93,25 @@ def test_the_page_shows_the_rtl_s_numbers_and_its_controls_work(visit, tmp_path)
     assert window() == [min(s.started for s in own), max(s.retired for s in own)]
 
 
+@pytest.mark.parametrize(("chips", "mesh"), [(1, None), (4, "2x2")])
+def test_every_array_of_every_chip_counts(visit, tmp_path, chips, mesh):
+    (table := tmp_path / "layers.csv").write_text("Layer,M,N,K\nfc,200,60,64")
+    result = systolica.estimate(table, "v5e-mini", slice=mesh)
+    systolica.write_report(result, tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+
+    macs, peak = 200 * 60 * 64, chips * 4 * 8 * 8
+    utilization = f"{macs / (peak * result.cycles):.1%}"
+    assert page.locator("#headline b").all_text_contents()[2] == utilization
+    assert page.text_content("#layers td:nth-child(10)") == f"{result.layers[0].utilization:.1%}"
+    limits = f"{peak:,} MACs a cycle, {chips * 64} bytes a cycle: ridge at 4"
+    assert page.text_content("#limits") == limits
+    padded = peak * result.measurement.counters.active_cycles - macs
+    assert numbers(page, "#macs .key :nth-child(3)") == [macs, padded]
+    assert sum(numbers(page, "#layers td:nth-child(6)")) == padded > 0
+    assert "4 arrays of 8×8" in page.inner_text("#hardware")
+
+
 def test_names_stay_text(visit, tmp_path):
     result = systolica.estimate(digits_graph(), "v1")
     name = f"{HOSTILE}\u202e\ud800"

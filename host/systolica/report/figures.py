@@ -1,30 +1,58 @@
-"""Everything that the report's page shows, as plain values."""
+"""Everything that the report's page shows, as plain values.
 
-import math
+The page's scripts compute no figure: they choose units and lay these out. Percentages are text
+already, so that they round as the command's do.
+
+A slice's trace and counters are chip 0's. Its roof and its issued MACs are those of all chips, as
+its useful MACs are, and every chip is taken to do what chip 0 does.
+"""
+
+from collections import Counter
 from dataclasses import asdict
 
-from systolica_hdl.config import Config
-from systolica_hdl.isa import MatrixMultiply, ReadWeights, engines
+from systolica_hdl.isa import Space, engines
 from systolica_hdl.isa.footprint import capacity, unit_name
 
 from ..assembly import describe_config
-from ..runtime.result import ESTIMATE
+from .layers import ARRAY_STATES, LayerRow, layer_rows
 from .timeline import Timeline
+
+_LEAST_SHARE_SHOWN = 0.0005
+"""A smaller share would read as 0.0%."""
+_SLOPE_MARGIN = 1.01
+"""A point that is closer to the roof's slope than this looks as if it lay on it."""
 
 
 def figures(timeline: Timeline, title: str) -> dict[str, object]:
-    result, config = timeline.result, timeline.config
+    result, config, counters = timeline.result, timeline.config, timeline.counters
+    layers = layer_rows(timeline)
     states = sorted({name for _, _, name in timeline.states})
+    # A port for weights adds to the rate of all traffic, and is the only one that weights use.
+    shared_rate, weight_rate = config.memory_bytes_per_cycle, config.weight_bytes_per_cycle
+    rates = {"moved_bytes": shared_rate + weight_rate, "weight_bytes": weight_rate or shared_rate}
     return {
         "title": title,
         "source": timeline.source,
-        "estimated": result.backend == ESTIMATE,
-        "hardware": " ".join(describe_config(config)),
-        "config": asdict(config),
+        "estimated": result.estimated,
+        "hardware": _hardware(timeline),
+        "clock_mhz": config.clock_mhz,
         "batch": result.batch,
         "notes": result.notes,
-        "counters": asdict(timeline.counters),
-        "layers": _layers(timeline),
+        "cycles": counters.cycles,
+        "seconds": result.seconds,
+        "tops": result.tops,
+        "utilization": _percent(result.utilization) if result.program.macs else None,
+        "moved_bytes": counters.read_bytes + counters.written_bytes,
+        "cycles_by_state": _breakdown(
+            {state: getattr(counters, f"{state}_cycles") for state in ARRAY_STATES}
+        ),
+        "causes": _non_matrix_causes(layers, counters.cycles),
+        "macs": _macs(timeline),
+        "layers": [_layer(layer, counters.cycles) for layer in layers],
+        "traffic": "weight_bytes" if config.has_weight_port else "moved_bytes",
+        "rooflines": {
+            traffic: _roofline(timeline, layers, traffic, rate) for traffic, rate in rates.items()
+        },
         "array": {
             "names": states,
             "cycles": [start for start, _, _ in timeline.states],
@@ -41,37 +69,99 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
             }
             for engine in engines(config)
         ],
-        "memories": [
+        "memories": [_memory(timeline, space) for space in timeline.live],
+    }
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def _hardware(timeline: Timeline) -> str:
+    config, chips = timeline.config, timeline.chips
+    shape = f"{config.array_size}×{config.array_size}"
+    parts = [
+        " ".join(describe_config(config)),
+        f"{shape} array" if config.arrays == 1 else f"{config.arrays} arrays of {shape}",
+    ]
+    if chips > 1:
+        parts.append(f"{chips} chips, with chip 0's bytes and timeline")
+    return " · ".join(parts)
+
+
+def _breakdown(amounts: dict[str, int]) -> dict[str, dict[str, object]]:
+    total = sum(amounts.values())
+    return {
+        name: {"amount": amount, "share": _percent(amount / total if total else None)}
+        for name, amount in amounts.items()
+    }
+
+
+def _macs(timeline: Timeline) -> dict[str, dict[str, object]]:
+    program = timeline.result.program
+    issued = timeline.counters.active_cycles * program.peak_macs
+    if not program.macs:
+        return _breakdown({"issued": issued})
+    return _breakdown({"useful": program.macs, "padded": max(issued - program.macs, 0)})
+
+
+def _non_matrix_causes(layers: list[LayerRow], cycles: int) -> list[tuple[str, str]]:
+    """What the array waited for, other than weights, with each one's share of the run."""
+    waits = sum((Counter(layer.waits) for layer in layers), Counter[str]())
+    return [
+        (cause, _percent(waited / cycles))
+        for cause, waited in waits.most_common()
+        if cause not in ARRAY_STATES and waited >= _LEAST_SHARE_SHOWN * cycles
+    ]
+
+
+def _layer(layer: LayerRow, run_cycles: int) -> dict[str, object]:
+    waits = ((cause, _percent(waited / layer.cycles)) for cause, waited in layer.waits.items())
+    return asdict(layer) | {
+        "utilization_text": _percent(layer.utilization) if layer.utilization else "",
+        "share_of_run": _percent(layer.cycles / run_cycles),
+        "longest_wait": next(waits, None),
+    }
+
+
+def _roofline(
+    timeline: Timeline, layers: list[LayerRow], traffic: str, chip_bytes_per_cycle: float
+) -> dict[str, object]:
+    """Speeds in MACs a cycle against intensities in MACs for each byte of `traffic`.
+
+    A point's `layer` is None for the whole model, and its `intensity` if it moves no such bytes.
+    """
+    program, chips = timeline.result.program, timeline.chips
+    rate = chips * chip_bytes_per_cycle
+    work: list[tuple[int | None, int, int, int]] = [
+        (index, layer.macs, layer.cycles, chips * getattr(layer, traffic))
+        for index, layer in enumerate(layers)
+    ]
+    work.append((None, program.macs, timeline.counters.cycles, sum(size for *_, size in work)))
+    return {
+        "peak": program.peak_macs,
+        "rate": rate,
+        "ridge": program.peak_macs / rate,
+        "points": [
             {
-                "name": space.name.lower(),
-                "unit": unit_name(space).split()[-1],
-                "capacity": capacity(space, config),
-                **live._asdict(),
+                "layer": index,
+                "intensity": macs / size if size else None,
+                "speed": macs / cycles,
+                "above_slope": size / cycles > _SLOPE_MARGIN * rate,
             }
-            for space, live in timeline.live.items()
+            for index, macs, cycles, size in work
+            if macs and cycles
         ],
     }
 
 
-def _layers(timeline: Timeline) -> list[dict]:
-    config = timeline.config
-    layers: list[dict] = [
-        asdict(layer) | {"issued_macs": 0, "weight_bytes": 0, "start": None, "end": None}
-        for layer in timeline.result.layers
-    ]
-    for span in timeline.spans:
-        layer, op = layers[span.layer], span.op
-        layer["start"] = min(span.started, layer["start"] if layer["end"] else span.started)
-        layer["end"] = max(span.retired, layer["end"] or 0)
-        if isinstance(op, MatrixMultiply):
-            layer["issued_macs"] += _active_cycles(op, config) * config.peak_macs
-        elif isinstance(op, ReadWeights) and not op.from_buffer:
-            layer["weight_bytes"] += op.runs * op.depth * config.weight_pitch(op.operand_bytes)
-    return layers
-
-
-def _active_cycles(op: MatrixMultiply, config: Config) -> int:
-    """One for each row that enters. A depthwise line has extra ones, which fill its filter."""
-    line = op.counts[0] + (op.depth - 1) * op.depthwise
-    tiles = -(-op.width // config.lanes), -(-op.depth // config.array_size)
-    return line * math.prod((*op.counts[1:], *op.kernel, *tiles))
+def _memory(timeline: Timeline, space: Space) -> dict[str, object]:
+    live, size = timeline.live[space], capacity(space, timeline.config)
+    return {
+        "name": space.name.lower(),
+        "unit": unit_name(space).split()[-1],
+        "capacity": size,
+        "highest": max(live.units),
+        "shares": [_percent(units / size) for units in live.units],
+        **live._asdict(),
+    }

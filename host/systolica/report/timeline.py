@@ -50,6 +50,7 @@ class Timeline:
             program = replace(program, layers=(whole,), instruction_layers=(0,))
             result = replace(result, program=program)
         self.result, self.config = result, program.config
+        self.chips = program.peak_macs // program.config.peak_macs
         assert result.measurement
         self.counters = result.measurement.counters
         self.source = (

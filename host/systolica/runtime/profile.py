@@ -45,7 +45,7 @@ def profile(program: Program, measurement: Measurement | None) -> list[LayerProf
         issued = []
     for _, op, layer in issued:
         owners[op.engine].append(layer)
-        moved[layer] += _moved_bytes(op, program.config)
+        moved[layer] += moved_bytes(op, program.config)
 
     timings: list[dict] = [{}] * len(moved)
     if measurement and measurement.trace and any(owners.values()):
@@ -60,7 +60,8 @@ def profile(program: Program, measurement: Measurement | None) -> list[LayerProf
     ]
 
 
-def _moved_bytes(op: Instruction, config: Config) -> int:
+def moved_bytes(op: Instruction, config: Config) -> int:
+    """What one instruction moves to or from external memory."""
     if isinstance(op, ReadWeights) and not op.from_buffer:
         return op.runs * op.depth * config.weight_pitch(op.operand_bytes)
     return op.size * math.prod(op.counts) if isinstance(op, Transfer) else 0

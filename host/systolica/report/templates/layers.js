@@ -5,15 +5,13 @@
   const worded = (title, value) => ({ title, value, left: true });
 
   function cycleBar(cycles, layer) {
-    const node = bar(Object.entries(KINDS).map(([kind, label]) => [kind, layer.kinds[kind], label]));
+    const spent = layer.cycles_by_state;
+    const node = bar(Object.entries(KINDS).map(([kind, label]) => [kind, spent[kind], label]));
     node.style.width = `${(100 * cycles) / longest}%`;
     return html("div", { class: "track" }, node);
   }
 
-  function longestWait({ waits, cycles }) {
-    const [cause, spent] = Object.entries(waits)[0] ?? [];
-    return cause ? `${cause.replace("_", " ")} ${percent(spent, cycles)}` : "";
-  }
+  const longestWait = (layer) => layer.longest_wait?.join(" ").replace("_", " ") ?? "";
 
   const columns = [
     counted("#", "index"),
@@ -27,8 +25,8 @@
     { ...worded("Breakdown", (layer) => layer.cycles), show: cycleBar },
     {
       title: "Util.",
-      value: (layer) => layer.utilization ?? 0,
-      show: (share) => (share ? percent(share, 1) : ""),
+      value: (layer) => layer.utilization,
+      show: (_, layer) => layer.utilization_text,
     },
     worded("Longest wait", longestWait),
   ];

@@ -8,18 +8,15 @@ function drawRoofline() {
 
   const traffic = $("traffic").value;
   const weights = traffic === "weight_bytes";
-  const [shared, own] = [config.memory_bytes_per_cycle, config.weight_bytes_per_cycle];
-  const rate = weights ? own || shared : own + shared;
-  const ridge = peak / rate;
-  const place = (of) => ({ ...of, intensity: of.macs / of[traffic], speed: of.macs / of.cycles });
-  const points = layers.filter((layer) => layer.macs && layer.cycles).map(place);
-  const model = place({
-    name: "The whole model",
-    macs: total("macs"),
-    cycles: counters.cycles,
-    [traffic]: total(traffic),
-  });
-  const all = model.macs ? [...points, model] : [];
+  const { peak, rate, ridge, points: figures } = data.rooflines[traffic];
+  const wholeModel = { name: "The whole model", cycles: data.cycles, share_of_run: "all" };
+  const all = figures.map((point) => ({
+    ...(layers[point.layer] ?? wholeModel),
+    ...point,
+    intensity: point.intensity ?? Infinity,
+  }));
+  const points = all.filter((point) => point.layer !== null);
+  const model = all.find((point) => point.layer === null);
 
   const intensities = all.map((point) => point.intensity).filter(Number.isFinite);
   const speeds = all.map((point) => point.speed);
@@ -55,12 +52,14 @@ function drawRoofline() {
   function mark(point, tag, attributes) {
     const transform = `translate(${x(point.intensity)} ${y(point.speed)})`;
     const node = svg(tag, { transform, ...attributes });
-    const intensity = point[traffic] ? `${rough(point.intensity)} MACs per byte` : "no such bytes";
+    const intensity = Number.isFinite(point.intensity)
+      ? `${rough(point.intensity)} MACs per byte`
+      : "no such bytes";
     node.onpointermove = (event) =>
       showTip(event, [
         point.name,
         `${intensity}, ${rough(point.speed)} MACs per cycle`,
-        `${whole(point.cycles)} cycles, ${percent(point.cycles, counters.cycles)} of the run`,
+        `${whole(point.cycles)} cycles, ${point.share_of_run} of the run`,
       ]);
     node.onpointerleave = (event) => showTip(event, null);
     parts.push(node);
@@ -68,11 +67,11 @@ function drawRoofline() {
   }
   const operators = [...new Set(points.map((point) => point.operator))];
   for (const point of points.sort((a, b) => b.cycles - a.cycles)) {
-    const r = 3 + 11 * Math.sqrt(point.cycles / counters.cycles);
+    const r = 3 + 11 * Math.sqrt(point.cycles / data.cycles);
     const style = `fill: var(${hue(operators.indexOf(point.operator))})`;
     mark(point, "circle", { r, style }).onclick = () => timeline.reveal(point);
   }
-  if (model.macs) mark(model, "path", { class: "whole", d: "M0,-7 7,0 0,7 -7,0 Z" });
+  if (model) mark(model, "path", { class: "whole", d: "M0,-7 7,0 0,7 -7,0 Z" });
   $("roofline").replaceChildren(...parts);
 
   const key = (colour, shape, label) =>
@@ -84,12 +83,12 @@ function drawRoofline() {
     html("br"),
     "Size shows cycles, and equal layers coincide.",
     absent ? ` Not shown: ${absent} without MACs.` : "",
-    points.some((point) => point.speed > 1.01 * point.intensity * rate)
+    points.some((point) => point.above_slope)
       ? " A layer above the slope had bytes fetched during earlier ones."
       : "",
   );
 }
 
-$("traffic").value = config.weight_bytes_per_cycle ? "weight_bytes" : "moved_bytes";
+$("traffic").value = data.traffic;
 $("traffic").onchange = drawRoofline;
 drawRoofline();

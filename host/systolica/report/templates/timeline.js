@@ -3,7 +3,7 @@ const timeline = (() => {
   const canvas = $("timeline");
   const pen = canvas.getContext("2d");
   const [LEFT, AXIS, GAP, LEAST_CYCLES] = [104, 20, 4, 16];
-  let [from, to, width, colours] = [0, counters.cycles, 1, {}];
+  let [from, to, width, colours] = [0, data.cycles, 1, {}];
 
   const xOf = (cycle) => LEFT + ((cycle - from) / (to - from)) * width;
   const cycleOf = (x) => from + ((x - LEFT) / width) * (to - from);
@@ -65,7 +65,7 @@ const timeline = (() => {
         const state = names[states[i]];
         return [
           KINDS[state] ?? `Non-matrix: waits for ${state}`,
-          `cycles ${whole(cycles[i])} to ${whole(cycles[i + 1] ?? counters.cycles)}`,
+          `cycles ${whole(cycles[i])} to ${whole(cycles[i + 1] ?? data.cycles)}`,
         ];
       },
     };
@@ -108,9 +108,8 @@ const timeline = (() => {
     };
   }
 
-  function memoryLane({ name, unit, capacity, cycles, units }) {
+  function memoryLane({ name, unit, capacity, highest, cycles, units, shares }) {
     const amount = (count) => (unit === "byte" ? bytes(count) : `${whole(count)} ${unit}s`);
-    const highest = most(units);
     const mean = meanOf(cycles, units);
     return {
       name,
@@ -126,10 +125,10 @@ const timeline = (() => {
         }
       },
       describe(cycle) {
-        const live = units[search(cycles, cycle)];
+        const i = search(cycles, cycle);
         return [
-          `${whole(live)} ${unit}s live`,
-          `${percent(live, capacity)} of ${amount(capacity)}, in cycle ${whole(Math.floor(cycle))}`,
+          `${whole(units[i])} ${unit}s live`,
+          `${shares[i]} of ${amount(capacity)}, in cycle ${whole(Math.floor(cycle))}`,
         ];
       },
     };
@@ -172,8 +171,8 @@ const timeline = (() => {
   }
 
   function show(start, end) {
-    const length = Math.min(Math.max(end - start, LEAST_CYCLES), counters.cycles);
-    from = clamp(start, 0, counters.cycles - length);
+    const length = Math.min(Math.max(end - start, LEAST_CYCLES), data.cycles);
+    from = clamp(start, 0, data.cycles - length);
     to = from + length;
     draw();
   }
@@ -218,7 +217,7 @@ const timeline = (() => {
   canvas.onkeydown = (event) => keys[event.key]?.();
   $("zoom-in").onclick = keys["+"];
   $("zoom-out").onclick = keys["-"];
-  $("zoom-all").onclick = () => show(0, counters.cycles);
+  $("zoom-all").onclick = () => show(0, data.cycles);
   addEventListener("resize", draw);
   matchMedia("(prefers-color-scheme: dark)").onchange = draw;
   addEventListener("load", draw);

@@ -1,0 +1,75 @@
+"""The rows of the report's table: each layer's work, traffic and cycles."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from systolica_hdl.config import Config
+from systolica_hdl.isa import MatrixMultiply, ReadWeights
+
+from ..runtime.profile import LayerProfile, moved_bytes
+from .timeline import Span, Timeline
+
+ARRAY_STATES = ("active", "weight_stall", "weight_shift", "other")
+"""The paper's four counters. `other` takes every wait for something that is not a weight."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerRow:
+    """`start` and `end` are the cycles between which its instructions ran, if it has any."""
+
+    name: str
+    operator: str
+    shape: tuple[int, ...]
+    macs: int
+    issued_macs: int
+    padded_macs: int
+    moved_bytes: int
+    weight_bytes: int
+    cycles: int
+    utilization: float
+    waits: dict[str, int]
+    cycles_by_state: dict[str, int]
+    start: int | None
+    end: int | None
+
+
+def layer_rows(timeline: Timeline) -> list[LayerRow]:
+    spans: dict[int, list[Span]] = defaultdict(list)
+    for span in timeline.spans:
+        spans[span.layer].append(span)
+    layers = timeline.result.layers
+    return [_row(layer, spans[index], timeline) for index, layer in enumerate(layers)]
+
+
+def _row(layer: LayerProfile, spans: list[Span], timeline: Timeline) -> LayerRow:
+    config, ops = timeline.config, [span.op for span in spans]
+    active_cycles = sum(_active_cycles(op, config) for op in ops if isinstance(op, MatrixMultiply))
+    issued_macs = active_cycles * timeline.result.program.peak_macs
+    cycles, waits = layer.cycles or 0, layer.waits or {}
+    by_state = dict.fromkeys(ARRAY_STATES, 0) | {"active": cycles - sum(waits.values())}
+    for cause, waited in waits.items():
+        by_state[cause if cause in by_state else "other"] += waited
+    return LayerRow(
+        name=layer.name,
+        operator=layer.operator,
+        shape=layer.shape,
+        macs=layer.macs,
+        issued_macs=issued_macs,
+        padded_macs=max(issued_macs - layer.macs, 0),
+        moved_bytes=layer.moved_bytes,
+        weight_bytes=sum(moved_bytes(op, config) for op in ops if isinstance(op, ReadWeights)),
+        cycles=cycles,
+        utilization=layer.utilization or 0.0,
+        waits=waits,
+        cycles_by_state=by_state,
+        start=min((span.started for span in spans), default=None),
+        end=max((span.retired for span in spans), default=None),
+    )
+
+
+def _active_cycles(op: MatrixMultiply, config: Config) -> int:
+    """One for each row that enters. A depthwise line has extra ones, which fill its filter."""
+    line = op.counts[0] + (op.depth - 1) * op.depthwise
+    tiles = -(-op.width // config.lanes), -(-op.depth // config.array_size)
+    return line * math.prod((*op.counts[1:], *op.kernel, *tiles))
