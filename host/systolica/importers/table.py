@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -36,6 +37,10 @@ _HEADINGS = {
     "batch": "batch(size)?",
     **{letter: letter.lower() for letter in _GEMM},
 }
+_HEADING = re.compile("|".join(f"(?P<{k.replace(' ', '_')}>{v})" for k, v in _HEADINGS.items()))
+_SEPARATOR = r"[,;|\t]"
+_SPREADSHEET_ERROR = r'#(N/A|[A-Z/0]+[!?]|#+(?="?[,;\t]))'
+_COMMENT = re.compile(rf'[\s,;"]*((?!{_SPREADSHEET_ERROR})#|//)')
 _INT8 = np.dtype(np.int8)
 
 
@@ -58,89 +63,169 @@ def import_table(path: PathSource) -> Graph:
 
 
 def _layers(text: str) -> Iterator[tuple[Conv, str]]:
-    delimiter = max(",;\t", key=lambda mark: len(re.findall(rf'{mark}[ "]*\d', text)))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     header: list[str] = []
     columns: dict[str, int] = {}
     names = set[str]()
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        filled = [cell for cell in cells if cell]
-        numbers = sum(map(_is_number, cells))
-        if not filled or cells == header or (not numbers and filled[0].startswith("#")):
-            continue
-        if not numbers and len(filled) == 1:  # a title, or a section's heading
-            continue
-        if not columns and len(filled) <= len(_GEMM) and not header:
-            continue
-        if not columns and not numbers:
-            header = cells
-            continue
+    rows = list(_rows(text))
+    for line, cells in rows[_preamble_length([cells for _, cells in rows]) :]:
         try:
+            _require_one_row(cells)
+            if cells == header or _is_section_title(cells):
+                continue
+            if _is_header(cells) or (not header and not names and _is_wordy(cells)):
+                header, columns = cells, {}
+                continue
             if len(names) == MAX_ROWS:
                 raise SystolicaError(f"the limit is {MAX_ROWS:,} layers; split the table")
             columns = columns or _columns(header, cells)
             sizes = _sizes(cells, columns, header)
-            name = cells[columns["name"]] if columns["name"] < len(cells) else ""
+            name = _cell(cells, columns["name"]) if "name" in columns else f"layer {len(names) + 1}"
             if name.lower().rstrip(":") in ("total", "totals", "sum"):
                 raise SystolicaError(f"{name!r} may be a sum or a layer; delete or rename the row")
             while not name or name in names:
-                name = f"{name} (line {reader.line_num})".strip()
+                name = f"{name} (line {line})".strip()
             names.add(name)
             node, operator = _layer(name, sizes)
         except SystolicaError as error:
-            raise SystolicaError(f"line {reader.line_num}: {error}") from error
+            raise SystolicaError(f"line {line}: {error}") from error
         ratios = (re.fullmatch(r"(\d+):(?!\1$)\d+", cell) for cell in cells[1:])
         yield node, operator + "".join(f" ({ratio[0]} as dense)" for ratio in ratios if ratio)
+
+
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The first line and the cells of each row that is neither empty nor a comment."""
+    # Comments go first, so that their quotes and separators do not count. One that holds a whole
+    # header, as numpy's `savetxt` writes it, still says which column is which.
+    lines = [
+        "" if _COMMENT.match(line) and not _form(_headings(re.split(_SEPARATOR, line))) else line
+        for line in text.split("\n")
+    ]
+    text = "\n".join(lines)
+    delimiter = max(",;\t", key=lambda mark: len(re.findall(rf'{mark}[ "]*\d', text)))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    for row in reader:
+        if len(row) == 1 and _is_header(headings := re.split(_SEPARATOR, row[0])):
+            row = headings  # a header with another separator than its rows
+        if any(cells := [cell.strip() for cell in row]):
+            yield line, cells
+        line = reader.line_num + 1
+
+
+def _preamble_length(rows: list[list[str]]) -> int:
+    """How many rows of titles and notes stand above the header, or else above the first layer."""
+    for index, cells in enumerate(rows):
+        if _is_header(cells) or _is_wordy(cells):
+            return index
+        if _numbers_in_a_row(" ".join(cells)) >= len(_GEMM):
+            break
+    # With no header, a row that has a number may be a layer that lacks the others.
+    for index, cells in enumerate(rows):
+        if any(cell[:1].isdigit() for cell in cells) or _has_other_separator(cells):
+            return index
+    return len(rows)
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Whether known headings name at least two of a layer's sizes."""
+    return len(_headings(cells).keys() - {"name"}) >= 2 and not any(map(_is_number, cells))
+
+
+def _is_wordy(cells: list[str]) -> bool:
+    """Whether a row is as wide as a layer and has only words, as a header of unknown ones has."""
+    filled = [cell for cell in cells if cell]
+    return len(filled) > len(_GEMM) and not any(cell[0].isdigit() for cell in filled)
+
+
+def _is_section_title(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return len(filled) == 1 and not _is_number(filled[0])
+
+
+def _require_one_row(cells: list[str]) -> None:
+    """Refuse a row in which the sizes of a layer would pass for text."""
+    for cell in cells:
+        if _numbers_in_a_row(cell.partition("\n")[2]) >= len(_GEMM):
+            raise SystolicaError("a quotation mark takes in the rows below it; close or delete it")
+    if _has_other_separator(cells):
+        raise SystolicaError(
+            f"{''.join(cells)!r} is a single cell; separate the values of all rows alike, with "
+            "commas, semicolons or tabs, or start the line with # if it is a comment"
+        )
+
+
+def _has_other_separator(cells: list[str]) -> bool:
+    text = "".join(cells)
+    separated = re.search(rf'{_SEPARATOR}[ "]*\d|(:\d+){{3}}', text)
+    return _is_section_title(cells) and (bool(separated) or _numbers_in_a_row(text) >= 2)
+
+
+def _numbers_in_a_row(text: str) -> int:
+    """The longest run of numbers in `text`, whatever separates them."""
+    words = re.split(r'[\s,;|"]+', text)
+    return max((len(list(run)) for number, run in groupby(words, _is_number) if number), default=0)
 
 
 def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d[\d.,\s]*", cell))
 
 
+def _cell(cells: list[str], at: int) -> str:
+    return cells[at] if at < len(cells) else ""
+
+
+def _headings(header: list[str]) -> dict[str, int]:
+    """The column of each known heading that stands in `header` once."""
+    words = [re.sub(r"[\W_]", "", heading.lower()) for heading in header]
+    matches = map(_HEADING.fullmatch, words)
+    found = [(match.lastgroup, at) for at, match in enumerate(matches) if match]
+    counts = Counter(key for key, _ in found)
+    return {key.replace("_", " "): at for key, at in found if key and counts[key] == 1}
+
+
+def _form(named: dict[str, int]) -> tuple[str, ...] | None:
+    """The form of row for which every size has a heading, if there is one."""
+    return next((form for form in (_CONV, _GEMM) if named.keys() >= set(form)), None)
+
+
 def _columns(header: list[str], first: list[str]) -> dict[str, int]:
     """Where each size stands: by its heading or, as in SCALE-Sim, by its position."""
-    found = [
-        (key, at)
-        for at, heading in enumerate(header)
-        for key, pattern in _HEADINGS.items()
-        if re.fullmatch(pattern, re.sub(r"[\W_]", "", heading.lower()))
-    ]
-    counts = Counter(key for key, _ in found)
-    named = {key: at for key, at in found if counts[key] == 1}
-    complete = [form for form in (_CONV, _GEMM) if named.keys() >= set(form)]
+    named = _headings(header)
+    optional = {key: named[key] for key in ("name", "stride width", "batch") if key in named}
+    if form := _form(named):
+        columns = {key: named[key] for key in form} | optional
+        return columns if 0 in columns.values() else {"name": 0} | columns
     numbers = sum(map(_is_number, first[1:]))
-    if complete:
-        form = complete[0]
-    elif numbers >= len(_CONV) or named.keys() & set(_CONV):
+    if numbers >= len(_CONV) or named.keys() & set(_CONV):
         form = _CONV
     elif numbers <= len(_GEMM):
         form = _GEMM
     else:
         raise SystolicaError(f"{numbers} numbers follow {first[0]!r}; {_FORMS}")
     columns = {key: named.get(key, at) for at, key in enumerate(("name", *form))}
-    if not complete and list(columns.values()) != list(range(len(columns))):
+    if list(columns.values()) != list(range(len(columns))):
         missing = next(key for key in form if key not in named)
         raise SystolicaError(f"the header above has no column for {missing}; {_FORMS}")
-    return columns | {key: named[key] for key in ("stride width", "batch") if key in named}
+    return columns | optional
 
 
 def _sizes(cells: list[str], columns: dict[str, int], header: list[str]) -> dict[str, int]:
     sizes = {}
     for key, at in columns.items():
-        cell = cells[at] if at < len(cells) else ""
+        cell = _cell(cells, at)
         if key == "name" or (not cell and key in ("stride width", "batch")):
             continue
+        if not cell:
+            raise SystolicaError(f"{key} is missing; fill it in, or start the line with #")
         # Three decimals could be a thousands group.
         if not (whole := re.fullmatch(r"\+?0*([1-9]\d{0,11})([.,]00?)?", cell)):
             raise SystolicaError(
-                f"{key} is {repr(cell) if cell else 'missing'}; write a whole number from 1 up, "
-                "in digits alone"
+                f"{key} is {cell!r}; write a whole number from 1 up, in digits alone"
             )
         sizes[key] = int(whole[1])
     # Such a number is a second stride to some tools, or what a comma in 4,096 has pushed along.
     after = max(columns.values()) + 1
-    extra, heading = ("".join(row[after : after + 1]) for row in (cells, header))
+    extra, heading = _cell(cells, after), _cell(header, after)
     if _is_number(extra) and not heading and extra != str(sizes.get("stride")):
         raise SystolicaError(
             f"{extra!r} stands in a column with no heading; name it (`Stride width` and "
