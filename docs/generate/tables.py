@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from enum import IntEnum
@@ -37,16 +38,18 @@ def _words() -> str:
 
 
 def _operands(cls: type) -> str:
-    places: dict[str, list[str]] = {}
+    places: dict[str, list[str]] = defaultdict(list)
     for slot in slots(cls, PRESETS[DEFAULT_PRESET]):
-        place = f"{slot.word}[{slot.shift + slot.bits - 1}:{slot.shift}]"
-        places.setdefault(slot.name.partition("[")[0], []).append(place)
+        if slot.bits:  # the operand of an option that is off has none
+            place = f"{slot.word}[{slot.shift + slot.bits - 1}:{slot.shift}]"
+            places[slot.name.partition("[")[0]].append(place)
     rows = []
     for key, field in declared(cls):
         if about := field.metadata:
             kind = about["kind"].name + f" × {about['loops']}" * bool(about["loops"])
             default = f"`{spell(field.default)}`"
-            rows.append((f"`{key}`", kind, default, about["doc"], " ".join(places[key])))
+            bits = " ".join(places[key]) or "absent"
+            rows.append((f"`{key}`", kind, default, about["doc"], bits))
     return table(("Operand", "Kind", "Default", "Meaning", "Word[bits]"), rows)
 
 
