@@ -58,7 +58,7 @@ EXACT = {
     ),
     "global pool": (
         lambda add: add("GlobalAveragePool", "x"),
-        np.repeat(FLAT_IMAGES[..., :1], 41, 3),
+        np.repeat(FLAT_IMAGES[..., :1, :1], 41, 3),
     ),
     "pool": (pool(), FLAT_IMAGES),
     "pool that counts padding": (pool(count_include_pad=1), 21 * FLAT_IMAGES),
