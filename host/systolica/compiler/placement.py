@@ -78,7 +78,8 @@ class _Memory:
 
 def staging_reserve(config: Config) -> int:
     """Buffer bytes that no tensor takes, so that every kernel can stage its operands."""
-    return max(config.buffer_bytes // 4, 32 * config.lanes * config.operand_bytes, 512)
+    wanted = max(config.buffer_bytes // 4, 32 * config.lanes * config.operand_bytes, 512)
+    return min(wanted, config.buffer_bytes)
 
 
 def _lives(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
