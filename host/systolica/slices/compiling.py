@@ -30,7 +30,7 @@ def compile_slice(
 ) -> SliceProgram:
     """`graph_for(n)` is the model for n of the `examples`, which follow each other on its ends'
     first axis. Without `partitions`, no chip gets under `least`. `on_pass` follows chip 0."""
-    config = replace(config, links=True)
+    config = config.updated({"links": True})
     model = cache(lambda count: simplify.add_outputs(graph_for(count), taps))
     if partitions is None:
         plan = chosen_plan(model(min(least, examples)), examples // least, mesh, config)
@@ -44,12 +44,16 @@ def compile_slice(
         )
 
     chips: list[Program] = []
-    starts, others = [], tuple({0, 1} - set(plan.examples))
+    starts = []
+    # Chips with as many examples and the same shards of the tensors share one program.
     compiled: dict[tuple[int, int], tuple[Sharder, Program]] = {}
-    programs = len(set(map(len, shares))) * mesh.count(others)
+    split_axes = {
+        count: Sharder(model(count), plan, mesh, 0).split_axes for count in set(map(len, shares))
+    }
+    programs = sum(map(mesh.count, split_axes.values()))
     for chip in range(mesh.size):
         share = shares[mesh.index(chip, plan.examples)]
-        if (role := (len(share), mesh.index(chip, others))) not in compiled:
+        if (role := (len(share), mesh.index(chip, split_axes[len(share)]))) not in compiled:
             sharder = Sharder(model(len(share)), plan, mesh, chip)
             shown = None if chip else on_pass
             program = compile_graph(sharder.graph, config, on_pass=shown, programs=programs)

@@ -67,6 +67,12 @@ class Sharder:
             [self.channels(port.tensor, part.axes).start for port, part in each] for each in ends
         ]
 
+    @property
+    def split_axes(self) -> Axes:
+        """The mesh axes that split some tensor. Chips along any other have this same graph."""
+        parts = (part for known in self.parts.values() for part in known)
+        return tuple(sorted({axis for part in parts for axis in part.axes}))
+
     def channels(self, whole: Tensor, axes: Axes) -> range:
         return self.mesh.shard((whole.shape or (1,))[-1], axes, self.out.chip)
 

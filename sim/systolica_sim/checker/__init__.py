@@ -2,6 +2,7 @@
 do not depend on timing."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import (
@@ -64,10 +65,12 @@ def check_slice(
     images: Sequence[Image], config: Config, topology: Topology
 ) -> list[tuple[int, Problem]]:
     """The problems of each chip of a slice, by its number: its own, or else those between chips."""
-    problems = [(k, problem) for k, image in enumerate(images) for problem in check(image, config)]
+    checked = cache(partial(check, config=config))  # identical chips are checked once
+    problems = [(k, problem) for k, image in enumerate(images) for problem in checked(image)]
     if problems:
         return problems
-    programs = [number(list(follow(image.code, config))) for image in images]
+    steps = cache(lambda code: number(list(follow(code, config))))
+    programs = [steps(image.code) for image in images]
     return list(mismatches(programs, topology)) or list(deadlocks(programs, config, topology))
 
 
