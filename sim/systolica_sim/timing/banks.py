@@ -65,9 +65,12 @@ class Clashes:
 
     def __init__(self, array: ArrayBanks, reader: Spread) -> None:
         self._array, self._reader = array, reader
+        self._chances: dict[Spread, float] = {}
 
     def during(self, start: float, end: float) -> float:
         if not (reads := self._array.reads.during(start, end)):
             return 0
-        shares = zip(self._array.spread_at(end).shares, self._reader.shares, strict=True)
-        return reads * sum(array * reader for array, reader in shares)
+        if (product := self._array.spread_at(end)) not in self._chances:
+            shares = zip(product.shares, self._reader.shares, strict=True)
+            self._chances[product] = sum(array * reader for array, reader in shares)
+        return reads * self._chances[product]

@@ -65,3 +65,17 @@ def contend(
         if own and free * own[1]:
             own[0].add(free * own[1], start, span)
     return start
+
+
+def contend_in_bulk(start: float, cycles: float, rivals: Rivals) -> Timed:
+    """Like `contend`, for work so long that it need not be followed to its last cycle.
+
+    Once a look at the rivals covers a third of what is left, the rest goes at the same rate.
+    """
+    while True:
+        span = max(SLICE_CYCLES, cycles)
+        yield start + span
+        free = max(0, span - sum(rival.during(start, start + span) * p for rival, p in rivals))
+        if 3 * free >= cycles:
+            return start + span * cycles / free
+        start, cycles = start + span, cycles - free

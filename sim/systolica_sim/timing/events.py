@@ -12,6 +12,10 @@ Process = Generator[Wait, None, None]
 Timed = Generator[Wait, None, float]
 """A part of a process that ends with a cycle as its answer."""
 
+_RECENT_STEPS = 32
+"""Nearly every search of a tally ends among its last steps, so those are tried first. Then a
+search costs no more in a long program than in a short one."""
+
 
 class Tally:
     """A count that grows over time: words fetched, rows arrived, instructions retired.
@@ -44,19 +48,23 @@ class Tally:
             return 0
         if total > self.total:
             yield self, total
-        step = bisect_left(self._totals, total)
+        recent = len(self._totals) - _RECENT_STEPS
+        first = recent if recent > 0 and self._totals[recent] < total else 0
+        step = bisect_left(self._totals, total, first)
         missing = (self._totals[step] - total) / (self._totals[step] - self._totals[step - 1])
         return self.ends[step] - missing * (self.ends[step] - self._starts[step])
 
     def by(self, cycle: float) -> float:
         """The count at `cycle`, as far as it has been announced."""
-        step = bisect_right(self.ends, cycle)
-        if step == len(self.ends):
+        ends = self.ends
+        if cycle >= ends[-1]:
             return self.total
+        recent = len(ends) - _RECENT_STEPS
+        step = bisect_right(ends, cycle, recent if recent > 0 and ends[recent] <= cycle else 0)
         before, start = self._totals[step - 1], self._starts[step]
         if cycle <= start:
             return before
-        return before + (self._totals[step] - before) * (cycle - start) / (self.ends[step] - start)
+        return before + (self._totals[step] - before) * (cycle - start) / (ends[step] - start)
 
     def step(self, index: int, scale: float) -> tuple[float, float, float]:
         """The arguments of the `index`-th `add`, from 1, with its amount scaled."""
@@ -64,7 +72,7 @@ class Tally:
         return amount * scale, self.ends[index], self.ends[index] - self._starts[index]
 
     def during(self, start: float, end: float) -> float:
-        return self.by(end) - self.by(start)
+        return self.by(end) - self.by(start) if start < self.ends[-1] else 0
 
 
 def run(processes: Iterable[Process]) -> None:

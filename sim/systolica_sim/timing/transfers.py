@@ -1,28 +1,22 @@
 """The load, store and weight engines, burst by burst."""
 
 import itertools
-from collections.abc import Iterator
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Engine, ReadWeights, Transfer
 
 from ..checker.steps import Step
 from . import latencies as cycles
-from .contention import Ports, Rivals, contend
+from .contention import Ports, Rivals, contend, contend_in_bulk
 from .control import Queue
 from .events import Process, Tally, Timed
-from .port import Port, Reader, cut
+from .port import MAX_TRAIN_BEATS, Port, Reader, cut
+from .trains import trains
 
 _RELEASE = cycles.BURST_INTERVAL - 1
 """Operands are let go this long before the first burst of the last run is offered."""
-
-
-def _bursts(op: Transfer, width_bytes: int) -> Iterator[tuple[int, bool]]:
-    """Each burst's beats, and whether it begins a run."""
-    inner, outer = op.memory_strides
-    for j, i in itertools.product(range(op.counts[1]), range(op.counts[0])):
-        for index, beats in enumerate(cut(op.offset + i * inner + j * outer, op.size, width_bytes)):
-            yield beats, index == 0
+_FAR_AHEAD, _MOST_TILES_AT_ONCE = 8, 8
+"""Weights from the buffer are timed n tiles at once while the FIFO holds `_FAR_AHEAD` times n."""
 
 
 def retire_on_arrival(queue: Queue, arrived: Tally, totals: Tally, ends: list[float]) -> Process:
@@ -35,7 +29,7 @@ def retire_on_arrival(queue: Queue, arrived: Tally, totals: Tally, ends: list[fl
 class Load:
     def __init__(self, queues: list[Queue], port: Port) -> None:
         self.reader = port.reader()
-        self._queues, self._queue, self._width = queues, queues[Engine.LOAD], port.width_bytes
+        self._queues, self._queue, self._port = queues, queues[Engine.LOAD], port
         self._known, self._ends = Tally(), list[float]()
 
     def retire(self) -> Process:
@@ -46,11 +40,16 @@ class Load:
         for step in steps:
             assert isinstance(step.op, Transfer)
             offered = (yield from self._queue.issue(step, self._queues)) + cycles.FIRST_BURST
-            for beats, begins_run in _bursts(step.op, self._width):
+            longest = self._port.longest_train(self.reader, offered)
+            for beats, bursts, runs in trains(step.op, self._port.width_bytes, *longest):
                 offered = max(offered, taken + cycles.BURST_INTERVAL)
-                if begins_run:
+                if runs:
                     self._queue.released = offered - _RELEASE
-                taken = yield from self.reader.request(beats, offered)
+                taken = yield from self.reader.request(beats, offered, bursts)
+                if bursts > 1:
+                    taken = (yield from self.reader.last_grant()) - cycles.BURST_INTERVAL + 1
+                    if runs > 1:
+                        self._queue.released = taken - _RELEASE
                 total += beats
             self._ends.append(total)
             self._known.add(1, taken)
@@ -72,14 +71,26 @@ def store(steps: list[Step], queues: list[Queue], port: Port, ports: Ports) -> P
             (ports.vector_reads, 1),
             (ports.weight_reads, 1),
         ]
-        for beats, begins_run in _bursts(op, port.width_bytes):
+        # Writes alternate with reads beat by beat, so a long train of them holds up no reader.
+        for beats, bursts, runs in trains(op, port.width_bytes, MAX_TRAIN_BEATS, MAX_TRAIN_BEATS):
             offered = max(offered, taken + cycles.BURST_INTERVAL)
-            if begins_run:
+            if runs:
                 queue.released = offered - _RELEASE
             taken, earlier_end = max(offered, earlier_end), read_end
             room = yield from port.written.reach(port.written.total + 1 - cycles.STORE_BEATS)
             start = max(taken + 1, read_end, room)
-            read_end = yield from contend(start, beats, rivals)
+            if bursts == 1:
+                read_end = yield from contend(start, beats, rivals)
+            else:
+                read_end = yield from contend_in_bulk(start, beats, rivals)
+                # The next burst is taken when the train's last but one has been read.
+                each = beats / bursts
+                taken += (bursts - 1) * cycles.BURST_INTERVAL
+                read_end = max(read_end, taken + 1 + each)
+                earlier_end = read_end - (read_end - start) / bursts
+                taken = max(taken, 2 * earlier_end - read_end)
+                if runs > 1:
+                    queue.released = taken - _RELEASE
             ports.store_reads.add(beats, read_end, read_end - start)
             lag = cycles.STORE_FIRST_BEAT - 1 + cycles.MANAGER
             answered = port.write(beats, start + lag, read_end - 1 + lag)
@@ -152,7 +163,9 @@ class WeightFetch:
         rivals: Rivals = [ports.array_rival(op, banks), (ports.vector_reads, 1)]
         now, left = start + 1 + cycles.NEST, op.depth * op.runs
         while left:
-            rows = min(left, size)
+            # The further the FIFO is ahead of the array, the less each tile's own time matters.
+            ahead_tiles = int(self._asked_rows - self.freed.by(now)) // size
+            rows = min(left, size * max(1, min(ahead_tiles // _FAR_AHEAD, _MOST_TILES_AT_ONCE)))
             reads = rows * (self._config.arrays if op.transposed else 1)
             first = max(now, (yield from self._room(rows)) + 3 - rows)
             now = yield from contend(first, reads, rivals)
