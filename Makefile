@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install toolchain demo test lint docs bench clean
+.PHONY: install toolchain models demo test lint docs bench clean
 
 install: .venv/installed
 
@@ -13,6 +13,10 @@ install: .venv/installed
 
 toolchain: install
 	$(BIN)/systolica toolchain install
+
+# The public models, for the tests and benchmarks. MIRROR=URL takes them from another server.
+models: install
+	$(BIN)/python -m tests.public_models $(if $(MIRROR),--mirror '$(MIRROR)')
 
 demo: install
 	$(BIN)/systolica demo

@@ -15,7 +15,7 @@ def public_model(file):
     """A public model's path, its inputs and its expected outputs."""
     path = MODELS / file
     if not path.exists():
-        sys.exit(f"{path} is missing; set SYSTOLICA_MODELS to the folder of public models")
+        sys.exit(f"{path} is missing; run `make models`")
     return path, *(np.load(MODELS / f"{path.stem}.{part}.npy") for part in ("input", "expected"))
 
 

@@ -7,7 +7,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-MODELS = Path(os.environ.get("SYSTOLICA_MODELS", ROOT.parent / "shared" / "models"))
+DOWNLOADED_MODELS = Path(os.environ.get("SYSTOLICA_MODELS") or ROOT / "build" / "models")
+"""Where `make models` puts the public models."""
+_MODELS_BESIDE_THE_CLONE = ROOT.parent / "shared" / "models"
+MODELS = DOWNLOADED_MODELS
+if not os.environ.get("SYSTOLICA_MODELS") and _MODELS_BESIDE_THE_CLONE.is_dir():
+    MODELS = _MODELS_BESIDE_THE_CLONE
 
 
 def need(present, what):
@@ -19,11 +24,9 @@ def need(present, what):
 
 def model(name):
     """The path of one of the public models, or of its inputs or expected outputs."""
-    if not MODELS.is_dir():
-        pytest.skip("needs the public models; set SYSTOLICA_MODELS")
+    need((MODELS / name).exists(), f"{name} of the public models; run `make models`")
     return MODELS / name
 
 
 def need_tflite_micro():
-    if importlib.util.find_spec("tflite_micro") is None:
-        pytest.skip("tflite-micro has no build for this platform")
+    need(importlib.util.find_spec("tflite_micro"), "tflite-micro, which is built for x86-64 Linux")
