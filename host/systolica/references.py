@@ -11,7 +11,7 @@ TFLITE_MICRO = "tflite-micro 0.dev20261023"
 ONNXRUNTIME = "onnxruntime 1.32.0"
 
 _CLAIMS = {
-    "tflite": f"the bytes of TFLite Micro ({TFLITE_MICRO}), which desktop LiteRT does not give",
+    "tflite": f"the bytes of TFLite Micro ({TFLITE_MICRO}), which desktop LiteRT may not give",
     "onnx": f"the results of {ONNXRUNTIME}'s integer kernels, exactly or within one step an "
     "operator, which its default settings may not give",
 }
