@@ -14,6 +14,7 @@ from tests.support.tools import tool
 CAPS = {
     "anomaly": {"edge-64": 37_000, "edge-256": 37_000},
     "kws": {"edge-64": 68_000, "edge-256": 28_000},
+    "mobilenet_v2": {"edge-64": 5_983_000, "edge-256": 2_484_000},
     "resnet8": {"edge-64": 215_000, "edge-256": 58_000},
     "vww": {"edge-64": 177_000, "edge-256": 73_000},
     "wakeword": {"edge-64": 17_000, "edge-256": 9_400},
