@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from systolica.graph import Conv
 
 import systolica
-from systolica.graph import Conv
 from systolica.importers import import_model
 
 from .support import print_table, public_model, timed, tool

@@ -10,9 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from systolica.graph import Conv
+
+from systolica.api import compile
 from systolica.importers import import_model
 from systolica.importers.table import import_table
-from systolica.runtime import compile
 from tests.support.needs import ROOT
 
 from .support import print_table, public_model

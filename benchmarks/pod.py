@@ -2,10 +2,10 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from ml_dtypes import bfloat16
 
 import systolica
-from systolica.compiler import matmul_graph
-from systolica.graph import BFLOAT16
+from systolica.importers.matmul import matmul_graph
 from systolica_hdl.topology import SHAPES, Topology
 from tests.support.needs import ROOT
 from tests.support.slices import all_reduce_bound
@@ -23,7 +23,7 @@ def point(topology):
         all_reduce_bound(size, topology.shape[axis], topology.is_ring(axis), V5E)
         for axis, size in enumerate(sizes)
     )
-    graph = matmul_graph((1, WIDTH), BFLOAT16, np.ones((WIDTH, WIDTH), BFLOAT16))
+    graph = matmul_graph((1, WIDTH), bfloat16, np.ones((WIDTH, WIDTH), bfloat16))
     product = systolica.estimate(graph, V5E, batch=ROWS, slice=topology)
     return systolica.estimate(program).seconds * 1e6, bound / V5E.clock_mhz, product.tops
 

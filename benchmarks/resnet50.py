@@ -11,8 +11,8 @@ import onnx
 from PIL import Image
 
 import systolica
-from systolica.images import load_image
-from systolica.quantizer import float_inputs
+from systolica.api.quantizing import float_inputs
+from systolica.files.images import load_image
 from tests.support.needs import ROOT
 from tests.support.onnx_runtime import pieces, run_onnxruntime
 

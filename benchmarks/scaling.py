@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from systolica.graph import Conv, Graph, Port, Requantization, Tensor, Window
 
 import systolica
-from systolica.graph import Conv, Graph, Port, Requantization, Tensor, Window
 
 from .support import print_table
 

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
+from ml_dtypes import bfloat16
 from tokenizers import Tokenizer
 
 import systolica
-from systolica.compiler import matmul_graph
-from systolica.graph import BFLOAT16
+from systolica.importers.matmul import matmul_graph
 from tests.support.onnx_runtime import run_onnxruntime
 from tests.support.transformer import cosines
 
@@ -40,7 +40,7 @@ def minilm():
 
 def products():
     a, b = np.random.default_rng(0).integers(-128, 128, (2, 256, 256))
-    for dtype in np.dtype(np.int8), BFLOAT16:
+    for dtype in np.dtype(np.int8), bfloat16:
         result = systolica.matmul(a.astype(dtype), b.astype(dtype), "v5e-mini", backend="verilator")
         np.testing.assert_array_equal(result.output, a @ b)
         figure = f"{result.cycles:,} cycles, {result.utilization:.1%}"
@@ -50,7 +50,7 @@ def products():
 def whole_chip(folder):
     seconds, megabytes = cost_of(tool("systolica"), "verilog", "--config", "v5e", "-o", folder)
     yield "`v5e`: export", f"{seconds:.0f} s, {megabytes:,.0f} MB", seconds < MOST_EXPORT_SECONDS
-    graph = matmul_graph((8192, 4096), BFLOAT16, np.ones((4096, 4096), BFLOAT16))
+    graph = matmul_graph((8192, 4096), bfloat16, np.ones((4096, 4096), bfloat16))
     tflops = systolica.estimate(graph, "v5e").tops
     yield "`v5e`: 8192×4096×4096, estimated", f"{tflops:.1f} TFLOPS", abs(tflops / 197 - 1) <= 0.05
 

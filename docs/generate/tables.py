@@ -118,12 +118,8 @@ def _registers() -> str:
 def _operators() -> str:
     rows = [("TFLite", name, "exact", e.limits) for name, e in sorted(tflite.OPERATORS.items())]
     rows += [
-        ("ONNX", name, "exact" if entry.exact else "one step", entry.limits)
+        ("ONNX", name, entry.quantized or "in floats", entry.limits)
         for name, entry in sorted(onnx.OPERATORS.items())
-    ]
-    rows += [
-        ("ONNX, float", name, "exact" if entry.selects else "float", entry.limits)
-        for name, entry in sorted(onnx.FLOAT_OPERATORS.items())
     ]
     folded = ", ".join(sorted(onnx.FOLDED))
     return (

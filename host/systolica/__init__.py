@@ -10,19 +10,19 @@ if TYPE_CHECKING:
     from systolica_sim.device import ChipFault, Hang
     from systolica_sim.slices import LinkErrors
 
+    from .api import Divergence, Result, Session, compile, estimate, matmul, run, verify
+    from .api.collectives import collective
+    from .api.quantizing import quantize
     from .assembly import assemble, disassemble
     from .demo import digits_graph, held_out_digits
     from .handoff import export_verilog, save_c_arrays
-    from .program import Program
-    from .program_file import load_program, save_program
-    from .quantizer import quantize
     from .report import write_array_page, write_perfetto, write_report
-    from .runtime import Divergence, Result, Session, compile, estimate, matmul, run, verify
-    from .slices.collectives import collective
-    from .slices.mesh import Mesh, PartitionSpec
-    from .slices.training import Trainer
+    from .runtime.mesh import Mesh, PartitionSpec
+    from .runtime.program import Program
+    from .runtime.program_file import load_program, save_program
     from .sweeps import sweep
     from .synthesis import synthesize
+    from .training.trainer import Trainer
 
 __all__ = [
     "PRESETS",

@@ -7,13 +7,13 @@ import typer
 import systolica
 import systolica_hdl
 import systolica_sim
+from systolica.api.quantizing import OutputError, QuantizationReport
 from systolica.cli import build_app
 from systolica.handoff.testbench import chip_ports
-from systolica.program import Binding
-from systolica.quantizer import OutputError, QuantizationReport
 from systolica.runtime.profile import LayerProfile
-from systolica.slices.training import TrainingStep
+from systolica.runtime.program import Binding
 from systolica.synthesis import Synthesis
+from systolica.training.trainer import TrainingStep
 from systolica_hdl.registers import Register
 from systolica_sim.device import Image
 from systolica_sim.rtl.switching import Switching

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import systolica
-from systolica.compiler import matmul_graph
 from systolica.demo import digits_graph, held_out_digits
+from systolica.importers.matmul import matmul_graph
 from systolica.runtime.tensors import Examples
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.isa import (

@@ -13,8 +13,8 @@ from PIL import Image
 import systolica
 import systolica_hdl
 from systolica import SystolicaError, assemble, load_config
+from systolica.api.references import ONNXRUNTIME, TFLITE_MICRO
 from systolica.assembly import describe_config
-from systolica.references import ONNXRUNTIME, TFLITE_MICRO
 from tests.support.needs import ROOT, model
 
 DENSE = ROOT / "examples" / "dense_layer.s"

@@ -7,8 +7,8 @@ import pytest
 
 import systolica
 from systolica import Program, SystolicaError, assemble, disassemble, load_program, save_program
-from systolica.program import Binding, Layer
-from systolica.program_file import program_bytes
+from systolica.runtime.program import Binding, Layer
+from systolica.runtime.program_file import program_bytes
 from systolica_hdl import isa
 from systolica_sim.device import Image
 from tests.support.interpreter import random_instructions

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from systolica.graph import Elementwise, Graph, Port, Step, Tensor
 
 import systolica
 from systolica import SystolicaError
 from systolica.cli import compile as compile_command
 from systolica.cli import run as run_command
-from systolica.graph import Elementwise, Graph, Port, Step, Tensor
 from tests.support.evaluate import evaluate_layers
 from tests.support.needs import model, need_tflite_micro
 from tests.support.random_networks import random_network, single_operator

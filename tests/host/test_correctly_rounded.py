@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-
-from systolica import correctly_rounded
-from systolica.compiler.kernels import steps_of
-from systolica.correctly_rounded import Divisor
 from systolica.graph import FLOAT32, Tensor
+
+from systolica.compiler.kernels.ir import steps_of
+from systolica.numerics import correctly_rounded
+from systolica.numerics.correctly_rounded import Divisor
+from systolica.numerics.formula import flush
 from tests.host.test_reals import SPECIAL, arguments, lanes
-from tests.support.evaluate_floats import flush
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from systolica.images import load_image, read_labels
-from systolica.program import Binding
+from systolica.files.images import load_image, read_labels
+from systolica.runtime.program import Binding
 from systolica_hdl.errors import SystolicaError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 5, 3), np.uint8)

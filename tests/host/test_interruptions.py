@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import systolica
-from systolica.outputs import exclusive
+from systolica.files.outputs import exclusive
 from systolica_sim.cache import cached
 from systolica_sim.rtl.verilator_build import chip_library, chip_verilog
 from tests.support.tools import BUILT, tool

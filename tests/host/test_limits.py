@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from systolica.batching import MAX_BATCH
 from systolica.importers.table import MAX_ROWS
+from systolica.runtime.program import MAX_BATCH
 
 MEMORY_BYTES, CPU_SECONDS = 1 << 30, 10
 

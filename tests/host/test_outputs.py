@@ -14,7 +14,7 @@ from PIL import Image
 
 import systolica
 from systolica import SystolicaError
-from systolica.outputs import Outputs
+from systolica.files.outputs import Outputs
 from tests.support.needs import ROOT
 
 GOLDEN = "--backend=golden"

@@ -5,13 +5,13 @@ import re
 
 import numpy as np
 import pytest
-
-from systolica import reals
-from systolica.compiler.kernels import steps_of
 from systolica.graph import FLOAT32, Elementwise, Tensor
 from systolica.importers.common import tensors_read
+
+from systolica.compiler.kernels.ir import steps_of
+from systolica.numerics import float_math
+from systolica.numerics.formula import flush
 from tests.support.evaluate import compute
-from tests.support.evaluate_floats import flush
 from tests.support.needs import ROOT
 
 TINY, HUGE = np.finfo(np.float32).tiny, np.finfo(np.float32).max
@@ -41,7 +41,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def lanes(function, *arrays):
     given = {Tensor("x", x.shape, x.dtype): x for x in arrays}
     result = function(*given)
-    assert all(sum(map(reals.varies, vars(step).values())) <= 2 for step in steps_of(result))
+    assert all(sum(map(float_math.varies, vars(step).values())) <= 2 for step in steps_of(result))
     inputs, output = tuple(tensors_read(result)), Tensor("y", (), FLOAT32)
     node = Elementwise(layer="", inputs=inputs, output=output, result=result)
     return compute(node, *(given.get(tensor, tensor.data) for tensor in inputs))
@@ -55,7 +55,7 @@ def arguments(count=50_000):
 
 
 def largest_error(name, x, measure):
-    got, wanted = lanes(getattr(reals, name), x), EXACT[name](flush(x).astype(np.float64))
+    got, wanted = lanes(getattr(float_math, name), x), EXACT[name](flush(x).astype(np.float64))
     rounded = flush(wanted.astype(np.float32))
     special = ~np.isfinite(rounded) | (rounded == 0) & (measure == "relative")
     np.testing.assert_array_equal(got[special], rounded[special])
@@ -69,7 +69,7 @@ def largest_error(name, x, measure):
 def test_the_manual_has_the_cost_and_the_error_bound(name):
     page = (ROOT / "docs" / "floats.md").read_text(encoding="utf-8")
     row = re.search(rf"^\| `{name}` \| (\d+) \| (\S+) \| (\w+) \|", page, re.MULTILINE)
-    assert len(steps_of(getattr(reals, name)(Tensor("x", (), FLOAT32)))) == int(row[1])
+    assert len(steps_of(getattr(float_math, name)(Tensor("x", (), FLOAT32)))) == int(row[1])
     assert float(row[2]) / 2 < largest_error(name, arguments(), row[3]) <= float(row[2])
 
 
@@ -89,18 +89,18 @@ def test_the_manual_has_the_cost_and_the_error_bound(name):
     ],
 )
 def test_values_that_are_exact(name, x, y):
-    assert lanes(getattr(reals, name), np.float32(x)).tobytes() == np.float32(y).tobytes()
+    assert lanes(getattr(float_math, name), np.float32(x)).tobytes() == np.float32(y).tobytes()
 
 
 @pytest.mark.parametrize("name", ["rint", "floor", "ceil", "sign", "absolute", "negative"])
 def test_functions_that_are_exact(name):
     x = np.concatenate([arguments(2000), np.float32([0.5, 1.5, -2.5, 2**23 - 0.5, 2**23 + 1])])
-    np.testing.assert_array_equal(lanes(getattr(reals, name), x), getattr(np, name)(flush(x)))
+    np.testing.assert_array_equal(lanes(getattr(float_math, name), x), getattr(np, name)(flush(x)))
 
 
 def test_a_selection_keeps_every_bit():
     def smaller(a, b):
-        return reals.select(reals.less(a, b), a, b)
+        return float_math.select(float_math.less(a, b), a, b)
 
     a, b = SPECIAL[:, None], SPECIAL
     assert lanes(smaller, a, b).tobytes() == np.where(flush(a) < flush(b), a, b).tobytes()
@@ -110,7 +110,7 @@ def test_powers():
     x = np.float32([0, 1, -1, 0.3, -0.7, 2, -3, 11.5, np.inf, np.nan])
     y = np.float32([0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.7, -2.3])
     wanted = x[:, None] ** y
-    np.testing.assert_allclose(lanes(reals.power, x[:, None], y), wanted, rtol=3e-6)
+    np.testing.assert_allclose(lanes(float_math.power, x[:, None], y), wanted, rtol=3e-6)
     for exponent, column in zip(y.tolist(), wanted.T, strict=True):
-        got = lanes(lambda x, exponent=exponent: reals.power(x, exponent), x)
+        got = lanes(lambda x, exponent=exponent: float_math.power(x, exponent), x)
         np.testing.assert_allclose(got, column, rtol=3e-6)

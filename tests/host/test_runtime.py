@@ -5,7 +5,7 @@ import pytest
 
 import systolica
 from systolica import SystolicaError, assemble
-from systolica.runtime import Divergence
+from systolica.api import Divergence
 from systolica.runtime.profile import profile
 from systolica_hdl.isa import Activate, Engine, MatrixMultiply, Rounding
 from systolica_sim import checker
@@ -121,7 +121,7 @@ def faulty(monkeypatch):
         def opener(config, backend, **_):
             return Golden(config) if backend == Golden.name else Faulty(config, seed=seed)
 
-        monkeypatch.setattr("systolica.runtime.session.open_device", opener)
+        monkeypatch.setattr("systolica.api.session.open_device", opener)
 
     return plant
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from systolica.graph import Conv
 
 import systolica
 from systolica import SystolicaError
-from systolica.graph import Conv
-from systolica.runtime import Divergence, Session
+from systolica.api import Divergence, Session
+from systolica.ir.interpreter import interpret
 from systolica_hdl.isa import Segment
 from systolica_sim.golden import Golden
-from tests.support.evaluate import evaluate
 from tests.support.needs import model, need_tflite_micro
 from tests.support.random_networks import LSTM, random_network, single_operator, stateful_network
 from tests.support.tflite_writer import Value, constant
@@ -37,7 +37,7 @@ def test_random_lstms_carry_their_state_as_the_runtime_does():
         network = single_operator(LSTM, seed)
         graph, x, values = network.graph(), network.examples(3), None
         for example, expected in zip(*x, *network.expected(x, carry_state=True), strict=True):
-            values = evaluate(graph, example, previous=values)
+            values = interpret(graph, example, previous=values)
             np.testing.assert_array_equal(values[graph.outputs[0].tensor], expected, f"{seed}")
 
 
@@ -131,7 +131,7 @@ def test_a_check_sees_a_wrong_state_that_no_output_shows_yet(stream, monkeypatch
         def opener(config, backend, **_):
             return Golden(config) if backend == Golden.name else chip(config)
 
-        monkeypatch.setattr("systolica.runtime.session.open_device", opener)
+        monkeypatch.setattr("systolica.api.session.open_device", opener)
         return systolica.run(program, x, carry_state=True, check=True)
 
     np.testing.assert_array_equal(run(Other).output, carried)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import systolica
 from systolica import SystolicaError
-from systolica.compiler import matmul_graph
-from systolica.graph import BFLOAT16
+from systolica.importers.matmul import matmul_graph
 from tests.support import needs
 from tests.support.onnx_runtime import run_onnxruntime
 from tests.support.tools import tool
@@ -21,7 +21,7 @@ def on_the_rtl(function, *arguments):
     return result
 
 
-@pytest.mark.parametrize("dtype", [np.int8, BFLOAT16, np.float32], ids=lambda t: np.dtype(t).name)
+@pytest.mark.parametrize("dtype", [np.int8, bfloat16, np.float32], ids=lambda t: np.dtype(t).name)
 def test_a_large_product_keeps_four_arrays_busy(dtype):
     a, b = np.random.default_rng(0).integers(-128, 128, (2, 256, 256))
     result = on_the_rtl(systolica.matmul, a.astype(dtype), b.astype(dtype))
@@ -45,14 +45,14 @@ def test_a_small_transformer(saved):
 
 
 def test_the_full_chip_is_estimated_near_its_peak():
-    weights = np.ones((4096, 4096), BFLOAT16)
-    result = systolica.estimate(matmul_graph((8192, 4096), BFLOAT16, weights), "v5e")
+    weights = np.ones((4096, 4096), bfloat16)
+    result = systolica.estimate(matmul_graph((8192, 4096), bfloat16, weights), "v5e")
     assert result.tops == pytest.approx(197, rel=0.05)
 
 
 def test_matmul_says_what_it_rounds(command):
     np.save("a.npy", np.array([[1 + 2**-8, 1 + 3 * 2**-8, np.nan]], ">f4"))
-    np.save("b.npy", np.eye(3, dtype=BFLOAT16))
+    np.save("b.npy", np.eye(3, dtype=bfloat16))
     printed = command(
         *["matmul", "a.npy", "b.npy", "-o", "c.npy", "--config", "v5e-mini", "--backend", "golden"]
     )

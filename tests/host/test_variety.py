@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import systolica
-from systolica.images import read_labels
+from systolica.files.images import read_labels
 from tests.support.damage import ASSEMBLY, CONFIG, TABLES
 from tests.support.needs import model
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from systolica.outputs import Outputs
+from systolica.files.outputs import Outputs
 from systolica_hdl.errors import SystolicaError
 
 GITHUB = "https://raw.githubusercontent.com"

@@ -9,7 +9,7 @@ import pytest
 
 import systolica
 from systolica.cli import main
-from systolica.compiler import matmul_graph
+from systolica.importers.matmul import matmul_graph
 from systolica.runtime.divergence import Divergence
 from systolica_hdl.boards.board import MEMORY_BYTES
 from systolica_hdl.boards.memory import LATENCY_CYCLES

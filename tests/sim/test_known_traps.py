@@ -7,7 +7,7 @@ import pytest
 
 import systolica
 from systolica.compiler import compile_graph
-from systolica.compiler.matmul import matmul_graph
+from systolica.importers.matmul import matmul_graph
 from systolica_hdl.config import PRESETS
 from systolica_hdl.isa import (
     Activate,

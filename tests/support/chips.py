@@ -3,7 +3,7 @@
 import numpy as np
 
 from systolica.compiler import compile_graph
-from systolica.compiler.matmul import matmul_graph
+from systolica.importers.matmul import matmul_graph
 from systolica_hdl.config import PRESETS
 from systolica_hdl.isa import Halt, encode
 from systolica_sim import toolchain

@@ -10,8 +10,8 @@ import onnx
 
 import systolica
 from systolica.importers.tflite import import_tflite
-from systolica.program_file import _HEADER as HEADER
-from systolica.program_file import program_bytes
+from systolica.runtime.program_file import _HEADER as HEADER
+from systolica.runtime.program_file import program_bytes
 from systolica.runtime.tensors import example_inputs
 from tests.support import onnx_networks, random_networks
 from tests.support.needs import ROOT

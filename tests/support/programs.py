@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from systolica.compiler import compile_graph
+from systolica.ir.interpreter import interpret
 from systolica_hdl.isa import Segment
 from systolica_sim.checker import check
 from systolica_sim.golden import Golden
-from tests.support.evaluate import evaluate
 
 
 def execute(device, program, *inputs):
@@ -36,7 +36,7 @@ def assert_compiles_exactly(graph, config, seed=0, device=None):
     program = compile_graph(graph, config)
     assert check(program.image, config) == []
     outputs, _ = execute(device or Golden(config), program, *inputs)
-    expected = evaluate(graph, *inputs)
+    expected = interpret(graph, *inputs)
     for port, output in zip(graph.outputs, outputs, strict=True):
         np.testing.assert_array_equal(output, expected[port.tensor], port.name)
     return program

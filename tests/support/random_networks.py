@@ -7,6 +7,7 @@ import numpy as np
 
 from systolica.importers.tflite import import_tflite
 
+from .evaluate import primitives
 from .micro import run_micro
 from .random_operators import KINDS, LSTM, MAKERS, Draft
 from .tflite_writer import Model, Value
@@ -23,7 +24,7 @@ class Network:
     inputs: list
 
     def graph(self, batch=1):
-        return import_tflite(self.model.to_bytes(), batch=batch)
+        return primitives(import_tflite(self.model.to_bytes()), batch)
 
     def examples(self, count):
         """Other examples, stacked in one array for each input."""

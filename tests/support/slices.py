@@ -1,9 +1,9 @@
 """What the tests and the benchmark of slices share."""
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from systolica.demo import INK, TRAINING_IMAGES, load
-from systolica.graph import BFLOAT16
 
 
 def all_reduce_bound(size, chips, ring, config):
@@ -48,7 +48,7 @@ def exact_step(parameters, x, targets, activation, *, same_kinks=False):
     """
     (function, slope), count = FUNCTIONS[activation], len(parameters) // 2
     values = forward(parameters, x, function)
-    sloped = forward(parameters, x, function, BFLOAT16 if same_kinks else np.float64)
+    sloped = forward(parameters, x, function, bfloat16 if same_kinks else np.float64)
     if targets.dtype.kind == "f":
         error = values.pop() - targets
         loss = (error**2).sum(1).mean() / 2

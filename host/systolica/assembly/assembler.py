@@ -23,15 +23,9 @@ from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
 from systolica_hdl.isa.words import scalar_word
 from systolica_sim.device import Image
 
-from ..batching import MAX_BATCH
-from ..graph import Tensor, dtype_named
-from ..program import INTEGER_TYPES, Binding, Layer, Program
-from ..program_file import (
-    MAX_SEGMENT_BYTES,
-    target_config,
-    validate,
-    validate_binding,
-)
+from ..ir import Tensor, dtype_named
+from ..runtime.program import INTEGER_TYPES, MAX_BATCH, Binding, Layer, Program
+from ..runtime.program_file import MAX_SEGMENT_BYTES, target_config, validate, validate_binding
 from .syntax import Statement, logical_lines, parse
 from .values import construct, convert, scalar
 

@@ -8,9 +8,9 @@ from typing import Any
 from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
 from systolica_hdl.isa import Instruction, Segment, decode
 
-from ..outputs import PathSource
-from ..program import Program
-from ..program_file import load_program
+from ..files.outputs import PathSource
+from ..runtime.program import Program
+from ..runtime.program_file import load_program
 from .syntax import spell, wrap
 from .values import declared
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .compile import ProgramOutput, announce
 from .options import ConfigName, Settings, parse_settings
 
@@ -22,9 +22,9 @@ def command(
     ] = False,
 ) -> None:
     """Assemble a program, and check it for hazards and deadlock."""
+    from ..api import verify
     from ..assembly import assemble
-    from ..program_file import save_program
-    from ..runtime import verify
+    from ..runtime.program_file import save_program
 
     with Outputs([source]) as staging:
         staging.claim(output)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import Batch, ConfigName, PrintIr, Settings, Sizes, parse_settings, parse_sizes
 
 if TYPE_CHECKING:
-    from ..program import Program
+    from ..runtime.program import Program
 
 EXAMPLE = """\
 systolica compile kws.tflite --output kws.tpu --config edge-256
@@ -42,16 +42,16 @@ def command(
     print_ir: PrintIr = False,
 ) -> None:
     """Compile a model for one configuration."""
-    from .. import runtime
+    from .. import api
     from ..handoff.firmware import C_SUFFIXES, save_c_arrays
-    from ..program_file import save_program
+    from ..runtime.program_file import save_program
     from ..runtime.tensors import conversions
     from . import console
 
     with Outputs([model]) as staging, console.progress() as report:
         staging.claim(output)
         report("compiling", None)
-        program = runtime.compile(
+        program = api.compile(
             model,
             config,
             settings=parse_settings(settings),
@@ -61,7 +61,7 @@ def command(
             on_pass=console.print_pass if print_ir else None,
         )
         report("checking for hazards and deadlock", None)
-        runtime.verify(program)
+        api.verify(program)
         as_c = output.suffix.lower() in C_SUFFIXES
         (save_c_arrays if as_c else save_program)(program, output)
     announce(program, output)

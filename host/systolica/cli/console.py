@@ -8,12 +8,11 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from ..api import Result
+from ..api.session import OnProgress
 from ..assembly import describe_config
-from ..batching import one_example
-from ..program import Program
-from ..runtime import Result
-from ..runtime.session import OnProgress
-from ..slices.program import SliceProgram
+from ..runtime.program import Program, one_example
+from ..runtime.slice_program import SliceProgram
 from .tables import print_table, printable
 
 _LOG_INTERVAL_SECONDS = 15

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import BackendName, Settings, chosen_config
 
 EXAMPLE = "systolica demo --digits 3"
@@ -26,7 +26,7 @@ def command(
     ] = BackendName.AMARANTH,
 ) -> None:
     """Read handwritten digits with a small network, on the RTL."""
-    from .. import runtime
+    from .. import api
     from ..demo import INK, digits_graph, held_out_digits
     from ..handoff import export_verilog
     from . import console
@@ -38,7 +38,7 @@ def command(
         chip = chosen_config(config, settings)
         folder = staging.folder(output, kept_after=RUN_FAILURES)
         verilog = output / export_verilog(folder, chip, on_progress=report).name
-        result = runtime.run(
+        result = api.run(
             digits_graph(),
             images,
             chip,

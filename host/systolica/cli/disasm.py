@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 
 EXAMPLE = "systolica disasm kws.tpu --output kws.s"
 
@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Turn a program into text that assembles to the same program."""
     from ..assembly import disassemble
-    from ..program_file import load_program
+    from ..runtime.program_file import load_program
 
     text = disassemble(load_program(program))
     if output:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import (
     Batch,
     ConfigName,
@@ -40,14 +40,14 @@ def command(
     stats: Stats = None,
 ) -> None:
     """Estimate a model's cycles with the timing model, at any size."""
-    from .. import runtime
+    from .. import api
     from . import console
     from .files import write_stats
 
     with Outputs([model]) as staging, console.progress() as report:
         stats_file = stats and staging.file(stats)
         report("estimating", None)
-        result = runtime.estimate(
+        result = api.estimate(
             model,
             config,
             settings=parse_settings(settings),

@@ -9,11 +9,11 @@ import numpy as np
 
 from systolica_sim.device import ChipFault, Hang
 
-from ..images import DEFAULT_SCALING
-from ..input_files import read_array as read_array
-from ..program import Program
-from ..runtime import Divergence
-from ..runtime.loading import sizes_for
+from ..api import Divergence
+from ..api.loading import sizes_for
+from ..files.images import DEFAULT_SCALING
+from ..files.inputs import read_array as read_array
+from ..runtime.program import Program
 from ..runtime.tensors import input_arrays
 
 RUN_FAILURES = (ChipFault, Hang, Divergence)

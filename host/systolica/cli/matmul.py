@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import (
     Backend,
     Check,
@@ -47,7 +47,7 @@ def command(
     """Multiply two matrices on the chip."""
     from systolica_sim.backends import default_preset
 
-    from ..runtime import matmul
+    from ..api import matmul
     from . import console
     from .files import RUN_FAILURES, write_array, write_stats
 

@@ -129,7 +129,7 @@ def parse_sizes(sizes: list[str] | None) -> dict[str, int]:
 
 def parse_slice(name: str | None, wrap: bool, shards: list[str] | None) -> dict[str, Any]:
     """The arguments `slice` and `partitions`."""
-    from ..slices.mesh import Mesh
+    from ..runtime.mesh import Mesh
 
     if name is None and (wrap or shards):
         raise SystolicaError("--wrap and --shard need --slice")

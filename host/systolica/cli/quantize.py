@@ -7,13 +7,13 @@ from typer import Argument, Option
 
 from systolica_hdl.errors import SystolicaError
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..input_files import Inputs
-    from ..program import Binding
+    from ..files.inputs import Inputs
+    from ..runtime.program import Binding
 
 EXAMPLE = """\
 systolica quantize model.onnx --input samples.npy --output int8.onnx
@@ -46,7 +46,7 @@ def command(
     ] = None,
 ) -> None:
     """Turn a float ONNX model into an int8 one, and report the error that this adds."""
-    from ..quantizer import float_inputs, quantize
+    from ..api.quantizing import float_inputs, quantize
     from . import console
 
     with Outputs([model, *inputs]) as staging, console.progress() as progress:
@@ -76,8 +76,8 @@ def _read(paths: list[Path], binding: "Binding", scaling: str | None) -> "np.nda
 
     import numpy as np
 
-    from ..images import PICTURE_FORMATS, is_picture, load_image
-    from ..input_files import in_order
+    from ..files.images import PICTURE_FORMATS, is_picture, load_image
+    from ..files.inputs import in_order
 
     arrays = []
     for path in paths:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from systolica_hdl.errors import SystolicaError
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import (
     BackendName,
     Batch,
@@ -22,7 +22,7 @@ from .options import (
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..program import Program
+    from ..runtime.program import Program
 
 EXAMPLE = """\
 systolica report kws.tflite --output kws.html --perfetto kws.json
@@ -58,7 +58,7 @@ def command(
     ] = False,
 ) -> None:
     """Write a page that shows where the cycles went, or the array at work."""
-    from .. import runtime
+    from .. import api
     from ..report import write_array_page, write_report
     from . import console
     from .files import read_array, read_sizes
@@ -86,11 +86,11 @@ def command(
                     "sizes": read_sizes(inputs, files[0]) | parse_sizes(sizes),
                 }
                 if backend or inputs:
-                    program = runtime.compile(files[0], config, **how)
+                    program = api.compile(files[0], config, **how)
                     arrays = _one_batch(program, inputs)
-                    result = runtime.run(program, arrays, backend=backend, on_progress=progress)
+                    result = api.run(program, arrays, backend=backend, on_progress=progress)
                 else:
-                    result = runtime.estimate(files[0], config, **how)
+                    result = api.estimate(files[0], config, **how)
                 progress("drawing", None)
                 write_report(result, page, title=files[0].name, perfetto=trace)
             console.print_summary(result)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from systolica_hdl.errors import SystolicaError
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import (
     Backend,
     Batch,
@@ -25,14 +25,13 @@ from .options import (
     Stats,
     Vcd,
     Wrap,
-    chosen_config,
     parse_settings,
     parse_sizes,
     parse_slice,
 )
 
 if TYPE_CHECKING:
-    from ..program import Program
+    from ..runtime.program import Program
 
 EXAMPLE = """\
 systolica run kws.tflite --input x.npy --output y.npy --config edge-256 --check
@@ -95,11 +94,11 @@ def command(
     """Run a model on the chip, and show where its cycles went."""
     from systolica_sim.device import MAX_CYCLES
 
-    from .. import runtime
-    from ..images import is_picture
-    from ..references import reference_note
-    from ..runtime.compiling import layer_names
-    from ..runtime.loading import batch_for, config_for, mesh_for
+    from .. import api
+    from ..api.compiling import layer_names
+    from ..api.loading import batch_for, config_for, mesh_for
+    from ..api.references import reference_note
+    from ..files.images import is_picture
     from . import console
     from .files import RUN_FAILURES, read_inputs, read_sizes, write_array, write_stats
 
@@ -116,9 +115,8 @@ def command(
             chips, keys = parse_slice(slice, wrap, shards), parse_settings(settings)
             given = read_sizes(inputs, model) | parse_sizes(sizes)
             if slice and batch is None and not carry_state:
-                target = chosen_config(config, settings)
-                batch = batch_for(model, target, given, inputs, mesh_for(**chips))
-            program = runtime.compile(
+                batch = batch_for(model, given, inputs, mesh_for(**chips))
+            program = api.compile(
                 model,
                 config_for(model, config, backend),
                 settings=keys,
@@ -134,7 +132,7 @@ def command(
             names = _read_labels(labels, program) if labels else []
             reference = reference_note(model, program)
             arrays = read_inputs(inputs, program, scaling)
-            result = runtime.run(
+            result = api.run(
                 program,
                 arrays,
                 carry_state=carry_state,
@@ -185,7 +183,7 @@ def _count_outputs(program: "Program", outputs: list[Path]) -> None:
 
 
 def _read_labels(path: Path, program: "Program") -> list[str]:
-    from ..images import read_labels
+    from ..files.images import read_labels
     from .console import class_count
 
     names = read_labels(path)

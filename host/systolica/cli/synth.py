@@ -7,7 +7,7 @@ from typer import Option
 
 from systolica_hdl.errors import unknown
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import Settings, Stats, chosen_config
 
 EXAMPLE = """\

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from systolica_hdl.errors import SystolicaError, require_extra
 
-from ..outputs import Outputs
+from ..files.outputs import Outputs
 from .options import BackendName, Settings, Wrap, chosen_config
 
 EXAMPLE = """\
@@ -37,8 +37,8 @@ def command(
     ] = None,
 ) -> None:
     """Train a multilayer perceptron on a slice, and save it as ONNX."""
-    from ..slices.mesh import Mesh
-    from ..slices.training import Trainer
+    from ..runtime.mesh import Mesh
+    from ..training.trainer import Trainer
     from . import console
     from .files import read_array
 

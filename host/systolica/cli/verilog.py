@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..outputs import protecting_inputs
+from ..files.outputs import protecting_inputs
 from .options import CarryState, ConfigName, InputFiles, Settings, chosen_config, parse_settings
 
 EXAMPLE = """\
@@ -35,7 +35,7 @@ def command(
     carry_state: CarryState = False,
 ) -> None:
     """Export the chip as Verilog-2005, with a C driver and a self-checking testbench."""
-    from .. import runtime
+    from .. import api
     from ..demo import digits_graph
     from ..handoff import export_verilog
     from . import console
@@ -46,7 +46,7 @@ def command(
         if model or inputs:
             report("compiling the testbench's model", None)
             sizes = read_sizes(inputs or [], model) if model else None
-            program = runtime.compile(
+            program = api.compile(
                 model or digits_graph(), config, settings=parse_settings(settings), sizes=sizes
             )
             arrays = read_inputs(inputs, program) if inputs else None

@@ -1,4 +1,3 @@
-"""From the graph IR to a program for one configuration."""
+"""From the operator IR to a program for one configuration. `pipeline.py` lists the passes."""
 
-from .matmul import matmul_graph
 from .pipeline import compile_graph

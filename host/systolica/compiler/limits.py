@@ -1,13 +1,12 @@
 """The sizes that the compiler refuses. Each is known from shapes, before the work is done."""
 
-import math
-
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 
-from ..graph import Conv, Graph
-from ..program_file import MAX_SEGMENT_BYTES
+from ..ir import Graph
+from ..ops.product import ArrayProduct
+from ..runtime.program_file import MAX_SEGMENT_BYTES
 from .loops import round_up
 
 MAX_INSTRUCTIONS = 1 << 21
@@ -27,10 +26,12 @@ def require_segment(segment: Segment, size: int) -> None:
 
 def require_weights(graph: Graph, config: Config) -> None:
     """The chip holds weights in whole groups of lanes, and floats as bfloat16."""
-    arrays = {id(node.weights): node.weights for node in graph.nodes if isinstance(node, Conv)}
+    products = (node for node in graph.nodes if isinstance(node.op, ArrayProduct))
+    outputs = {node.inputs[1]: node.output.shape[-1] for node in products}
     sizes = (
-        round_up(len(each), config.lanes) * math.prod(each.shape[1:]) * min(each.itemsize, 2)
-        for each in arrays.values()
+        round_up(count, config.lanes) * (weights.size // count) * min(weights.dtype.itemsize, 2)
+        for weights, count in outputs.items()
+        if weights.is_constant
     )
     require_segment(Segment.CONSTANTS, sum(sizes))
 

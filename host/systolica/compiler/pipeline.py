@@ -9,24 +9,36 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Halt, Segment, encode
 from systolica_sim.device import Image
 
-from ..graph import Graph, Port, State
-from ..program import Binding, Layer, Program
-from . import printing, simplify
-from .aliases import remove_copies
-from .constants import share_weights
-from .expand import expand
-from .fusion import fuse
-from .hazards import dependencies, place_waits
+from ..ir import Graph, IOTensor, State
+from ..ir.printer import print_graph
+from ..ir.verifier import verify
+from ..runtime.program import Binding, Layer, Program
+from . import printing
+from .codegen.lowering import lower
+from .graph import simplify
+from .graph.decomposition import decompose
+from .graph.exactness import relax_rounding
+from .graph.fusion import merge_floats
+from .graph.layout import assign_layouts
+from .graph.quantization import fuse_quantization
+from .graph.support import require_supported
+from .kernels.narrowing import narrow
+from .kernels.selection import select_kernels
 from .limits import require_weights
-from .lowering import lower
-from .merging import merge_floats
-from .narrowing import narrow
-from .placement import place
-from .rolling import roll_loops
-from .schedule import schedule
+from .machine.hazards import dependencies, place_waits
+from .machine.rolling import roll_loops
+from .machine.schedule import schedule
+from .memory.aliases import remove_copies
+from .memory.allocation import place
+from .memory.constants import share_weights
+from .memory.epilogues import fuse
 
 IR = TypeVar("IR")
 
+OnPass = Callable[[str, str], None] | None
+"""It is given each pass's name, and the printed IR after it."""
+
+_TO_PRIMITIVES = (fuse_quantization, relax_rounding, decompose, assign_layouts)
 _REWRITES = (
     simplify.add_states,
     simplify.fold_padding,
@@ -36,19 +48,33 @@ _REWRITES = (
 )
 
 
+def _checked(name: str, graph: Graph, on_pass: OnPass) -> Graph:
+    verify(graph)
+    if on_pass:
+        on_pass(name, print_graph(graph))
+    return graph
+
+
+def to_primitives(graph: Graph, on_pass: OnPass = None) -> Graph:
+    """The passes that do not depend on the chip, the batch or the slice."""
+    verify(graph)
+    for rewrite in _TO_PRIMITIVES:
+        graph = _checked(rewrite.__name__, rewrite(graph), on_pass)
+    return graph
+
+
 def compile_graph(
     graph: Graph,
     config: Config,
     *,
     taps: Iterable[str] = (),
-    on_pass: Callable[[str, str], None] | None = None,
+    on_pass: OnPass = None,
     programs: int = 1,
 ) -> Program:
-    """The program that computes `graph` on `config`.
+    """The program that computes a graph of primitives on `config`.
 
-    The outputs of the layers named in `taps` are also left in the output segment. `on_pass` is
-    given each pass's name and the printed IR after it. `programs` counts those like it that a
-    slice needs, which have a limit together.
+    The outputs of the layers named in `taps` are also left in the output segment. `programs` counts
+    those like it that a slice needs, which have a limit together.
     """
 
     def shown(name: str, result: IR, show: Callable[[IR], str]) -> IR:
@@ -57,11 +83,12 @@ def compile_graph(
         return result
 
     model = graph
-    graph = shown("add_outputs", simplify.add_outputs(graph, taps), printing.print_graph)
+    graph = _checked("add_outputs", simplify.add_outputs(graph, taps), on_pass)
     for rewrite in _REWRITES:
-        graph = shown(rewrite.__name__, rewrite(graph), printing.print_graph)
+        graph = _checked(rewrite.__name__, rewrite(graph), on_pass)
+    require_supported(graph, config)
     require_weights(graph, config)
-    kernels = shown("expand", expand(graph, config), printing.print_operations)
+    kernels = shown("select_kernels", select_kernels(graph, config), printing.print_operations)
 
     roots = simplify.storage(graph)
     inputs, outputs = (
@@ -84,12 +111,12 @@ def compile_graph(
     shown("schedule", [tasks[index] for index in order], printing.print_tasks)
     tasks = shown("place_waits", place_waits(tasks, after, order), printing.print_tasks)
 
-    def bound(port: Port) -> Binding:
-        return _binding(port, placement.places[roots.get(port.tensor, port.tensor)].address)
+    def bound(port: IOTensor) -> Binding:
+        offset = placement.places[roots.get(port.tensor, port.tensor)].address
+        return _binding(port, offset, ties_to_even=graph.runtime.ties_to_even)
 
     def carried(state: State) -> Binding:
-        port = Port(name=state.before.name, tensor=state.before, dtype=state.before.dtype)
-        return replace(bound(port), reset=int(state.reset))
+        return replace(bound(IOTensor.of(state.before)), reset=int(state.reset))
 
     layers = _layers(model, graph)
     index = {layer.name: number for number, layer in enumerate(layers)}
@@ -122,16 +149,17 @@ def compile_graph(
     )
 
 
-def _binding(port: Port, offset: int) -> Binding:
+def _binding(port: IOTensor, offset: int, *, ties_to_even: bool) -> Binding:
+    grid = port.quantization
     return Binding(
         name=port.name,
         shape=tuple(map(int, port.tensor.shape)),
         dtype=port.dtype.name,
         chip_dtype=port.tensor.dtype.name,
         offset=offset,
-        scale=port.scale,
-        zero_point=port.zero_point,
-        ties_to_even=port.ties_to_even,
+        scale=grid.scale if grid else None,
+        zero_point=grid.zero_point if grid else 0,
+        ties_to_even=bool(grid) and port.dtype.kind == "f" and ties_to_even,
     )
 
 
@@ -145,7 +173,7 @@ def _layers(model: Graph, compiled: Graph) -> tuple[Layer, ...]:
     return tuple(
         Layer(
             name=name,
-            operator=model.layers.get(name, type(node).__name__),
+            operator=model.layers.get(name, node.op.name),
             shape=tuple(map(int, node.output.shape)),
             macs=int(macs[name]),
         )

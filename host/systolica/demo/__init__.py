@@ -7,15 +7,16 @@ from importlib.resources import files
 
 import numpy as np
 
-from systolica.graph import Conv, Graph, Node, Port, Requantization, Reshape, Tensor
 from systolica_hdl.isa import Rounding
+
+from ..ir import INT8, Builder, Graph, IOTensor, Quantization, Requantization, Tensor
+from ..ops.matmul import ArrayMatMul
+from ..ops.movement import Reshape
 
 INK = 16  # a pixel counts the dark ones among 4×4 of a scan
 TRAINING_IMAGES = 1437  # the first 80% of the file; the rest are held out
 LAYERS = ("hidden", "scores")
 SHIFT = 31
-
-_INT8 = np.dtype(np.int8)
 
 
 def load(name: str) -> dict[str, np.ndarray]:
@@ -34,13 +35,12 @@ def held_out_digits() -> tuple[np.ndarray, np.ndarray]:
 
 def digits_graph() -> Graph:
     """One 1×8×8 image in, and ten int8 scores out: the largest is the digit."""
-    stored = load("network.npz")
-    image, x = Tensor("image", (1, 8, 8), _INT8), Tensor("flatten", (1, 64), _INT8)
-    nodes: list[Node] = [Reshape(layer="flatten", inputs=(image,), output=x)]
-    zero = 0
+    stored, builder, image = load("network.npz"), Builder(), Tensor("image", (1, 8, 8), INT8)
+    builder.begin("flatten", "RESHAPE")
+    x, zero = builder.add(Reshape((1, 64)), image), 0
     for name in LAYERS:
-        weights, output_zero = stored[f"{name}_weights"], int(stored[f"{name}_zero"])
-        y = Tensor(name, (1, len(weights)), _INT8)
+        builder.begin(name, "FULLY_CONNECTED")
+        output_zero = int(stored[f"{name}_zero"])
         # The hidden layer's zero point is −128, so the clamp is also its ReLU.
         requantization = Requantization(
             multiplier=int(stored[f"{name}_multiplier"]),
@@ -50,22 +50,10 @@ def digits_graph() -> Graph:
             low=-128,
             high=127,
         )
-        nodes.append(
-            Conv(
-                layer=name,
-                inputs=(x,),
-                output=y,
-                weights=weights[:, None, None, :],
-                bias=stored[f"{name}_bias"],
-                input_zero=zero,
-                requantization=requantization,
-            )
-        )
-        x, zero = y, output_zero
-    scale = float(stored["scores_scale"])
-    return Graph(
-        inputs=(Port(name="image", tensor=image, dtype=_INT8, scale=1 / INK),),
-        outputs=(Port(name="scores", tensor=x, dtype=_INT8, scale=scale, zero_point=zero),),
-        nodes=tuple(nodes),
-        layers={"flatten": "RESHAPE"} | dict.fromkeys(LAYERS, "FULLY_CONNECTED"),
+        op = ArrayMatMul(input_zero=zero, requantization=requantization, element=INT8)
+        weights, bias = map(builder.constant, (stored[f"{name}_weights"].T, stored[f"{name}_bias"]))
+        x, zero = builder.add(op, x, weights, bias), output_zero
+    return builder.graph(
+        [IOTensor("image", image, INT8, Quantization(INT8, 1 / INK))],
+        [IOTensor("scores", x, INT8, Quantization(INT8, float(stored["scores_scale"]), zero))],
     )

@@ -6,11 +6,11 @@ from systolica_hdl.config import DEFAULT_PRESET, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import module_name, require_buildable, verilog
 
+from ..api import compile, verify
+from ..api.loading import Model, sizes_for
+from ..api.session import OnProgress
 from ..demo import digits_graph, held_out_digits
-from ..outputs import Outputs, PathSource
-from ..runtime import compile, verify
-from ..runtime.loading import Model, sizes_for
-from ..runtime.session import OnProgress
+from ..files.outputs import Outputs, PathSource
 from ..runtime.tensors import Inputs
 from .firmware import driver_files
 from .testbench import testbench_files

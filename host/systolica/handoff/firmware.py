@@ -9,8 +9,8 @@ import numpy as np
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 
-from ..outputs import Outputs, PathSource
-from ..program import Binding, Program
+from ..files.outputs import Outputs, PathSource
+from ..runtime.program import Binding, Program
 from .rendering import render
 
 C_SUFFIXES = (".h", ".c")

@@ -12,7 +12,7 @@ from systolica_sim.golden import Golden
 from systolica_sim.rtl.memory import RATE_UNITS, port_timings
 from systolica_sim.rtl.simulated import SIGNS_OF_LIFE
 
-from ..program import Program
+from ..runtime.program import Program
 from ..runtime.tensors import Examples, Inputs, require_carriable, reset_states
 from .firmware import size_of, state_fills
 from .rendering import hex_lines, render

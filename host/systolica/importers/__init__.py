@@ -1,16 +1,18 @@
-"""Importers: each turns one file format into the graph IR, with its runtime's arithmetic."""
+"""Importers: each turns one file format into the operator IR. They only parse and map."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from systolica.graph import Graph
 from systolica_hdl.errors import SystolicaError, require_extra
 from systolica_hdl.files import reading
 
-from ..batching import batched, require_batch
-from .common import Shapes
+from ..ir import Graph
+
+if TYPE_CHECKING:
+    from .onnx.sizes import Shapes
 
 _MAX_FILE_BYTES = 1 << 31  # neither flatbuffers nor protocol buffers can be larger
 _ONNX_START = b"\x08"  # the key of `ir_version`, a model's first field
@@ -47,31 +49,21 @@ def _reading(path: Path) -> Iterator[str]:
         yield found
 
 
-def import_model(
-    path: str | PathLike[str],
-    *,
-    batch: int = 1,
-    sizes: Mapping[str, int] | None = None,
-    floats: bool = False,
-) -> Graph:
-    """The graph of the model in a file. Its ends hold `batch` examples on their first axis.
-
-    `sizes` are those of its symbolic axes, by name. `floats` says that the chip has them.
-    """
-    require_batch(batch)
+def import_model(path: str | PathLike[str], sizes: Mapping[str, int] | None = None) -> Graph:
+    """The graph of the model in a file. `sizes` are those of its symbolic axes, by name."""
     with _reading(path := Path(path)) as found:
         # Each format's schema is slow to load.
         if found == "onnx":
             from .onnx import import_onnx
 
-            return batched(import_onnx(path, sizes or {}, floats=floats), batch)
+            return import_onnx(path, sizes or {})
         from .tflite import import_tflite
 
         require_no_sizes(sizes)
-        return import_tflite(path.read_bytes(), batch=batch)
+        return import_tflite(path.read_bytes())
 
 
-def symbolic_sizes(path: str | PathLike[str], shapes: Shapes) -> dict[str, int]:
+def symbolic_sizes(path: str | PathLike[str], shapes: "Shapes") -> dict[str, int]:
     """The `sizes` with which a model takes inputs of these shapes."""
     with _reading(path := Path(path)) as found:
         if found != "onnx":

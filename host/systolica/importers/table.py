@@ -16,9 +16,11 @@ import numpy as np
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.files import read_text, reading
 
-from ..graph import Conv, Graph, Port, Requantization, Tensor, Window
-from ..outputs import PathSource
-from ..program_file import MAX_SEGMENT_BYTES
+from ..files.outputs import PathSource
+from ..ir import INT8, Graph, IOTensor, Node, Requantization, Tensor, Window
+from ..ops.conv import ArrayConv
+from ..ops.matmul import ArrayMatMul
+from ..runtime.program_file import MAX_SEGMENT_BYTES
 
 MAX_ROWS = 1 << 14
 _CONV = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
@@ -41,7 +43,6 @@ _HEADING = re.compile("|".join(f"(?P<{k.replace(' ', '_')}>{v})" for k, v in _HE
 _SEPARATOR = r"[,;|\t]"
 _SPREADSHEET_ERROR = r'#(N/A|[A-Z/0]+[!?]|#+(?="?[,;\t]))'
 _COMMENT = re.compile(rf'[\s,;"]*((?!{_SPREADSHEET_ERROR})#|//)')
-_INT8 = np.dtype(np.int8)
 
 
 def import_table(path: PathSource) -> Graph:
@@ -55,14 +56,14 @@ def import_table(path: PathSource) -> Graph:
         raise SystolicaError(f"{path} has no layers; {_FORMS}")
     nodes = tuple(node for node, _ in layers)
     inputs, outputs = (
-        tuple(Port(name=tensor.name, tensor=tensor, dtype=_INT8) for tensor in tensors)
+        tuple(map(IOTensor.of, tensors))
         for tensors in ([node.inputs[0] for node in nodes], [node.output for node in nodes])
     )
     operators = {node.layer: operator for node, operator in layers}
     return Graph(inputs=inputs, outputs=outputs, nodes=nodes, layers=operators)
 
 
-def _layers(text: str) -> Iterator[tuple[Conv, str]]:
+def _layers(text: str) -> Iterator[tuple[Node, str]]:
     header: list[str] = []
     columns: dict[str, int] = {}
     names = set[str]()
@@ -234,12 +235,12 @@ def _sizes(cells: list[str], columns: dict[str, int], header: list[str]) -> dict
     return sizes
 
 
-def _layer(name: str, sizes: dict[str, int]) -> tuple[Conv, str]:
+def _layer(name: str, sizes: dict[str, int]) -> tuple[Node, str]:
     batch, groups, window = sizes.get("batch", 1), 1, Window()
     shapes: list[tuple[int, ...]]
     if "M" in sizes:
         m, n, k = (sizes[key] for key in _GEMM)
-        operator, shapes = "GEMM", [(batch * m, k), (n, 1, 1, k), (batch * m, n)]
+        operator, shapes = "GEMM", [(batch * m, k), (k, n), (batch * m, n)]
     else:
         height, width, rows, columns, channels, filters, stride = (sizes[key] for key in _CONV)
         if rows > height or columns > width:
@@ -272,13 +273,14 @@ def _layer(name: str, sizes: dict[str, int]) -> tuple[Conv, str]:
                 f"the {role} of {name!r} would take {math.prod(shape):,} bytes, and the chip "
                 "addresses 2 GiB; split the layer"
             )
-    node = Conv(
-        layer=name,
-        inputs=(Tensor(f"{name}:input", shapes[0], _INT8),),
-        output=Tensor(f"{name}:output", shapes[2], _INT8),
-        weights=np.broadcast_to(np.int8(0), shapes[1]),  # one byte, whatever the shape
-        window=window,
-        groups=groups,
-        requantization=Requantization(low=-128, high=127),
-    )
-    return node, operator
+    x, y = Tensor(f"{name}:input", shapes[0], INT8), Tensor(f"{name}:output", shapes[2], INT8)
+    # The weights take one byte, whatever their shape.
+    weights = Tensor.constant(f"{name}:weights", np.broadcast_to(np.int8(0), shapes[1]))
+    how = Requantization(low=-128, high=127)
+    if operator == "GEMM":
+        return Node(
+            ArrayMatMul(requantization=how, element=INT8), (x, weights), (y,), name
+        ), operator
+    window = window.padded_to(x.shape[1:3], y.shape[1:3])
+    op = ArrayConv(window=window, requantization=how, element=INT8)
+    return Node(op, (x, weights), (y,), name), operator

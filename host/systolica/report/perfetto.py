@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from systolica_hdl.isa import engines
 from systolica_hdl.isa.footprint import unit_name
 
-from ..outputs import Outputs, PathSource
-from ..runtime import Result
+from ..api import Result
+from ..files.outputs import Outputs, PathSource
 from .timeline import Timeline
 
 _ARRAY_THREAD = 1

@@ -8,9 +8,9 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Engine, EngineInstruction, Space
 from systolica_hdl.isa.footprint import footprint
 
+from ..api import Result
 from ..assembly.disassembler import format_instruction
-from ..program import Layer
-from ..runtime import Result
+from ..runtime.program import Layer
 from ..runtime.result import ESTIMATE
 from .occupancy import Access, Occupancy, occupancy
 

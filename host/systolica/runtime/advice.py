@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..program import FLOAT_TYPES, Binding
+from .program import FLOAT_TYPES, Binding
 
 
 def conversion_advice(array: np.ndarray, binding: Binding) -> str:

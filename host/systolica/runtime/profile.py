@@ -13,7 +13,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Engine, Instruction, ReadWeights, Transfer, UnknownBranch
 from systolica_sim.device import Measurement, Trace
 
-from ..program import Program
+from .program import Program
 
 _BLAMED = [
     Engine[name] for name in ["VECTOR", "STORE", "LOAD", "RECEIVE", "SEND", "WEIGHTS", "MATRIX"]

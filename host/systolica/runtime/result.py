@@ -9,8 +9,8 @@ from systolica_hdl.errors import SystolicaError
 from systolica_sim.device import Measurement
 from systolica_sim.rtl.switching import Switching
 
-from ..program import Program
 from .profile import LayerProfile, profile
+from .program import Program
 
 ESTIMATE = "estimate"
 """The `backend` of a result that comes from the timing model."""

@@ -10,11 +10,10 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import INT32_MAX, INT32_MIN, Segment
 from systolica_sim.device import Device
 
-from ..batching import one_example
-from ..images import DEFAULT_SCALING, load_image
-from ..input_files import Inputs, in_order
-from ..program import FLOAT_TYPES, Binding, Program
+from ..files.images import DEFAULT_SCALING, load_image
+from ..files.inputs import Inputs, in_order
 from .advice import conversion_advice
+from .program import FLOAT_TYPES, Binding, Program, one_example
 
 Layout = Literal["alone", "unbatched", "batched", "stacked"]
 """How an array holds examples: one in the model's own shape, one without the batch axis, any

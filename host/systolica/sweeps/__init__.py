@@ -7,8 +7,8 @@ from pathlib import Path
 from systolica_hdl.config import ConfigSource, plain
 from systolica_hdl.errors import require_extra
 
-from ..outputs import Outputs, PathSource, exclusive, protecting_inputs
-from ..runtime.session import OnProgress
+from ..api.session import OnProgress
+from ..files.outputs import Outputs, PathSource, exclusive, protecting_inputs
 from .journal import JOURNAL, Journal
 from .points import KEYS, Row, grid
 

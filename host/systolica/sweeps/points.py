@@ -17,9 +17,9 @@ from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_conf
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.files import reading
 
-from ..batching import require_batch
-from ..runtime import compile, estimate
-from ..runtime.loading import is_program_file
+from ..api import compile, estimate
+from ..api.loading import is_program_file
+from ..runtime.program import require_batch
 
 Row = dict[str, Any]
 

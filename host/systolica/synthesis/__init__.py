@@ -7,8 +7,8 @@ from systolica_hdl.config import Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.export import TOP, to_verilog, verilog
 
-from ..outputs import Outputs, PathSource, exclusive, protecting_inputs
-from ..runtime.session import OnProgress
+from ..api.session import OnProgress
+from ..files.outputs import Outputs, PathSource, exclusive, protecting_inputs
 from .mapping import Usage, map_design
 from .routing import ROUTED, Timing, route
 from .targets import RESOURCES, TARGETS, Target

@@ -2,11 +2,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from tests.support.evaluate_floats import bits, step
 
 from systolica_hdl.isa import Arithmetic, Function
 from systolica_hdl.vector.float_formula import TERMS, FloatFormula
 from tests.support.bench import Bench
-from tests.support.evaluate_floats import bits, step
 
 CYCLES = 7
 VALUES = np.float32([0, -0.0, 1, -1, 2, 0.5, -2.75, 3e9, np.inf, -np.inf, np.nan])

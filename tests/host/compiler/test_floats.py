@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from systolica.graph import FLOAT32, Requantization
 
 from systolica import graph as ir
-from systolica import reals
 from systolica.compiler import compile_graph
-from systolica.graph import FLOAT32, Requantization
+from systolica.ir.interpreter import interpret
+from systolica.numerics import float_math
 from systolica_hdl.config import KIB, PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Fault, MatrixMultiply, ReadWeights, Reduction, unrolled
 from systolica_sim.checker import check
 from systolica_sim.device import ChipFault
 from systolica_sim.golden import Golden
-from tests.support.evaluate import evaluate
 from tests.support.graphs import graph_of, slid, tensor
 from tests.support.programs import execute
 from tests.support.tools import SMALL_V5E
@@ -76,7 +76,7 @@ def assert_exact(graph, config, *inputs):
     inputs = [*inputs, *(small(rng, port.tensor.shape) for port in graph.inputs[len(inputs) :])]
     program = compile_graph(graph, config)
     assert check(program.image, config) == []
-    expected = evaluate(graph, *inputs)
+    expected = interpret(graph, *inputs)
     outputs, _ = execute(Golden(config), program, *inputs)
     for port, output in zip(graph.outputs, outputs, strict=True):
         np.testing.assert_array_equal(output.reshape(port.tensor.shape), expected[port.tensor])
@@ -164,10 +164,10 @@ def test_a_bias_a_scale_and_a_clamp_join_their_product():
     rng = np.random.default_rng(0)
     nodes = [conv(rng, tensor((4, 8), ir.BFLOAT16), 8)]
     for function, term in (
-        (reals.add, real(8, data=small(rng, 8))),
-        (reals.multiply, 0.25),
-        (reals.add, 1.0),
-        (reals.maximum, 0.0),
+        (float_math.add, real(8, data=small(rng, 8))),
+        (float_math.multiply, 0.25),
+        (float_math.add, 1.0),
+        (float_math.maximum, 0.0),
     ):
         nodes.append(elementwise(function, nodes[-1].output, term))
     code = assert_exact(graph_of(*nodes), MINI)
@@ -176,7 +176,13 @@ def test_a_bias_a_scale_and_a_clamp_join_their_product():
 
 def test_random_chains_keep_their_bits(config):
     rng = np.random.default_rng(0)
-    functions = reals.add, reals.subtract, reals.multiply, reals.maximum, reals.minimum
+    functions = (
+        float_math.add,
+        float_math.subtract,
+        float_math.multiply,
+        float_math.maximum,
+        float_math.minimum,
+    )
     for _ in range(25):
         nodes = [conv(rng, real(3, 6), 5)]
         values = [nodes[0].output, real(3, 5), real(3, 1), real(5, data=small(rng, 5) / 3)]
@@ -207,7 +213,7 @@ def test_rows_are_gathered_from_constants_and_from_activations(config):
     ids = tensor((2, 9), "int32")
     chosen = rng.integers(-7, 7, ids.shape)
     assert_exact(graph_of(gather(real(7, 90, data=small(rng, (7, 90))), ids, 0)), config, chosen)
-    doubled = elementwise(reals.multiply, real(3, 7, 2), 2.0)
+    doubled = elementwise(float_math.multiply, real(3, 7, 2), 2.0)
     graph = graph_of(doubled, gather(doubled.output, ids, 1))
     assert_exact(graph, config, small(rng, (3, 7, 2)), chosen)
 

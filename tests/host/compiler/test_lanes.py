@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from systolica.graph import Step, Window
 
 from systolica import graph as ir
 from systolica.compiler import compile_graph
-from systolica.graph import Step, Window
 from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Function, Rounding

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from systolica.graph import Elementwise, Requantization, Step, Window
 
 from systolica.compiler import compile_graph, matmul_graph
-from systolica.graph import Elementwise, Requantization, Step, Window
 from systolica_hdl.config import KIB, MIB, PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import ReadWeights, decode

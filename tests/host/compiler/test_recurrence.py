@@ -8,12 +8,12 @@ import pytest
 
 from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir.interpreter import interpret
 from systolica_hdl.config import KIB, PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Function, ReadHostMemory, ReadWeights, Segment, decode
 from systolica_sim.checker import check
 from systolica_sim.golden import Golden
-from tests.support.evaluate import evaluate
 from tests.support.graphs import conv, graph_of, tensor
 from tests.support.programs import assert_compiles_exactly, random_values
 
@@ -131,7 +131,7 @@ def test_states_carry_from_run_to_run(config):
     for value in random_values(rng, (3, *x.shape), "int16"):
         device.write(Segment.INPUT, value.tobytes())
         device.run()
-        held = evaluate(plain, value, *held)[y], held[0]
+        held = interpret(plain, value, *held)[y], held[0]
         assert device.read(Segment.OUTPUT) == held[0].tobytes()
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from systolica import graph as ir
-from systolica.compiler import compile_graph, limits, lowering, matmul_graph
+from systolica.compiler import compile_graph, limits, matmul_graph
+from systolica.compiler.codegen import lowering
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Halt, ReadHostMemory, Segment, WriteHostMemory, encode

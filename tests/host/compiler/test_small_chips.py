@@ -6,8 +6,8 @@ import pytest
 import systolica
 from systolica import PartitionSpec as P
 from systolica import load_config
-from systolica.compiler import matmul_graph
-from systolica.runtime import verify
+from systolica.api import verify
+from systolica.importers.matmul import matmul_graph
 
 LEAST = {"accumulator_rows": 64, "weight_fifo_tiles": 2, "queue_words": 4, "reads_in_flight": 4}
 CHIPS = {

@@ -9,9 +9,9 @@ import pytest
 
 import systolica
 from systolica.cli import verilog
-from systolica.compiler import matmul_graph
 from systolica.demo import digits_graph, held_out_digits
 from systolica.handoff import testbench
+from systolica.importers.matmul import matmul_graph
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply

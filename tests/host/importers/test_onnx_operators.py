@@ -5,10 +5,10 @@ import re
 import numpy as np
 import onnx
 import pytest
+from systolica.graph import Conv, Elementwise, Reshape, Transpose
 
 import systolica
 from systolica import SystolicaError
-from systolica.graph import Conv, Elementwise, Reshape, Transpose
 from systolica.importers import import_model
 from systolica.importers.onnx import OPERATORS
 from tests.support import needs

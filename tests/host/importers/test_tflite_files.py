@@ -8,9 +8,9 @@ import pytest
 
 from systolica.importers import import_model
 from systolica.importers.tflite import import_tflite
+from systolica.ir.interpreter import interpret
 from systolica_hdl.errors import SystolicaError
 from tests.support.damage import tflite_models, with_odd_words
-from tests.support.evaluate import evaluate
 from tests.support.tflite_writer import Model, Value, constant
 
 
@@ -105,7 +105,7 @@ def test_bias_with_an_axis_that_it_lacks():
     bias = constant([10, 20], scale=[1, 2], axis=3)
     model.add("FULLY_CONNECTED", [*model.inputs, weights, bias], model.outputs)
     graph = import_tflite(model.to_bytes())
-    assert evaluate(graph, [3, 4])[graph.outputs[0].tensor].tolist() == [[13, 48]]
+    assert interpret(graph, [3, 4])[graph.outputs[0].tensor].tolist() == [[13, 48]]
 
 
 def test_ports_get_distinct_printable_names():
@@ -149,4 +149,4 @@ def test_mutated_files_give_a_sound_graph_or_a_message():
     assert 0.1 < len(graphs) / len(files) < 0.9
     for graph in graphs:
         if all(np.prod(port.tensor.shape) < 10_000 for port in graph.inputs):
-            evaluate(graph, *(np.zeros(port.tensor.shape) for port in graph.inputs))
+            interpret(graph, *(np.zeros(port.tensor.shape) for port in graph.inputs))

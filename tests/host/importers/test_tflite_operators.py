@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from systolica.graph import Step
+
 from systolica.importers.tflite import OPERATORS
 from systolica_hdl.isa import Function
 from tests.support.evaluate import evaluate_layers, evaluate_outputs

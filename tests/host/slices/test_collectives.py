@@ -7,7 +7,7 @@ import pytest
 
 import systolica
 from systolica import Mesh, SystolicaError
-from systolica.runtime import verify
+from systolica.api import verify
 from systolica_hdl.topology import Topology
 from tests.support.slices import all_reduce_bound
 from tests.support.tools import LINKED, tool

@@ -7,9 +7,9 @@ import pytest
 
 import systolica
 from systolica import PartitionSpec as P
-from systolica.compiler import matmul_graph
-from systolica.runtime import verify
-from systolica.slices import compiling
+from systolica.api import verify
+from systolica.compiler import slices as compiling
+from systolica.importers.matmul import matmul_graph
 from systolica_sim import checker, timing
 from tests.support.tools import LINKED
 

@@ -9,7 +9,7 @@ import pytest
 import systolica
 from systolica import Mesh, SystolicaError
 from systolica import PartitionSpec as P
-from systolica.runtime import verify
+from systolica.api import verify
 from tests.support import needs
 from tests.support.accuracy import random_graphs
 from tests.support.chips import matrices

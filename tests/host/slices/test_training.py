@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from systolica import SystolicaError, Trainer
-from systolica.runtime import verify
+from systolica.api import verify
 from tests.support.onnx_runtime import run_onnxruntime
 from tests.support.slices import digits, exact_step, gradient_error
 from tests.support.tools import tool

@@ -1,13 +1,13 @@
-"""ONNX models: quantized ones with onnxruntime's arithmetic, and float ones.
+"""ONNX models, mapped to the operator IR.
 
-To add an operator, write one function under `@operator` in one of the modules below, or under
-`@float_operator` in `floats`. A quantized one is written for the QDQ form, and `quantization.py`
-turns the QOperator form into that.
+To add an operator, write one function under `@operator` in one of the modules below. It is written
+for floats: the compiler fuses the quantization around it, and `quantization.py` gives the
+QOperator form that same shape.
 """
 
-from . import arithmetic, floats, functions, linear, pooling, quantization, shapes
+from . import arithmetic, linear, quantization, reductions, shapes
 from .convert import import_onnx
 from .folding import FOLDED
-from .layer import FLOAT_OPERATORS, OPERATORS
+from .layer import OPERATORS
 from .reader import parse_model
 from .sizes import sizes_from_shapes

@@ -1,123 +1,175 @@
-"""Elementwise arithmetic. onnxruntime does it in float32, and the chip in 31-bit fixed point."""
+"""Arithmetic, functions, comparisons and casts of each element."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
-from systolica.graph import Step, Tensor
-
-from ..common import require
-from .broadcast import Frame
-from .functions import reals, tabulable, tabulated
-from .layer import Layer, operator
-from .values import Activation, Constant, Quantization, Value
+from ...ir import BOOL, FLOAT32, INT32, INTEGERS, Operator, Tensor, require
+from ...ops import elementwise
+from ...ops.division import Div
+from ...ops.elementwise import Cast, Clip, Where
+from ...ops.norm import BatchNorm
+from .layer import EXACT, ONE_STEP, Layer, operator
+from .reader import element_type
+from .values import Constant, Value, chip_type
 
 _BROADCAST = "Operands broadcast, and may be constants."
-_FUNCTIONS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+_NUMBERS = f"Floats or integers. {_BROADCAST}"
 
 
-def _term(frame: Frame, values: np.ndarray, role: str) -> float | Tensor:
-    return frame.term(np.rint(values).astype(np.int32), role)
+def _maps(
+    kind: str, op: Operator | Callable[[Layer], Operator], limits: str, quantized: str = ""
+) -> None:
+    """Register an operator that is `op` of the same inputs."""
+
+    @operator(kind, limits, quantized)
+    def convert(layer: Layer) -> Value:
+        inputs = map(layer.input, range(len(layer.inputs)))
+        return layer.add(op if isinstance(op, Operator) else op(layer), *inputs)
 
 
-def _finish(frame: Frame, total: Step, unit: float, largest: float) -> Activation:
-    """Quantize `total`, which counts in `unit` and stays within `largest`."""
-    target = frame.layer.target(Quantization.spanning(largest))
-    last = Step(total, **target.terms(unit / target.quantization.scale))
-    y = frame.result(last, target.quantization.dtype)
-    return replace(y, quantization=target.quantization, bounds=target.bounds)
+def _gelu(layer: Layer) -> Operator:
+    how = layer.attribute("approximate", "tanh" if layer.node.op_type == "FastGelu" else "none")
+    require(how in ("none", "tanh"), f"its approximation {how!r} is unknown")
+    return elementwise.GELU_BY_TANH if how == "tanh" else elementwise.GELU
 
 
-def _weighted_sum(
-    layer: Layer, terms: Sequence[tuple[Activation, np.ndarray]], constant: np.ndarray
-) -> Activation:
-    """`constant + Σ x·factor`. A factor with several elements may only be the first."""
-    frame = Frame(layer, [constant, *(part for term in terms for part in term)])
-    require(constant.size and all(factor.size for _, factor in terms), "a constant is empty")
-    largest = float(np.abs(constant).max())
-    largest += sum(x.grid.reach * x.grid.scale * float(np.abs(f).max()) for x, f in terms)
-    step = layer.target(Quantization.spanning(largest)).quantization.scale
-    # A power of two of the output's step keeps ties exact. The margin is for rounded factors.
-    unit = step * 2.0 ** (math.frexp(1.001 * largest / step)[1] - 31)
-    require(unit < step / 256, "its scales are too far apart")
-    offset: float | Tensor | Step = _term(frame, constant / unit, "offset")
-    for x, factor in terms:
-        multiplier = _term(frame, factor * x.grid.scale / unit, "factor")
-        if isinstance(multiplier, Tensor) and not isinstance(offset, int):
-            total = Step(Step(frame.tensor(x), -x.grid.zero, multiplier), offset=offset)
-        else:
-            total = Step(frame.tensor(x), -x.grid.zero, multiplier, offset=offset)
-        offset = total
-    return _finish(frame, total, unit, largest)
+_FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
+    "Abs": elementwise.ABS,
+    "Ceil": elementwise.CEIL,
+    "Elu": lambda layer: elementwise.elu(layer.attribute("alpha", 1.0)),
+    "Erf": elementwise.ERF,
+    "Exp": elementwise.EXP,
+    "Floor": elementwise.FLOOR,
+    "Gelu": _gelu,
+    "HardSigmoid": lambda layer: elementwise.hard_sigmoid(
+        layer.attribute("alpha", 0.2), layer.attribute("beta", 0.5)
+    ),
+    "HardSwish": elementwise.HARD_SWISH,
+    "LeakyRelu": lambda layer: elementwise.leaky_relu(layer.attribute("alpha", 0.01)),
+    "Log": elementwise.LOG,
+    "Neg": elementwise.NEG,
+    "Reciprocal": elementwise.RECIPROCAL,
+    "Round": elementwise.ROUND,
+    "Sigmoid": elementwise.SIGMOID,
+    "Sign": elementwise.SIGN,
+    "Softplus": elementwise.SOFTPLUS,
+    "Sqrt": elementwise.SQRT,
+    "Tanh": elementwise.TANH,
+}
+for _kind, _op in _FUNCTIONS.items():
+    _maps(_kind, _op, "Floats. Quantized, it is a table of 256 results.", ONE_STEP)
+_maps("Add", elementwise.ADD, _NUMBERS, ONE_STEP)
+_maps("Sub", elementwise.SUB, _NUMBERS, ONE_STEP)
+_maps("Mul", elementwise.MUL, _NUMBERS, ONE_STEP)
+_maps("Div", Div(), f"Floats. {_BROADCAST} Quantized, the divisor is a constant.", ONE_STEP)
+_maps("Equal", elementwise.EQUAL, _NUMBERS)
+_maps("Less", elementwise.LESS, _NUMBERS)
+_maps("LessOrEqual", elementwise.LESS_EQUAL, _NUMBERS)
+_maps("IsNaN", elementwise.IS_NAN, "Floats.")
+_maps("And", elementwise.AND, f"Booleans. {_BROADCAST}")
+_maps("Or", elementwise.OR, f"Booleans. {_BROADCAST}")
+_maps("Xor", elementwise.XOR, f"Booleans. {_BROADCAST}")
+_maps("Not", elementwise.NOT, "Booleans.")
+_maps("Where", Where(), f"Any type. {_BROADCAST}")
+_maps("Relu", Clip(low=0), "Free after an operator that requantizes.", EXACT)
 
 
-def _floats(layer: Layer, index: int, role: str = "operand") -> np.ndarray:
-    values = layer.constant(index, role).value
-    require(values.dtype.kind == "f", f"its {role} is {values.dtype}, not a float")
-    return values.astype(np.float64)
+@operator("Greater", _NUMBERS)
+@operator("GreaterOrEqual", _NUMBERS)
+def _greater(layer: Layer) -> Value:
+    op = elementwise.LESS if layer.node.op_type == "Greater" else elementwise.LESS_EQUAL
+    return layer.add(op, layer.input(1), layer.input(0))
 
 
-def _as_table(layer: Layer, kind: str) -> Activation | None:
-    """The result, if it is a function of a single tensor's elements."""
-    operands = [layer.value(0), layer.value(1, "second input")]
-    x, *others = [each for each in operands if isinstance(each, Activation)]
-    constants = [each for each in operands if isinstance(each, Constant)]
-    if (
-        all(map(tabulable, [x, *others]))
-        and all((each.tensor, each.layout) == (x.tensor, x.layout) for each in others)
-        and all(each.data.size == 1 and len(each.shape) <= len(x.shape) for each in constants)
-    ):
-        a, b = (
-            reals(each) if isinstance(each, Activation) else np.float32(_floats(layer, i).item())
-            for i, each in enumerate(operands)
-        )
-        return tabulated(layer, x, _FUNCTIONS[kind](a, b))
-    return None
+@operator("Sum", f"{_NUMBERS} Quantized, it has two.", ONE_STEP)
+@operator("Max", _NUMBERS)
+@operator("Min", _NUMBERS)
+def _variadic(layer: Layer) -> Value:
+    op = {"Sum": elementwise.ADD, "Max": elementwise.MAX, "Min": elementwise.MIN}[
+        layer.node.op_type
+    ]
+    return reduce(lambda a, b: layer.add(op, a, b), map(layer.input, range(len(layer.inputs))))
 
 
-@operator("Add", _BROADCAST, exact=False)
-@operator("Sum", f"Two inputs. {_BROADCAST}", exact=False)
-@operator("Sub", _BROADCAST, exact=False)
-@operator("Mul", _BROADCAST, exact=False)
-@operator("Div", "By a constant, which broadcasts.", exact=False)
-def _binary(layer: Layer) -> Value:
-    kind = layer.node.op_type.removeprefix("QLinear").replace("Sum", "Add")
-    require(len(layer.inputs) == 2, f"it has {len(layer.inputs)} inputs")
-    if y := _as_table(layer, kind):
-        return y
-    varying = [i for i in (0, 1) if isinstance(layer.inputs[i], Activation)]
-    zero = np.zeros(())
-    if kind in ("Add", "Sub"):
-        signs = np.array([1.0, 1.0 if kind == "Add" else -1.0])
-        constant = sum((signs[i] * _floats(layer, i) for i in (0, 1) if i not in varying), zero)
-        return _weighted_sum(layer, [(layer.real(i), signs[i]) for i in varying], constant)
-    if kind == "Div":
-        return _weighted_sum(layer, [(layer.real(0), 1 / _floats(layer, 1, "divisor"))], zero)
-    if len(varying) == 1:
-        return _weighted_sum(layer, [(layer.real(*varying), _floats(layer, 1 - varying[0]))], zero)
-    a, b = layer.real(0), layer.real(1)
-    frame = Frame(layer, [a, b])
-    product = Step(frame.tensor(a), -a.grid.zero, Step(frame.tensor(b), -b.grid.zero))
-    unit = a.grid.scale * b.grid.scale
-    return _finish(frame, product, unit, unit * a.grid.reach * b.grid.reach)
+@operator("Pow", f"Floats, and an exponent of any type. {_BROADCAST}")
+def _power(layer: Layer) -> Value:
+    return layer.add(elementwise.POW, layer.floats(0), _cast(layer, layer.input(1), FLOAT32))
 
 
-def batch_normalization(
-    layer: Layer, x: Value, statistics: Sequence[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The factor and the offset that it comes to. Before operator set 14, more outputs train."""
+@operator("PRelu", f"Floats. {_BROADCAST}")
+def _parametric_relu(layer: Layer) -> Value:
+    x, slope = layer.floats(0), layer.floats(1, "slope")
+    if layer.opset < 7 and slope.shape == x.shape[1:2]:  # one for each channel
+        slope = per_channel(layer, slope, x)
+    return layer.add(elementwise.PRELU, x, slope)
+
+
+@operator("com.microsoft.Gelu", "As Gelu.", ONE_STEP)
+@operator("com.microsoft.BiasGelu", "As Add and Gelu.")
+@operator("com.microsoft.FastGelu", "As Add and Gelu by tanh.")
+def _biased_gelu(layer: Layer) -> Value:
+    x = layer.floats(0)
+    x = layer.add(elementwise.ADD, x, layer.floats(1, "bias")) if layer.given(1) else x
+    return layer.add(_gelu(layer), x)
+
+
+@operator(
+    "Clip",
+    "Floats or integers. Bounds may be computed, unless it is quantized; then it is free after an"
+    " operator that requantizes.",
+    EXACT,
+)
+def _clip(layer: Layer) -> Value:
+    x = layer.input()
+    if any(isinstance(layer.given(index), Tensor) for index in (1, 2)):
+        for index, op in (1, elementwise.MAX), (2, elementwise.MIN):
+            x = layer.add(op, x, layer.input(index)) if layer.given(index) else x
+        return x
+    low, high = (
+        layer.scalar(index, "bound") if layer.given(index) else layer.attribute(name, default)
+        for index, name, default in ((1, "min", -math.inf), (2, "max", math.inf))
+    )
+    require(not math.isnan(low) and not math.isnan(high), "its bound is not a number")
+    return layer.add(Clip(min(low, high), high), x)
+
+
+def _cast(layer: Layer, x: Tensor, to: np.dtype) -> Tensor:
+    if to.kind == "b":
+        return layer.add(elementwise.NONZERO, x)
+    require((stored := chip_type(to)) == FLOAT32 or stored in INTEGERS, f"it casts to {to}")
+    return x if x.dtype == stored else layer.add(Cast(stored), x)
+
+
+@operator("Cast", "Between floats, integers and booleans. Quantized, only to float32.", EXACT)
+def _cast_to(layer: Layer) -> Value:
+    return _cast(layer, layer.input(), element_type(layer.attribute("to", 0)))
+
+
+@operator("CastLike", "As Cast.")
+def _cast_like(layer: Layer) -> Value:
+    x, like = layer.value(0), layer.value(1, "second input")
+    to = like.dtype if isinstance(like, Tensor) else like.value.dtype
+    require(isinstance(like, Constant) or to != BOOL, "it casts to computed booleans or bytes")
+    if isinstance(x, Tensor):
+        return _cast(layer, x, to)
+    # A computed int32 may stand for an int64, so nothing is cut off.
+    return x if to == INT32 == chip_type(x.value.dtype) else Constant(x.value.astype(to))
+
+
+def per_channel(layer: Layer, values: Tensor, x: Tensor) -> Tensor:
+    """A vector, shaped to broadcast along the channels of `x`, which are its second axis."""
+    require(values.shape == x.shape[1:2] != (), f"shape {values.shape} misfits its channels")
+    return layer.reshape(values, (*values.shape, *[1] * (x.rank - 2)))
+
+
+@operator("BatchNormalization", "Constant statistics, as at inference.", ONE_STEP)
+def _batch_normalization(layer: Layer) -> Value:
+    # Before operator set 14, more outputs mean training.
     trains = layer.attribute("training_mode", 0) or any(layer.node.output[1:])
     require(not trains, "it is in training mode")
-    require(all(each.shape == x.shape[1:2] != () for each in statistics), "its statistics misfit")
-    gain, bias, mean, variance = (s.reshape(-1, *[1] * (len(x.shape) - 2)) for s in statistics)
-    factor = gain / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
-    return factor, bias - mean * factor
-
-
-@operator("BatchNormalization", "Constant statistics, as at inference.", exact=False)
-def _batch_normalization(layer: Layer) -> Value:
-    x, statistics = layer.real(), [_floats(layer, index, "statistic") for index in range(1, 5)]
-    factor, offset = batch_normalization(layer, x, statistics)
-    return _weighted_sum(layer, [(x, factor)], offset)
+    x = layer.floats()
+    statistics = [per_channel(layer, layer.floats(index, "statistic"), x) for index in range(1, 5)]
+    return layer.add(BatchNorm(layer.attribute("epsilon", 1e-5)), x, *statistics)

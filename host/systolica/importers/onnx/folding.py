@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx
 
-from ..common import Unsupported, require
-from .layout import Shape
+from ...ir import Shape, TooLarge, Unsupported, require
 from .reader import array, kind_of
-from .values import Constant, TooLarge
+from .values import Constant
 
 _MOVES = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 FOLDED = (

@@ -15,21 +15,21 @@ _MAX_DEPTH, _MAX_OPERATORS, _MAX_BYTES = 64, 1 << 16, 1 << 28
 Key = tuple[str, str, str]
 
 
-def inlined(model: onnx.ModelProto, known: Collection[str], *, standard: bool) -> onnx.ModelProto:
-    """Operators that are not `known`, spelled out as the model or the `standard` defines them."""
-    if not (standard or model.functions) or all(kind_of(n) in known for n in model.graph.node):
+def inlined(model: onnx.ModelProto, known: Collection[str]) -> onnx.ModelProto:
+    """Operators that are not `known`, inlined as the model or the standard defines them."""
+    if all(kind_of(n) in known for n in model.graph.node):
         return model
     require_bounded_functions(model)
     kept = [(domain, name) for domain, _, name in (kind.rpartition(".") for kind in known)]
     try:
         return onnx.inliner.inline_selected_functions(
-            onnx.shape_inference.infer_shapes(model) if standard else model,
+            onnx.shape_inference.infer_shapes(model),
             kept,
             exclude=True,
-            inline_schema_functions=standard,
+            inline_schema_functions=True,
         )
     except Exception as error:  # the inliner has no error type of its own
-        raise SystolicaError(f"its functions cannot be spelled out: {error}") from error
+        raise SystolicaError(f"its functions cannot be inlined: {error}") from error
 
 
 def _key(domain: str, name: str, overload: str) -> Key:

@@ -1,100 +1,64 @@
-"""The registry of operators, and the view of the model that an entry works with."""
+"""The table of operators, and the view of the model that an entry in it works with."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from systolica import graph as ir
-from systolica.graph import Tensor
-
-from ..common import Unsupported, require, tensors_read
-from .demand import Demand
-from .layout import Layout, Shape
-from .values import Activation, Constant, NotQuantized, Quantization, Target, TooLarge, Value
+from ...ir import FLOAT32, Builder, Operator, Tensor, Unsupported, require
+from ...ir.types import resolve_axis
+from ...ops.movement import reshape, transpose
+from .values import Constant, Value, chip_type
 
 Results = Value | Sequence[Value | None]
 """An operator's outputs. None stands for one that is not computed."""
 Convert = Callable[["Layer"], Results]
-_MAX_ELEMENTS, _MAX_AXIS, _MAX_RANK = 1 << 31, 1 << 24, 16
+
+EXACT, ONE_STEP = "exact", "one step"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     convert: Convert
     limits: str
-    exact: bool
-    selects: bool
+    quantized: str
 
 
 OPERATORS: dict[str, Entry] = {}
-FLOAT_OPERATORS: dict[str, Entry] = {}
-"""For a model with no quantized activation. It also has those of `OPERATORS` that select."""
 
 
-def operator(
-    kind: str, limits: str, *, exact: bool = True, selects: bool = False
-) -> Callable[[Convert], Convert]:
+def operator(kind: str, limits: str, quantized: str = "") -> Callable[[Convert], Convert]:
     """Register the function that imports `kind`. `limits` is its line in the manual.
 
-    It is not `exact` if onnxruntime computes it in float. One that `selects` only picks, moves or
-    clamps elements, so quantizing before it gives the same result as quantizing after it.
+    If it also runs on quantized tensors, that is `EXACT`, or within `ONE_STEP` of onnxruntime
+    where that computes it in floats.
     """
 
     def register(convert: Convert) -> Convert:
-        OPERATORS[kind] = Entry(convert, limits, exact, selects)
-        if selects:
-            FLOAT_OPERATORS.setdefault(kind, OPERATORS[kind])
+        OPERATORS[kind] = Entry(convert, limits, quantized)
         return convert
 
     return register
-
-
-def float_operator(kind: str, limits: str) -> Callable[[Convert], Convert]:
-    """As `operator`, for float models."""
-
-    def register(convert: Convert) -> Convert:
-        FLOAT_OPERATORS[kind] = Entry(convert, limits, exact=False, selects=False)
-        return convert
-
-    return register
-
-
-def new_tensor(name: str, shape: Sequence[int], dtype: np.dtype) -> Tensor:
-    shape = tuple(map(int, shape))
-    require(min(shape, default=1) > 0, f"a tensor of shape {shape} is empty")
-    if len(shape) > _MAX_RANK or max([0, *shape]) > _MAX_AXIS or math.prod(shape) > _MAX_ELEMENTS:
-        raise TooLarge(
-            f"a tensor of shape {shape} is too large; the limits are {_MAX_RANK} axes,"
-            f" {_MAX_AXIS:,} elements along one and {_MAX_ELEMENTS:,} in all"
-        )
-    return Tensor(name, shape, dtype)
-
-
-@dataclass(kw_only=True)
-class Context:
-    """What all of a model's layers share."""
-
-    opset: int
-    nodes: list[ir.Node] = field(default_factory=list)
-    copies: dict[tuple[Tensor, object], Tensor] = field(default_factory=dict)
-    constants: dict[Constant, Tensor] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
 class Layer:
-    """One operator of the model. Its entry reads `inputs`, emits nodes and returns its outputs."""
+    """One operator of the model. Its entry reads `inputs`, and adds to `builder`."""
 
-    name: str
-    context: Context
-    node: onnx.NodeProto = field(default_factory=onnx.NodeProto)
-    inputs: list[Value | None] = field(default_factory=list)
-    demand: Demand = field(default_factory=Demand)
-    exact: bool = True
-    """Whether its float quotients and roots must be correctly rounded; see `exactness.py`."""
+    builder: Builder
+    node: onnx.NodeProto
+    inputs: list[Value | None]
+    opset: int
+
+    def add(self, op: Operator, *inputs: Tensor) -> Tensor:
+        return self.builder.add(op, *inputs)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return reshape(self.builder, x, shape)
+
+    def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
+        return transpose(self.builder, x, permutation)
 
     def attribute(self, name: str, default: Any) -> Any:
         """Of the type of `default`; a list is of integers."""
@@ -107,6 +71,10 @@ class Layer:
                 return value.decode(errors="replace") if isinstance(value, bytes) else value
         return default
 
+    def axis(self, default: int, index: int = 0) -> int:
+        """The attribute `axis`, as an axis of that input."""
+        return resolve_axis(self.attribute("axis", default), len(self.value(index).shape))
+
     def given(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
@@ -115,27 +83,26 @@ class Layer:
             raise Unsupported(f"its {role} is missing")
         return value
 
-    def activation(self, index: int = 0) -> Activation:
-        x = self.value(index)
-        if isinstance(x, Constant):
-            raise Unsupported("its input is a constant, and another operand is not")
-        if x.table is not None:
-            raise NotQuantized("its input is not quantized")
-        return x
+    def input(self, index: int = 0, role: str = "input") -> Tensor:
+        x = self.value(index, role)
+        return x.tensor if isinstance(x, Constant) else x
 
-    def real(self, index: int = 0) -> Activation:
-        """An operand of arithmetic."""
-        x = self.activation(index)
-        if ir.is_float(x.dtype):
-            return x
-        require(x.quantization, "it computes on integers that have no scale")
-        require(x.dtype.itemsize == 1, f"its input is {x.dtype}, not int8 or uint8")
+    def floats(self, index: int = 0, role: str = "input") -> Tensor:
+        x = self.input(index, role)
+        require(x.dtype == FLOAT32, f"its {role} is {x.dtype}, not a float")
         return x
 
     def constant(self, index: int, role: str) -> Constant:
         if not isinstance(value := self.value(index, role), Constant):
             raise Unsupported(f"its {role} is not a constant")
         return value
+
+    def scalar(self, index: int, role: str) -> float:
+        value = self.constant(index, role).value
+        is_number = value.size == 1 and chip_type(value.dtype).kind in "iuf"
+        require(is_number, f"its {role} is not one number")
+        require(not np.isnan(value).any(), f"its {role} is not a number")
+        return float(value.item())
 
     def integers(self, index: int, name: str) -> list[int]:
         """A list that is an input or, in older operator sets, the attribute `name`."""
@@ -144,57 +111,3 @@ class Layer:
         data = self.constant(index, f"list of {name}").data
         require(data.dtype.kind == "i", f"its {name} are not integers")
         return data.ravel().tolist()
-
-    def target(self, wide: Quantization) -> Target:
-        """How to store the float result. `wide` serves unless it is quantized in just one way."""
-        if target := self.demand.target(wide):
-            return target
-        raise NotQuantized("its result is not quantized")
-
-    def emit(
-        self,
-        kind: type[ir.Node],
-        inputs: Sequence[Tensor],
-        shape: Sequence[int],
-        dtype: np.dtype | None = None,
-        **rest: Any,
-    ) -> Tensor:
-        nodes = self.context.nodes
-        output = new_tensor(f"{self.name}.{len(nodes)}", shape, dtype or inputs[0].dtype)
-        nodes.append(kind(layer=self.name, inputs=tuple(inputs), output=output, **rest))
-        return output
-
-    def elementwise(self, result: ir.Step, shape: Sequence[int], dtype: np.dtype) -> Tensor:
-        return self.emit(ir.Elementwise, tensors_read(result), shape, dtype, result=result)
-
-    def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        return tensor if tensor.shape == tuple(shape) else self.emit(ir.Reshape, [tensor], shape)
-
-    def transposed(self, x: Activation, order: Sequence[int]) -> Activation:
-        if layout := x.layout.transposed(order):
-            return replace(x, layout=layout)
-        dense = replace(x, tensor=self.stored(x), layout=Layout.stored(x.shape))
-        return self.transposed(dense, order)
-
-    def stored(self, x: Activation, order: Sequence[int] | None = None) -> Tensor:
-        """A tensor whose axis i is the axis `order[i]` of `x`. Only here do elements move."""
-        x = self.transposed(x, order) if order else x
-        if x.layout.dense:
-            return self.reshaped(x.tensor, x.shape)
-        loops, copies = x.layout.loops, self.context.copies
-        if (x.tensor, loops) not in copies:
-            in_memory = sorted(loops, key=lambda loop: -loop[1])
-            copies[x.tensor, loops] = self.emit(
-                ir.Transpose,
-                [self.reshaped(x.tensor, [count for count, _ in in_memory])],
-                [count for count, _ in loops],
-                permutation=tuple(map(in_memory.index, loops)),
-            )
-        return self.reshaped(copies[x.tensor, loops], x.shape)
-
-
-def result(
-    tensor: Tensor, shape: Shape, order: Sequence[int] | None, how: Target | Activation
-) -> Activation:
-    """A value of `shape` that `tensor` holds in `order`, quantized as `how` is."""
-    return Activation(tensor, Layout.stored(shape, order), how.quantization, bounds=how.bounds)

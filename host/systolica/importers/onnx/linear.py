@@ -1,163 +1,137 @@
-"""Convolutions and matrix products."""
+"""Matrix products, convolutions and pools. ONNX's images have their channels first."""
 
-import math
-from dataclasses import replace
-from typing import Any
+from ...ir import FLOAT32, Operator, Tensor, Window, require
+from ...ops.conv import Conv
+from ...ops.matmul import MatMul
+from ...ops.pool import AveragePool, MaxPool
+from .layer import EXACT, ONE_STEP, Layer, operator
+from .values import Constant, Value
 
-import numpy as np
-
-from systolica.graph import Conv, Requantization
-from systolica_hdl.isa import INT32_MAX
-
-from ..common import require
-from .layer import Layer, operator, result
-from .layout import Layout
-from .values import Activation, Constant, NotQuantized, Quantization, Target, Value
-from .windows import Slide, slide
-
-_WEIGHTS = (
-    "Constant int8 or uint8 weights, with scales and zero points per tensor or per output channel."
+_QUANTIZED = (
+    "Quantized, it has constant int8 or uint8 weights, with scales and zero points per tensor or"
+    " per output channel."
 )
-_BIAS = "An optional constant bias; a float one is rounded to the sum's steps."
+_BIAS = "A float bias is then rounded to the sum's steps."
+_WINDOWS = "One or two dimensions; any window, stride, dilation, padding and `ceil_mode`."
 
 
-def _weights(layer: Layer) -> list[np.ndarray]:
-    """The integers, and the scale and zero point of each."""
-    w = layer.constant(1, "second operand")
-    if w.scale is None:
-        raise NotQuantized("its weights are not quantized")
-    require(w.data.dtype.itemsize == 1, f"its weights are {w.data.dtype}, not int8 or uint8")
-    require(w.data.size and w.data.ndim, f"its weights have shape {w.shape}")
-    return np.broadcast_arrays(w.data, w.scale, w.zero)  # type: ignore[return-value]
-
-
-def _per_channel(values: np.ndarray) -> np.ndarray:
-    """One value for each index of the first axis, or one for all."""
-    column = values[(slice(None), *[slice(1)] * (values.ndim - 1))]
-    require(np.all(values == column), "its weights' scales vary within an output channel")
-    return column.ravel() if np.ptp(column) else np.asarray(column.flat[0])
-
-
-def _bias(layer: Layer, unit: np.ndarray, channels: int) -> np.ndarray | None:
-    if layer.given(2) is None:
-        return None
-    bias: Constant = layer.constant(2, "bias")
+def _operand(x: Value) -> Tensor:
+    """Of a product, where a quantized constant stays quantized."""
+    tensor = x.quantized if isinstance(x, Constant) else x
+    require(tensor.size, "a constant is empty")
     require(
-        bias.data.size in (1, channels) and math.prod(bias.shape[:-1]) == 1,
-        f"its bias has shape {bias.shape}, for {channels} channels",
+        tensor.quantization or tensor.dtype == FLOAT32,
+        f"its operand is {tensor.dtype}, not a float",
     )
-    require(bias.data.dtype.kind in "iuf", f"its bias is {bias.data.dtype}")
-    steps = bias.data.astype(np.float64) - bias.zero
-    if bias.scale is not None or bias.data.dtype.kind == "f":
-        ratio = layer.attribute("beta", 1.0) * np.float64(1 if bias.scale is None else bias.scale)
-        ratio = ratio / unit
-        # A quantizer's scale for the bias is the sum's, but for its rounding.
-        steps = np.where(steps, np.rint(steps * np.where(abs(ratio - 1) < 1e-6, 1, ratio)), 0)
-    require(np.all(np.abs(steps + 0.5) <= INT32_MAX + 0.5), "its bias does not fit in 32 bits")
-    return np.broadcast_to(steps.ravel(), channels).astype(np.int32)
+    return tensor
 
 
-def _product(layer: Layer, x: Activation, parts: list[np.ndarray]) -> tuple[dict[str, Any], Target]:
-    """A `Conv`'s arithmetic, from `_weights` in the shape (outputs, height, width, inputs)."""
-    weights, scales, zeros = parts[0], _per_channel(parts[1]), _per_channel(parts[2])
-    if zeros.ndim:  # the array subtracts one zero point, and multiplies wider weights
-        weights, zeros = (weights - zeros.reshape(-1, 1, 1, 1)).astype(np.int16), np.zeros(())
-    unit = np.float32(layer.attribute("alpha", 1.0)) * np.float32(x.grid.scale) * scales
-    sums = Quantization(np.dtype(np.int32), float(np.abs(unit).max()) or 1.0)
-    require(math.isfinite(sums.scale), "its scales are too far apart")
-    target = layer.target(sums)
-    terms = target.terms(unit / np.float32(target.quantization.scale))
-    if target.quantization == sums and np.all(unit == sums.scale):
-        terms = {"low": terms["low"], "high": terms["high"]}  # float32 would drop low bits
-    return {
-        "dtype": target.quantization.dtype,
-        "weights": np.ascontiguousarray(weights),
-        "bias": _bias(layer, unit, len(weights)),
-        "input_zero": x.grid.zero,
-        "weight_zero": int(zeros),
-        "requantization": Requantization(**terms),
-    }, target
+def _bias(layer: Layer) -> list[Tensor]:
+    bias = layer.given(2)
+    return [] if bias is None else [bias.quantized if isinstance(bias, Constant) else bias]
 
 
-def convolution(
-    layer: Layer, x: Activation, parts: list[np.ndarray]
-) -> tuple[Slide, int, list[np.ndarray]]:
-    """The window, the groups, and `parts`, each shaped as the weights, with the inputs last."""
-    shape, groups = parts[0].shape, layer.attribute("group", 1)
-    require(len(shape) == len(x.shape), f"weights of shape {shape} do not fit {x.shape}")
+def _matrices(layer: Layer, index: int, transposed: str) -> Tensor:
+    x = layer.value(index, "operand")
+    if layer.attribute(transposed, 0) and (rank := len(x.shape)) > 1:
+        order = (*range(rank - 2), rank - 1, rank - 2)
+        x = x.transposed(order) if isinstance(x, Constant) else layer.transpose(x, order)
+    return _operand(x)
+
+
+@operator(
+    "MatMul",
+    f"Either operand may be a constant. Leading axes broadcast. {_QUANTIZED} They are the second"
+    " operand: a vector, a matrix or a stack.",
+    EXACT,
+)
+@operator(
+    "Gemm",
+    f"Any `alpha`, `beta` and transpositions; any input may be a constant. {_QUANTIZED} {_BIAS}",
+    EXACT,
+)
+@operator("com.microsoft.FusedMatMul", "As MatMul, with `alpha`, `transA` and `transB`.")
+def _matmul(layer: Layer) -> Value:
+    require(
+        not layer.attribute("transBatchA", 0) and not layer.attribute("transBatchB", 0),
+        "it transposes its leading axes",
+    )
+    a, b = _matrices(layer, 0, "transA"), _matrices(layer, 1, "transB")
+    require(
+        "Gemm" not in layer.node.op_type or a.rank == b.rank == 2, "its operands are not matrices"
+    )
+    op = MatMul(alpha=layer.attribute("alpha", 1.0), beta=layer.attribute("beta", 1.0))
+    return layer.add(op, a, b, *_bias(layer))
+
+
+def _channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def image(layer: Layer) -> Tensor:
+    """The first input, with its channels last."""
+    x = layer.input()
+    require(x.rank > 2, f"its input has shape {x.shape}, which is not an image's")
+    return x if layer.attribute("channels_last", 0) else layer.transpose(x, _channels_last(x.rank))
+
+
+def on_image(layer: Layer, op: Operator, *inputs: Tensor) -> Tensor:
+    """The result of an operator on `image(layer)`, with its channels where the model has them."""
+    y = layer.add(op, *inputs)
+    channels_first = (0, y.rank - 1, *range(1, y.rank - 1))
+    return y if layer.attribute("channels_last", 0) else layer.transpose(y, channels_first)
+
+
+def _window(layer: Layer, x: Tensor, kernel: list[int]) -> Window:
+    rank, mode = x.rank - 2, layer.attribute("auto_pad", "NOTSET")
+    require(rank <= 2, f"its input has {x.rank} axes, not three or four")
+    require(mode in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "its auto_pad is unknown")
+    pads = [0] * 2 * rank if mode == "VALID" else layer.attribute("pads", [0] * 2 * rank)
+    window = Window(
+        size=tuple(kernel),
+        stride=tuple(layer.attribute("strides", [1] * rank)),
+        dilation=tuple(layer.attribute("dilations", [1] * rank)),
+        before=tuple(pads[:rank]),
+        after=tuple(pads[rank:]),
+        ceil_mode=bool(layer.attribute("ceil_mode", 0)),
+    )
+    if mode.startswith("SAME"):
+        return window.padded_same(x.shape[1:-1], odd_before=mode == "SAME_LOWER")
+    return window
+
+
+@operator(
+    "Conv",
+    "Constant weights and bias. One or two dimensions; any kernel, stride, dilation and groups."
+    f" {_QUANTIZED} {_BIAS}",
+    EXACT,
+)
+def _conv(layer: Layer) -> Value:
+    x, weights = _operand(image(layer)), layer.constant(1, "second operand")
+    shape, groups = weights.shape, layer.attribute("group", 1)
+    require(
+        len(shape) == x.rank and shape[1] * groups == x.shape[-1],
+        f"weights of shape {shape} in {groups} groups do not fit {layer.value(0).shape}",
+    )
     kernel = list(shape[2:])
     require(
         layer.attribute("kernel_shape", kernel) == kernel, "its weights misfit its kernel_shape"
     )
-    how = slide(layer, x, kernel)
-    require(
-        shape[1] * groups == how.image.shape[3] and shape[0] % groups == 0,
-        f"weights of shape {shape} in {groups} groups do not fit {x.shape}",
-    )
-    return how, groups, [np.moveaxis(p if p.ndim == 4 else p[:, :, None], 1, 3) for p in parts]
+    require(not isinstance(layer.given(2), Tensor), "its bias is not a constant")
+    kernels = _operand(weights.transposed(_channels_last(x.rank)))
+    return on_image(layer, Conv(window=_window(layer, x, kernel)), x, kernels, *_bias(layer))
 
 
-@operator(
-    "Conv", f"{_WEIGHTS} {_BIAS} One or two dimensions; any kernel, stride, dilation and groups."
-)
-def _conv(layer: Layer) -> Value:
-    x = layer.real()
-    how, groups, parts = convolution(layer, x, _weights(layer))
-    fields, target = _product(layer, x, parts)
-    shape = how.shape(len(parts[0]))
-    y = layer.emit(Conv, [how.image], shape, window=how.window, groups=groups, **fields)
-    return how.result(y, target)
+@operator("MaxPool", f"{_WINDOWS} No indices.", EXACT)
+def _max_pool(layer: Layer) -> Value:
+    x = image(layer)
+    return on_image(layer, MaxPool(_window(layer, x, layer.attribute("kernel_shape", []))), x)
 
 
-def contiguous_rows(x: Activation, weights: np.ndarray) -> tuple[Activation, np.ndarray]:
-    """If each row of `x` is contiguous in some other order, reorder the weights and not the row.
-
-    That is how the flattening of an NCHW image costs nothing.
-    """
-    if (axes := x.layout.by_axis()) is None:
-        return x, weights
-    places = np.zeros((), np.int64)
-    for count, stride in axes[-1]:
-        places = np.add.outer(places, stride * np.arange(count))
-    if places.max() >= x.shape[-1]:
-        return x, weights
-    loops = [*(loop for own in axes[:-1] for loop in own), (x.shape[-1], 1)]
-    return replace(x, layout=Layout.of(x.shape, loops)), weights[..., np.argsort(places.ravel())]
-
-
-def _dense(layer: Layer, x: Activation, parts: list[np.ndarray]) -> Activation:
-    """`x` times the transposed matrices of weights in `parts`: one, or one for each of x's."""
-    *stack, columns, depth = parts[0].shape
-    groups, rank = math.prod(stack), len(x.shape)
-    require(
-        x.shape[-1:] == (depth,) and (groups == 1 or x.shape[-len(stack) - 2 : -2] == tuple(stack)),
-        f"weights of shape {(*stack, depth, columns)} do not fit an input of shape {x.shape}",
-    )
-    weights, scales, zeros = (part.reshape(groups * columns, 1, 1, depth) for part in parts)
-    x, weights = contiguous_rows(x, weights)
-    fields, target = _product(layer, x, [weights, scales, zeros])
-    grouped = range(rank - 2 - len(stack), rank - 2) if groups > 1 else range(0)
-    inner = [*grouped, rank - 1]
-    outer = [axis for axis in x.layout.order if axis not in inner]
-    leading = [x.shape[axis] for axis in outer]
-    source = layer.reshaped(layer.stored(x, outer + inner), (*leading, groups * depth))
-    tensor = layer.emit(Conv, [source], (*leading, groups * columns), groups=groups, **fields)
-    y = result(tensor, (*x.shape[:-1], columns), outer + inner, target)
-    return y.reshaped((1,) * (len(stack) + 2 - rank) * bool(stack) + y.shape) if rank > 1 else y
-
-
-@operator("MatMul", f"{_WEIGHTS} They are the second operand: a vector, a matrix or a stack.")
-def _matmul(layer: Layer) -> Value:
-    x, parts = layer.real(), _weights(layer)
-    if parts[0].ndim == 1:
-        return _dense(layer, x, [part[None] for part in parts]).reshaped(x.shape[:-1])
-    y = _dense(layer, x, [part.swapaxes(-1, -2) for part in parts])
-    return y if len(x.shape) > 1 else y.reshaped((*parts[0].shape[:-2], *y.shape))
-
-
-@operator("Gemm", f"{_WEIGHTS} {_BIAS} Any `alpha`, `beta` and transpositions.")
-def _gemm(layer: Layer) -> Value:
-    x, parts = layer.real(), _weights(layer)
-    require(len(x.shape) == parts[0].ndim == 2, "its operands are not matrices")
-    x = layer.transposed(x, (1, 0)) if layer.attribute("transA", 0) else x
-    return _dense(layer, x, parts if layer.attribute("transB", 0) else [part.T for part in parts])
+@operator("AveragePool", f"{_WINDOWS} With or without `count_include_pad`.", ONE_STEP)
+def _average_pool(layer: Layer) -> Value:
+    x = _operand(image(layer))
+    window, pixels = _window(layer, x, layer.attribute("kernel_shape", [])), x.shape[1:-1]
+    if layer.node.op_type == "QLinearAveragePool":  # which counts an overhang as padding
+        window = window.padded_to(pixels, window.output_shape(pixels))
+    return on_image(layer, AveragePool(window, bool(layer.attribute("count_include_pad", 0))), x)

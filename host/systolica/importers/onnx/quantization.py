@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..common import Unsupported, require, resolve_axis
-from . import arithmetic, functions, linear, pooling, shapes  # noqa: F401
-from .demand import Demand
-from .layer import OPERATORS, Layer, Results, operator
+from ...ir import INT32, INTEGERS, Quantization, Tensor, Unsupported, require
+from ...ir.types import resolve_axis
+from ...ops.convert import Convert
+from ...ops.movement import reinterpret
+from . import arithmetic, linear, reductions, shapes  # noqa: F401
+from .layer import EXACT, OPERATORS, Layer, Results, operator
 from .reader import element_type
-from .values import INTEGERS, Activation, Constant, Quantization, Value, chip_type
+from .values import Constant, Value, chip_type
 
 _NARROW_WEIGHTS = ("int2", "uint2", "int4", "uint4")
-_ENDS = "int8, uint8, int16 or uint16, with one constant float32 scale and zero point."
+_ACTIVATIONS = "int8, uint8, int16 or uint16, with one constant float32 scale and zero point."
 
 
 def _parameters(layer: Layer, index: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +38,7 @@ def _per_tensor(scale: np.ndarray, zero: np.ndarray) -> Quantization:
     return Quantization(zero.dtype, scale.item(), zero.item())
 
 
-def output_quantization(layer: Layer, index: int, dtype: np.dtype | None = None) -> Quantization:
+def _output_quantization(layer: Layer, index: int, dtype: np.dtype | None = None) -> Quantization:
     if code := layer.attribute("output_dtype", 0):
         dtype = element_type(code)
     if code := layer.attribute("precision", 0):
@@ -44,11 +46,14 @@ def output_quantization(layer: Layer, index: int, dtype: np.dtype | None = None)
     return _per_tensor(*_parameters(layer, index, dtype or np.dtype(np.uint8)))
 
 
-def _dequantized(x: Value, scale: np.ndarray, zero: np.ndarray, axis: int, block: int = 0) -> Value:
-    if isinstance(x, Activation):
-        require(not x.quantization, "it dequantizes floats")
-        require(zero.dtype == x.dtype, f"its {x.dtype} input has a zero point of {zero.dtype}")
-        return replace(x, quantization=_per_tensor(scale, zero))
+def _stored_type(x: Value) -> np.dtype:
+    return x.dtype if isinstance(x, Tensor) else x.data.dtype
+
+
+def _dequantized(layer: Layer, x: Value, scale: np.ndarray, zero: np.ndarray, axis: int) -> Value:
+    if isinstance(x, Tensor):
+        return layer.add(Convert(), reinterpret(layer.builder, x, _per_tensor(scale, zero)))
+    block = layer.attribute("block_size", 0)
     data = x.data
     require(
         x.scale is None and (data.dtype in INTEGERS or data.dtype.name in _NARROW_WEIGHTS),
@@ -81,59 +86,52 @@ def _dequantized(x: Value, scale: np.ndarray, zero: np.ndarray, axis: int, block
 
 def _dequantized_input(layer: Layer, index: int, axis: int) -> Value:
     x = layer.value(index)
-    dtype = x.dtype if isinstance(x, Activation) else x.data.dtype
-    return _dequantized(
-        x, *_parameters(layer, index + 1, dtype), axis, layer.attribute("block_size", 0)
-    )
+    return _dequantized(layer, x, *_parameters(layer, index + 1, _stored_type(x)), axis)
 
 
-def _integers(y: Results) -> Activation:
-    assert isinstance(y, Activation)
-    return replace(y, quantization=None)
+def _quantized(layer: Layer, x: Results, to: Quantization) -> Tensor:
+    """As the plain integers that ONNX sees."""
+    assert isinstance(x, Tensor)
+    if x.is_constant:
+        return layer.builder.constant(to.quantize(x.values))
+    return reinterpret(layer.builder, layer.add(Convert(quantization=to), x), None)
 
 
-@operator("com.microsoft.DequantizeLinear", "As DequantizeLinear.")
+@operator("com.microsoft.DequantizeLinear", "As DequantizeLinear.", EXACT)
 @operator(
     "DequantizeLinear",
-    f"{_ENDS} Also int32. Constants may also be 2 or 4 bits wide, and scaled along an axis"
-    " or, in a float model, in blocks. At a model's output, on the host.",
+    f"{_ACTIVATIONS} Also int32. Constants may also be 2 or 4 bits wide, and scaled along an axis"
+    " or, for a float operator, in blocks. At a model's output, on the host.",
+    EXACT,
 )
 def _dequantize(layer: Layer) -> Value:
-    y, code = (
-        _dequantized_input(layer, 0, layer.attribute("axis", 1)),
-        layer.attribute("output_dtype", 0),
-    )
+    y = _dequantized_input(layer, 0, layer.attribute("axis", 1))
+    code = layer.attribute("output_dtype", 0)
     dtype = element_type(code) if code else layer.constant(1, "scale").value.dtype
     if dtype == np.float32:
         return y
-    if isinstance(y, Activation):
+    if isinstance(y, Tensor):
         raise Unsupported(f"its result is {dtype}, not float32")
     return Constant(y.value.astype(dtype))
 
 
-@operator("com.microsoft.QuantizeLinear", "As QuantizeLinear.")
-@operator("QuantizeLinear", f"{_ENDS} At a model's input, on the host.")
+@operator("com.microsoft.QuantizeLinear", "As QuantizeLinear.", EXACT)
+@operator("QuantizeLinear", f"{_ACTIVATIONS} At a model's input, on the host.", EXACT)
 def _quantize(layer: Layer) -> Value:
-    x, quantization = layer.value(0), output_quantization(layer, 1)
-    require(isinstance(x, Constant) or x.quantization, "it quantizes integers")
-    y = functions.quantized(layer, x, quantization)
-    return y if isinstance(y, Constant) else _integers(y)
+    return _quantized(layer, layer.floats(), _output_quantization(layer, 1))
 
 
-def _run_as(layer: Layer, kind: str, inputs: list[Value | None], scale: int) -> Activation:
-    """Import `kind` on float `inputs`, quantizing with the scale at that index."""
-    dtypes = [x.dtype for x in inputs if isinstance(x, Activation)]
-    require(dtypes, "all of its inputs are constants")
-    demand = Demand.of(quantization := output_quantization(layer, scale, dtypes[0]))
-    y = OPERATORS[kind].convert(replace(layer, inputs=inputs, demand=demand))
-    assert isinstance(y, Activation)
-    return _integers(functions.requantized(layer, y, quantization))
+def _run_as(layer: Layer, kind: str, inputs: list[Value | None], scale: int) -> Tensor:
+    """Import `kind` on float `inputs`, and quantize with the scale at that index."""
+    dtype = _stored_type(layer.value(2 if kind == "Concat" else 0))
+    y = OPERATORS[kind].convert(replace(layer, inputs=inputs))
+    return _quantized(layer, y, _output_quantization(layer, scale, dtype))
 
 
 def _fused(name: str, kind: str, axes: Mapping[int, int], output: int) -> None:
     """Register `name` as `kind` with quantized operands at the keys of `axes`."""
 
-    @operator(name, f"As {kind}.", exact=OPERATORS[kind].exact)
+    @operator(name, f"As {kind}.", OPERATORS[kind].quantized)
     def convert(layer: Layer) -> Value:
         inputs: list[Value | None] = [_dequantized_input(layer, *each) for each in axes.items()]
         return _run_as(layer, kind, [*inputs, *layer.inputs[output + 2 :]], output)
@@ -147,13 +145,13 @@ for _kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softm
     _fused(f"com.microsoft.QLinear{_kind}", _kind, {0: 1}, 3)
 
 
-@operator("com.microsoft.QLinearConcat", "As Concat.")
+@operator("com.microsoft.QLinearConcat", "As Concat.", EXACT)
 def _qlinear_concat(layer: Layer) -> Value:
     starts = range(2, len(layer.inputs), 3)
     return _run_as(layer, "Concat", [_dequantized_input(layer, index, 1) for index in starts], 0)
 
 
-@operator("com.microsoft.QGemm", "As Gemm.")
+@operator("com.microsoft.QGemm", "As Gemm.", EXACT)
 def _qgemm(layer: Layer) -> Results:
     axis = 0 if layer.attribute("transB", 0) else 1
     inputs = [_dequantized_input(layer, 0, 1), _dequantized_input(layer, 3, axis), layer.given(6)]
@@ -162,15 +160,18 @@ def _qgemm(layer: Layer) -> Results:
     return _run_as(layer, "Gemm", inputs, 7)
 
 
-@operator("ConvInteger", "As Conv, with an int32 result.")
-@operator("MatMulInteger", "As MatMul, with an int32 result and one zero point for the input.")
+@operator("ConvInteger", "As Conv, with an int32 result.", EXACT)
+@operator(
+    "MatMulInteger", "As MatMul, with an int32 result and one zero point for the input.", EXACT
+)
 def _integer_product(layer: Layer) -> Value:
     kind = layer.node.op_type.removesuffix("Integer")
     inputs: list[Value | None] = []
     for index, axis in enumerate((1, 0 if kind == "Conv" else -1)):
         x = layer.value(index)
-        zero = np.zeros((), x.dtype if isinstance(x, Activation) else x.data.dtype)
+        zero = np.zeros((), _stored_type(x))
         zero = layer.constant(index + 2, "zero point").data if layer.given(index + 2) else zero
-        inputs.append(_dequantized(x, np.ones((), np.float32), zero, axis))
-    demand = Demand.of(Quantization(np.dtype(np.int32)))
-    return _integers(OPERATORS[kind].convert(replace(layer, inputs=inputs, demand=demand)))
+        inputs.append(_dequantized(layer, x, np.ones((), np.float32), zero, axis))
+    layer.constant(1, "second operand")
+    y = OPERATORS[kind].convert(replace(layer, inputs=inputs))
+    return _quantized(layer, y, Quantization(INT32))

@@ -2,7 +2,7 @@
 
 import onnx
 
-from ..common import Unsupported, require
+from ...ir import Unsupported, require
 from .layer import Layer
 from .reader import kind_of
 
@@ -10,7 +10,7 @@ _MODERN_OPSET = 7  # from here on operators broadcast as numpy does, and infer u
 
 
 def check(layer: Layer) -> None:
-    node, opset = layer.node, layer.context.opset
+    node, opset = layer.node, layer.opset
     if not onnx.defs.has(kind_of(node), opset):  # as onnxruntime's own operators
         return
     context = onnx.checker.C.CheckerContext()

@@ -6,9 +6,11 @@ import onnx
 
 from systolica_hdl.errors import SystolicaError, unknown
 
-from ..common import Shapes
-from .layout import Shape
+from ...ir import Shape
 from .reader import model_inputs
+
+Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+"""Of a model's inputs, in order or by name."""
 
 
 def _axes(end: onnx.ValueInfoProto) -> list[int | str]:

@@ -1,107 +1,122 @@
-"""Elementwise arithmetic, in as few passes of the vector unit as give the runtime's result."""
+"""Arithmetic and functions of each element, softmax, and reductions."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
-
-from systolica.graph import Step
-from systolica_hdl.isa import Function, Rounding
-
-from ..common import Unsupported, require
-from .fixed_point import quantize_multiplier, rescale, shift_away
-from .layer import ACTIVATIONS, INTEGERS, Layer, Operand, operator
-from .options import output_terms, scaling
+from ...ir import Tensor, require
+from ...ir.types import resolve_axis
+from ...ops import elementwise
+from ...ops.convert import Convert
+from ...ops.elementwise import Clip
+from ...ops.movement import reshape
+from ...ops.reduce import Reduce, ReduceMax, ReduceMean, ReduceProd, ReduceSum
+from ...ops.softmax import Softmax
+from .layer import ACTIVATIONS, INTEGERS, Layer, operator
 
 _BINARY = (
-    "int8 or int16. Operands broadcast, and may be constants. Fused activations."
-    " Also int32 constants, in arithmetic on shapes."
+    "int8 or int16, with fused activations, or int32. Operands broadcast, and may be constants."
 )
-INT8_VALUES = np.arange(256).astype(np.int8).astype(np.int64)  # in the order of a table
-
-
-def _operands(layer: Layer) -> tuple[Operand, Operand, Operand]:
-    a = layer.input(0, *ACTIVATIONS, "int32")
-    b = layer.input(1, a.type, role="second input")
-    try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
-    except ValueError as error:
-        raise Unsupported(f"shapes {a.shape} and {b.shape} do not broadcast") from error
-    return a, b, layer.output(shape, a.type)
-
-
-def _on_shapes(layer: Layer, function: Callable[..., np.ndarray], y: Operand) -> None:
-    a, b = (layer.constant(index, "int32 input", "int32") for index in (0, 1))
-    require(not y.quantized, "it is quantized to int32")
-    require(not layer.option("FusedActivationFunction"), "it has a fused activation on int32")
-    layer.fold(y, lambda: function(a, b))
+_PRESCRIBED = "int8 or int16. The result has the scale that TFLite prescribes."
+_REDUCTION = "Any constant axes, with or without `keep_dims`."
+_FUNCTIONS = {
+    "ADD": elementwise.ADD,
+    "SUB": elementwise.SUB,
+    "MUL": elementwise.MUL,
+    "LOGISTIC": elementwise.SIGMOID,
+    "TANH": elementwise.TANH,
+    "RELU": Clip(low=0),
+}
 
 
 @operator("ADD", _BINARY)
 @operator("SUB", _BINARY)
-def _add_or_sub(layer: Layer) -> None:
-    a, b, y = _operands(layer)
-    sign = 1 if layer.source.kind == "ADD" else -1
-    if y.type == "int32":
-        return _on_shapes(layer, lambda a, b: a + sign * b, y)
-
-    # The runtime shifts both operands left and rescales them to twice the coarser one's scale.
-    # For the coarser one that is an exact halving.
-    left = 20 if y.type == "int8" else 15
-    (fine, fine_sign), (coarse, coarse_sign) = sorted([(a, 1), (b, sign)], key=lambda t: t[0].scale)
-    common = 2 * coarse.scale
-    ratio, to_output = fine.scale / common, common / (y.scale * 2**left)
-    coarse_factor = coarse_sign << (left - 1)
-
-    if y.type == "int16":
-        shifted = Step(fine.tensor, bias=-fine.zero, multiplier=1 << left)
-        term = Step(shifted, **scaling(ratio))
-        term = term if fine_sign > 0 else Step(term, multiplier=-1)
-    else:
-        # Rounding once instead of twice needs no table, and seldom changes any of the 65,536
-        # possible outputs. Where it would, the exact terms are looked up.
-        values = INT8_VALUES - fine.zero
-        multiplier, shift = map(int, quantize_multiplier(ratio))
-        exact = fine_sign * rescale(values << left, ratio)
-        quick = fine_sign * shift_away(values * multiplier, shift - left)
-        others, differ = (INT8_VALUES[:, None] - coarse.zero) * coarse_factor, exact != quick
-        outputs = [rescale(others + terms[differ], to_output) for terms in (exact, quick)]
-        if np.array_equal(*(np.clip(each + y.zero, *y.limits) for each in outputs)):
-            term = Step(fine.tensor, bias=-fine.zero, multiplier=fine_sign * multiplier)
-            term = replace(term, shift=shift - left, rounding=Rounding.AWAY)
-        else:
-            term = Step(fine.tensor, function=Function.LOOKUP, table=exact.astype(np.int32))
-    total = Step(coarse.tensor, bias=-coarse.zero, multiplier=coarse_factor, offset=term)
-    layer.elementwise(Step(total, **output_terms(layer, to_output, y)), y)
-
-
 @operator("MUL", f"{_BINARY} As in the runtime, int16 inputs have no zero point.")
-def _mul(layer: Layer) -> None:
-    a, b, y = _operands(layer)
-    if y.type == "int32":
-        return _on_shapes(layer, np.multiply, y)
-    # With zero points, a product could pass 32 bits.
-    require(y.type == "int8" or a.zero == b.zero == 0, "an int16 input has a zero point")
-    ratio = a.scale * b.scale / y.scale
-    a, b = (a, b) if a.zero else (b, a)  # an operand with no zero point needs no pass of its own
-    factor = Step(b.tensor, bias=-b.zero) if b.zero else b.tensor
-    product = Step(a.tensor, bias=-a.zero, multiplier=factor)
-    layer.elementwise(Step(product, **output_terms(layer, ratio, y)), y)
+def _binary(layer: Layer) -> Tensor:
+    op, type = _FUNCTIONS[layer.source.kind], layer.input(0, *ACTIVATIONS, "int32").dtype.name
+    if type != "int32":
+        a, b = layer.real(0, type), layer.real(1, type, role="second input")
+        return layer.add(layer.quantized(op, type), a, b)
+    a, b = layer.input(0, type), layer.input(1, type, role="second input")
+    require(
+        not (a.quantization or b.quantization or layer.output().scales.size),
+        "it is quantized to int32",
+    )
+    require(not layer.option("FusedActivationFunction"), "it has a fused activation on int32")
+    return layer.add(op, a, b)
+
+
+@operator("LOGISTIC", _PRESCRIBED)
+@operator("TANH", _PRESCRIBED)
+@operator("RELU", "int8 or int16.")
+def _function(layer: Layer) -> Tensor:
+    x = layer.real(0, *ACTIVATIONS)
+    return layer.add(layer.quantized(_FUNCTIONS[layer.source.kind], x.dtype.name), x)
+
+
+@operator("RELU6", "int8 or int16. As in the runtime, the result keeps the input's scale.")
+def _relu6(layer: Layer) -> Tensor:
+    return layer.add(Clip(0, 6), layer.real(0, *ACTIVATIONS))
+
+
+@operator("LEAKY_RELU", "int8 or int16, with any `alpha`.")
+def _leaky_relu(layer: Layer) -> Tensor:
+    x = layer.real(0, *ACTIVATIONS)
+    return layer.add(
+        layer.quantized(elementwise.leaky_relu(layer.option("Alpha")), x.dtype.name), x
+    )
+
+
+@operator("HARD_SWISH", "int8. The output's scale is more than 1/128 of the input's.")
+def _hard_swish(layer: Layer) -> Tensor:
+    x = layer.real(0, "int8")
+    return layer.add(layer.quantized(elementwise.HARD_SWISH, "int8"), x)
 
 
 @operator(
-    "QUANTIZE",
-    "Between int8, uint8, int16 and int32. From float32 only at a model's input, on the host.",
+    "SOFTMAX",
+    "int8 to int8 or int16, with any positive `beta`. As in the runtime, a row's exponentials"
+    " must sum to less than 4,096 times the largest.",
 )
-def _quantize(layer: Layer) -> None:
-    x = layer.input(0, *INTEGERS)
-    y = layer.output(x.shape, *INTEGERS)
-    require(x.type != "int32" or x.zero > x.limits[0], "its zero point is out of range")
-    terms = output_terms(layer, x.scale / y.scale, y)
-    layer.elementwise(Step(x.tensor, bias=-x.zero, **terms), y)
+def _softmax(layer: Layer) -> Tensor:
+    x = layer.real(0, "int8")
+    require(x.shape, "its input is a scalar")
+    return layer.add(layer.quantized(Softmax(x.rank - 1, layer.option("Beta")), *ACTIVATIONS), x)
 
 
-@operator("DEQUANTIZE", "To float32, only at a model's output, on the host.")
-def _dequantize(layer: Layer) -> None:
-    layer.input(0, *INTEGERS)
-    raise Unsupported("its result is not an output of the model")
+@operator(
+    "QUANTIZE", "Between int8, uint8, int16 and int32, or from float32: at an input, on the host."
+)
+def _quantize(layer: Layer) -> Tensor:
+    x = layer.real(0, *INTEGERS, "float32")
+    return layer.add(layer.quantized(Convert(), *INTEGERS), x)
+
+
+@operator("DEQUANTIZE", "To float32: at an output, on the host.")
+def _dequantize(layer: Layer) -> Tensor:
+    return layer.add(Convert(), layer.real(0, *INTEGERS))
+
+
+def _axes(layer: Layer, x: Tensor) -> tuple[int, ...]:
+    return tuple(sorted({resolve_axis(axis, x.rank) for axis in layer.integers(1, "axis list")}))
+
+
+def _reduced(layer: Layer, op: Reduce, x: Tensor) -> Tensor:
+    y, kept = layer.add(op, x), [size for k, size in enumerate(x.shape) if k not in op.axes]
+    return y if layer.option("KeepDims") else reshape(layer.builder, y, kept)
+
+
+@operator("MEAN", f"int8 or int16. {_REDUCTION}")
+@operator("SUM", f"int8 or int16. {_REDUCTION}")
+def _mean_or_sum(layer: Layer) -> Tensor:
+    x, kind = layer.real(0, *ACTIVATIONS), ReduceMean if layer.source.kind == "MEAN" else ReduceSum
+    return _reduced(layer, layer.quantized(kind(_axes(layer, x)), x.dtype.name), x)
+
+
+@operator("REDUCE_MAX", f"int8, with one scale for input and output. {_REDUCTION}")
+def _reduce_max(layer: Layer) -> Tensor:
+    x = layer.input(0, "int8")
+    layer.require_output_scale(0)
+    return _reduced(layer, ReduceMax(_axes(layer, x)), x)
+
+
+@operator("REDUCE_PROD", "Only on int32 constants, in arithmetic on shapes.")
+def _reduce_prod(layer: Layer) -> Tensor:
+    x = layer.builder.constant(layer.constant(0, "input", "int32"))
+    return _reduced(layer, ReduceProd(_axes(layer, x)), x)

@@ -1,32 +1,54 @@
-"""The walk over a model's operators, and the model's two ends."""
+"""The walk over a model's operators, and the model's inputs and outputs."""
 
 from collections import defaultdict
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
-from systolica.batching import batched
-from systolica.graph import Graph, Node, Port, State, Tensor
 from systolica_hdl.errors import SystolicaError
 
-from ..common import SEE_THE_MANUAL, Unsupported, refusal, require
-from .layer import INTEGERS, OPERATORS, Layer, Operand, WrongQuantization
-from .reader import FileModel, FileOperator, damaged, read_model
+from ...ir import (
+    INT8,
+    Builder,
+    Graph,
+    IOTensor,
+    Node,
+    Quantization,
+    Runtime,
+    State,
+    Tensor,
+    TooLarge,
+    Unsupported,
+    refusal,
+    require,
+)
+from ...ir.errors import SEE_THE_MANUAL
+from ...ops.movement import Reinterpret, Slice, reinterpret
+from .layer import (
+    INTEGERS,
+    OPERATORS,
+    Layer,
+    Operand,
+    WrongQuantization,
+    quantization_of,
+    require_type,
+)
+from .reader import FileModel, FileOperator, FileTensor, damaged, read_model
 
 _CONVERT_AGAIN = (
     "It does not compute in int8. Convert it again with full-integer quantization: give the"
     " TFLite converter a representative dataset and TFLITE_BUILTINS_INT8."
 )
+_RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+"""They take their shape from the file, which may spell it in several ways."""
 # What import may compute: this much for any file, and so many times the file's size.
 _ROOM_MIB, _ROOM_FACTOR = 16, 16
 
 
-def import_tflite(data: bytes, *, batch: int = 1) -> Graph:
+def import_tflite(data: bytes) -> Graph:
     # Scales at the ends of float32's range overflow; what comes of them is checked.
     with np.errstate(all="ignore"):
-        room = (_ROOM_MIB << 20) + _ROOM_FACTOR * len(data)
-        graph = _Conversion(read_model(data), room).graph()
-    return batched(graph, batch)
+        return _Importer(read_model(data), (_ROOM_MIB << 20) + _ROOM_FACTOR * len(data)).run()
 
 
 def _require_own_options(operator: FileOperator) -> None:
@@ -40,50 +62,68 @@ def _require_own_options(operator: FileOperator) -> None:
     require(own or not operator.options, f"it has another operator's {operator.options_table}")
 
 
-class _Conversion:
+def _quantization(declared: FileTensor) -> Quantization | None:
+    """None also for one that is invalid, which only matters to an operator that computes."""
+    with suppress(Unsupported):
+        return quantization_of(declared) if declared.type in INTEGERS else None
+    return None
+
+
+def _declare(name: str, declared: FileTensor, data: np.ndarray | None = None) -> Operand:
+    # Other types are refused wherever they are used.
+    dtype = np.dtype(declared.type) if declared.type in (*INTEGERS, "int64", "float32") else INT8
+    return Operand(Tensor(name, declared.shape, dtype, data, _quantization(declared)), declared)
+
+
+class _Importer(Builder):
+    """`room` is the bytes that it may still compute or scan, beyond those of the file."""
+
     def __init__(self, model: FileModel, room: int) -> None:
-        self.model = model
-        self.room = room
+        super().__init__(Runtime.TFLITE_MICRO)
+        self.model, self.room = model, room
         self.operands: dict[int, Operand] = {}
-        self.nodes: list[Node] = []
         self.states: list[State] = []
         self.variables: set[int] = set()
-        self.layers: dict[str, str] = {}
         self.problems: dict[str, list[int]] = defaultdict(list)
-        self.convert_again = False
-        # The integers that the host turns each float input into, and each float output from.
-        self.float_ends: dict[int, Operand] = {}
-        self.input_names = {index: name for name, index in model.inputs}
-        self.output_indices = {index for _, index in model.outputs}
+        self.remedy = SEE_THE_MANUAL
 
-    def graph(self) -> Graph:
+    def run(self) -> Graph:
         model = self.model
-        if not model.inputs or not model.outputs or len(self.input_names) < len(model.inputs):
+        self.operands = {
+            index: _declare(name, model.tensors[index]) for name, index in model.inputs
+        }
+        if not model.inputs or not model.outputs or len(self.operands) < len(model.inputs):
             raise damaged("its list of inputs or outputs is empty or repeats")
-        for name, index in model.inputs:
-            self.operands[index] = Operand.declare(name, model.tensors[index])
         for number, operator in enumerate(model.operators):
-            self.convert(number, operator)
+            try:
+                self.convert(operator, f"{operator.kind.lower()}_{number}")
+            except Unsupported as problem:
+                self.problems[f"{operator.kind}: {problem}"].append(number)
+                if isinstance(problem, WrongQuantization):
+                    self.remedy = _CONVERT_AGAIN
+                # So that the operators that follow are judged on their own.
+                self.operands |= {i: _declare("", model.tensors[i]) for i in operator.outputs}
             if self.room < 0:
                 break
         if self.problems:
-            remedy = _CONVERT_AGAIN if self.convert_again else SEE_THE_MANUAL
-            raise SystolicaError(refusal(self.problems, remedy))
-        return Graph(
-            inputs=self.ports(model.inputs, "input"),
-            outputs=self.ports(model.outputs, "output"),
-            nodes=tuple(self.nodes),
-            layers=self.layers,
-            states=tuple(self.states),
-        )
+            raise SystolicaError(refusal(self.problems, self.remedy))
+        inputs, outputs = self.named(model.inputs, "input"), self.named(model.outputs, "output")
+        return self.graph(inputs, outputs, states=tuple(self.states))
 
     def spend(self, size: int) -> None:
         self.room -= size
-        require(
-            self.room >= 0,
-            "what it implies is far larger than the file; the limit for a model is"
-            f" {_ROOM_MIB} MiB and {_ROOM_FACTOR} times the file's size",
-        )
+        if self.room < 0:
+            raise TooLarge(
+                "what it implies is far larger than the file; the limit for a model is"
+                f" {_ROOM_MIB} MiB and {_ROOM_FACTOR} times the file's size"
+            )
+
+    def should_fold(self, node: Node) -> bool:
+        """Shapes must be known at import, so size is no reason not to fold."""
+        if not isinstance(node.op, Reinterpret):
+            touched = node.outputs if isinstance(node.op, Slice) else (*node.inputs, *node.outputs)
+            self.spend(max(x.size * x.dtype.itemsize for x in touched))
+        return node.op.selects or not any(x.quantization for x in (*node.inputs, *node.outputs))
 
     def operand(self, index: int) -> Operand:
         if index not in self.operands:
@@ -95,7 +135,7 @@ class _Conversion:
                 data is not None or declared.content.size or declared.obstacle,
                 f"it reads tensor {index}, which has no value yet",
             )
-            self.operands[index] = Operand.declare(f"constant_{index}", declared, data)
+            self.operands[index] = _declare(f"constant_{index}", declared, data)
         return self.operands[index]
 
     def input(self, index: int) -> Operand | None:
@@ -106,95 +146,65 @@ class _Conversion:
             return self.operand(index)
         require(index not in self.variables, f"it shares the variable tensor {index}")
         self.variables.add(index)
-        return Operand.declare(f"variable_{index}", declared)
+        return _declare(f"variable_{index}", declared)
 
-    def convert(self, number: int, operator: FileOperator) -> None:
-        name = f"{operator.kind.lower()}_{number}"
-        several = len(operator.outputs) > 1
-        outputs = [
-            Operand.declare(f"{name}_{position}" if several else name, self.model.tensors[index])
-            for position, index in enumerate(operator.outputs)
-        ]
-        try:
-            require(operator.kind in OPERATORS, "not supported")
-            _require_own_options(operator)
-            inputs = [self.input(index) for index in operator.inputs]
-            require(
-                len(set(operator.outputs)) == len(outputs)
-                and not any(i in self.operands or i in self.variables for i in operator.outputs),
-                "it writes a tensor that already has a value",
-            )
-            layer = Layer(
-                name=name, source=operator, inputs=inputs, outputs=outputs, spend=self.spend
-            )
-            if not self.float_end(layer):
-                OPERATORS[operator.kind].convert(layer)
-                made = {node.output for node in layer.nodes}
-                require(
-                    all(each.tensor in made or each.tensor.data is not None for each in outputs),
-                    f"it has {len(outputs)} outputs",
-                )
-            ends = zip(operator.inputs, inputs, strict=True)
-            variables = {x.tensor for index, x in ends if x and index in self.variables}
-            require(
-                variables == {state.before for state in layer.states},
-                "only an LSTM's two states can be variable tensors, and nothing else can set them",
-            )
-            self.nodes += layer.nodes
-            self.states += layer.states
-            self.layers |= {node.layer: operator.kind for node in layer.nodes}
-        except Unsupported as problem:
-            self.problems[f"{operator.kind}: {problem}"].append(number)
-            self.convert_again |= isinstance(problem, WrongQuantization)
-        # Even after a refusal, so that the operators that follow are judged on their own.
-        self.operands |= zip(operator.outputs, outputs, strict=True)
-
-    def float_end(self, layer: Layer) -> bool:
-        """Leave the operator to the host, if it quantizes an input or dequantizes an output."""
-        operator = layer.source
-        if len(operator.inputs) != 1 or len(operator.outputs) != 1:
-            return False
-        (source,), (result,) = operator.inputs, operator.outputs
-        if operator.kind == "DEQUANTIZE" and result in self.output_indices:
-            self.float_ends[result] = x = layer.input(0, *INTEGERS)
-            layer.output(x.shape, "float32")
-            return True
-        if operator.kind != "QUANTIZE" or source not in self.input_names:
-            return False
-        if self.operands[source].type != "float32":
-            return False
-        y = layer.output(layer.input(0, "float32").shape, "int8", "uint8", "int16")
-        named = replace(y, tensor=replace(y.tensor, name=self.input_names[source]))
-        first = self.float_ends.setdefault(source, named)
+    def convert(self, operator: FileOperator, name: str) -> None:
+        require(operator.kind in OPERATORS, "not supported")
+        _require_own_options(operator)
+        inputs = [self.input(index) for index in operator.inputs]
+        outputs = [self.model.tensors[index] for index in operator.outputs]
+        require(outputs, "its output is missing")
         require(
-            (first.type, first.scale, first.zero) == (y.type, y.scale, y.zero),
-            "a float input is quantized in two different ways",
+            len(set(operator.outputs)) == len(outputs)
+            and not any(i in self.operands or i in self.variables for i in operator.outputs),
+            "it writes a tensor that already has a value",
         )
-        layer.outputs[0] = first
-        return True
+        layer = Layer(builder=self, source=operator, inputs=inputs, outputs=outputs, states=[])
+        self.begin(name, operator.kind)
+        made = OPERATORS[operator.kind].convert(layer)
+        results = iter([made]) if isinstance(made, Tensor) else made
+        for position, (index, declared) in enumerate(zip(operator.outputs, outputs, strict=True)):
+            if len(outputs) > 1:  # each is a layer of its own
+                self.begin(f"{name}_{position}", operator.kind)
+            if (y := next(results, None)) is None:
+                raise Unsupported(f"it has {len(outputs)} outputs")
+            self.operands[index] = self.as_declared(
+                y, declared, any_shape=operator.kind in _RESHAPES
+            )
+        read = zip(operator.inputs, inputs, strict=True)
+        require(
+            {x.tensor for i, x in read if x and i in self.variables}
+            == {s[0] for s in layer.states},
+            "only an LSTM's two states can be variable tensors, and nothing else can set them",
+        )
+        self.states += [State(*state) for state in layer.states]
 
-    def ports(self, ends: list[tuple[str, int]], role: str) -> tuple[Port, ...]:
-        ports: dict[str, Port] = {}
-        for position, (name, index) in enumerate(ends):
+    def as_declared(self, y: Tensor, declared: FileTensor, *, any_shape: bool) -> Operand:
+        """A result, once the file is seen to agree on its shape and type."""
+        require_type(declared, "output", [y.dtype.name])
+        require(
+            any_shape or declared.shape == y.shape,
+            f"its output has shape {declared.shape}, but its inputs give {y.shape}",
+        )
+        require(y.size, "its output is empty")
+        quantization = _quantization(declared)
+        return Operand(
+            y if y.quantization == quantization else reinterpret(self, y, quantization), declared
+        )
+
+    def named(self, tensors: list[tuple[str, int]], role: str) -> list[IOTensor]:
+        found: dict[str, IOTensor] = {}
+        for position, (name, index) in enumerate(tensors):
             name = name or role
-            while name in ports:
+            while name in found:
                 name = f"{name}_{position}"
             try:
-                require(
-                    role == "input" or not (index in self.input_names and index in self.float_ends),
-                    "it is a float input, of which the chip has only the quantized value",
-                )
-                operand = self.float_ends.get(index) or self.operand(index)
-                tensor: Tensor = operand.expect("tensor", INTEGERS).tensor
-                require(min(tensor.shape, default=1) > 0, f"it has shape {tensor.shape}")
-                scaled = operand.quantized or index in self.float_ends
-                ports[name] = Port(
-                    name=name,
-                    tensor=tensor,
-                    dtype=np.dtype(self.model.tensors[index].type),
-                    scale=operand.scale if scaled else None,
-                    zero_point=operand.zero,
-                )
+                x, declared = self.operand(index)
+                require_type(declared, "tensor", (*INTEGERS, "float32"))
+                require(min(x.shape, default=1) > 0, f"it has shape {x.shape}")
+                if declared.scales.size and declared.type in INTEGERS:
+                    quantization_of(declared)
+                found[name] = IOTensor.of(x, name)
             except Unsupported as problem:
                 raise SystolicaError(f"cannot use the {role} {name!r}: {problem}") from problem
-        return tuple(ports.values())
+        return list(found.values())

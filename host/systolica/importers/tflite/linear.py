@@ -1,105 +1,110 @@
-"""Convolutions and fully connected layers."""
+"""Convolutions, fully connected layers and pools."""
 
 import math
+from typing import Any
 
 import numpy as np
+import tflite
 
-from systolica.graph import Conv
+from ...ir import INT8, Quantization, Tensor, Window, require
+from ...ops.conv import Conv
+from ...ops.matmul import MatMul
+from ...ops.movement import reshape
+from ...ops.pool import AveragePool, MaxPool
+from .layer import ACTIVATIONS, Layer, operator, quantization_of
 
-from ..common import require
-from .layer import Layer, Operand, operator
-from .options import requantization, slide
-
-_COMMON = (
+_PRODUCT = (
     "int8, with constant int8 or int4 weights, scaled per tensor or per channel."
     " An optional constant int32 bias. Fused activations."
 )
 _WINDOWS = "Any kernel, stride and dilation; SAME or VALID padding."
+_POOL = (
+    "int8 or int16, with one scale for input and output."
+    " Any window and stride; SAME or VALID padding. Fused activations."
+)
 
 
-def _weights(layer: Layer, rank: int) -> tuple[Operand, np.ndarray]:
-    operand = layer.input(1, "int8", "int4", role="weight tensor")
-    require(len(operand.shape) == rank, f"its weights have shape {operand.shape}")
-    return operand, layer.constant(1, "weight tensor", operand.type)
+def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int = 0) -> Tensor:
+    """The second input with its axes in `order`, which puts the output channels at `channel_axis`.
+
+    The file's `quantized_dimension` is often wrong, and the runtime too takes the scales to be
+    those of the output channels.
+    """
+    data, declared = layer.constant(1, "weight tensor", "int8", "int4"), layer.operand(1).declared
+    require(data.ndim == len(order), f"its weights have shape {data.shape}")
+    data, scales = data.transpose(order), declared.scales
+    channels = data.shape[channel_axis]
+    require(scales.size in (1, channels), f"it has {scales.size} scales for {channels} channels")
+    require(np.all(scales >= 0), "a scale of its weights is negative or not a number")
+    scale: Any = scales.reshape([-1 if axis == channel_axis else 1 for axis in range(data.ndim)])
+    bounds = (-8, 7) if declared.type == "int4" else None
+    return Tensor.constant("weights", data, Quantization(INT8, scale, zero, bounds))
 
 
-def _bias(layer: Layer, channels: int) -> np.ndarray | None:
+def _bias(layer: Layer, channels: int) -> list[Tensor]:
     if not layer.has_input(2) or layer.is_empty(2):
-        return None
+        return []
     bias = layer.constant(2, "bias", "int32").ravel()
     require(bias.size == channels, f"it has {bias.size} biases for {channels} channels")
-    return bias
+    return [Tensor.constant("bias", bias)]
 
 
-def _ratios(layer: Layer, x: Operand, w: Operand, y: Operand) -> np.ndarray:
-    """The output's steps in one step of the sum. The file's `quantized_dimension` is often wrong,
-    and the runtime too takes the scales to be those of the output channels."""
-    scales, channels = w.declared.scales, y.shape[-1]
-    require(scales.size in (1, channels), f"it has {scales.size} scales for {channels} channels")
-    layer.spend(16 * scales.size)
-    require(np.all(scales >= 0), "a scale of its weights is negative or not a number")
-    return x.scale * scales.astype(np.float64).squeeze() / y.scale
-
-
-def _convolve(layer: Layer, x: Operand, w: Operand, weights: np.ndarray) -> None:
-    channels, height, width, depth = weights.shape
-    window, pixels = slide(layer, x, (height, width))
-    groups, rest = divmod(x.shape[3], depth)
-    require(
-        not rest and channels % groups == 0,
-        f"weights of shape {w.shape} do not fit {x.shape[3]} input channels",
+def _window(layer: Layer, x: Tensor, size: tuple[int, ...]) -> Window:
+    require(x.rank == 4, f"its input has shape {x.shape}, not four axes")
+    padding = layer.option("Padding")
+    require(padding in (tflite.Padding.SAME, tflite.Padding.VALID), "its padding is unknown")
+    window = Window(
+        size=size,
+        stride=(layer.option("StrideH"), layer.option("StrideW")),
+        dilation=(layer.option("DilationHFactor", 1), layer.option("DilationWFactor", 1)),
     )
-    y = layer.output((*pixels, channels), "int8")
-    layer.emit(
-        Conv,
-        [x.tensor],
-        y.tensor,
-        weights=weights,
-        bias=_bias(layer, channels),
-        window=window,
-        groups=groups,
-        input_zero=x.zero,
-        requantization=requantization(layer, _ratios(layer, x, w, y), y),
-    )
+    return window.padded_same(x.shape[1:3]) if padding == tflite.Padding.SAME else window
 
 
-@operator("CONV_2D", f"{_COMMON} {_WINDOWS} Any number of groups.")
-def _conv_2d(layer: Layer) -> None:
-    _convolve(layer, layer.input(0, "int8"), *_weights(layer, 4))
+def _convolve(layer: Layer, x: Tensor, weights: Tensor) -> Tensor:
+    op = layer.quantized(Conv(window=_window(layer, x, weights.shape[1:3])), "int8")
+    return layer.add(op, x, weights, *_bias(layer, weights.shape[0]))
 
 
-@operator("DEPTHWISE_CONV_2D", f"{_COMMON} {_WINDOWS} Any depth multiplier.")
-def _depthwise_conv_2d(layer: Layer) -> None:
-    x = layer.input(0, "int8")
-    w, weights = _weights(layer, 4)
-    require(w.shape[0] == 1, f"its weights have shape {w.shape}")
-    _convolve(layer, x, w, weights.transpose(3, 1, 2, 0))
-    layer.require_option("DepthMultiplier", w.shape[3] // x.shape[3])
+@operator("CONV_2D", f"{_PRODUCT} {_WINDOWS} Any number of groups.")
+def _conv_2d(layer: Layer) -> Tensor:
+    return _convolve(layer, layer.real(0, "int8"), _weights(layer, (0, 1, 2, 3), 0))
+
+
+@operator("DEPTHWISE_CONV_2D", f"{_PRODUCT} {_WINDOWS} Any depth multiplier.")
+def _depthwise_conv_2d(layer: Layer) -> Tensor:
+    x, weights = layer.real(0, "int8"), _weights(layer, (3, 1, 2, 0), 0)
+    require(weights.shape[3] == 1, f"its weights have shape {layer.operand(1).tensor.shape}")
+    y = _convolve(layer, x, weights)
+    layer.require_option("DepthMultiplier", y.shape[3] // x.shape[3])
+    return y
 
 
 @operator(
     "FULLY_CONNECTED",
-    f"{_COMMON} Any rank, with or without `keep_num_dims`."
+    f"{_PRODUCT} Any rank, with or without `keep_num_dims`."
     " The runtime itself refuses int4 weights that are scaled per channel here.",
 )
-def _fully_connected(layer: Layer) -> None:
-    x = layer.input(0, "int8")
-    w, weights = _weights(layer, 2)
+def _fully_connected(layer: Layer) -> Tensor:
+    x, declared = layer.real(0, "int8"), layer.operand(1, "weight tensor").declared
+    # Only this kernel of the runtime reads the weights' zero point.
+    has_zero = declared.type == "int8" and declared.scales.size == 1 and declared.zero_points.any()
+    weights = _weights(layer, (1, 0), 1, quantization_of(declared).zero_point if has_zero else 0)
     require(not layer.option("WeightsFormat"), "its weights are shuffled")
-    channels, depth = w.shape
-    rows, rest = divmod(math.prod(x.shape), depth)
-    require(not rest, f"weights of shape {w.shape} do not fit an input of shape {x.shape}")
+    (depth, channels), leading = weights.shape, layer.output().shape[:-1]
+    rows, rest = divmod(x.size, depth)
+    require(not rest, f"weights of shape {declared.shape} do not fit an input of shape {x.shape}")
     # Converters disagree on the leading axes, and the runtime takes the file's word for them.
-    leading = layer.outputs[0].shape[:-1] if layer.outputs else ()
-    y = layer.output((*(leading if math.prod(leading) == rows else [rows]), channels), "int8")
-    ratio = _ratios(layer, x, w, y)
-    layer.emit(
-        Conv,
-        [layer.reshaped(x.tensor, (*y.shape[:-1], depth))],
-        y.tensor,
-        weights=weights.reshape(channels, 1, 1, depth),
-        bias=_bias(layer, channels),
-        input_zero=x.zero,
-        weight_zero=0 if ratio.ndim else w.zero,  # the runtime's other kernels ignore it
-        requantization=requantization(layer, ratio, y),
-    )
+    x = reshape(layer.builder, x, (*(leading if math.prod(leading) == rows else [rows]), depth))
+    return layer.add(layer.quantized(MatMul(), "int8"), x, weights, *_bias(layer, channels))
+
+
+@operator("MAX_POOL_2D", _POOL)
+@operator("AVERAGE_POOL_2D", f"{_POOL} A window covers at most 2²² int8 or 2¹⁴ int16 elements.")
+def _pool(layer: Layer) -> Tensor:
+    x = layer.real(0, *ACTIVATIONS)
+    window = _window(layer, x, (layer.option("FilterHeight"), layer.option("FilterWidth")))
+    kind = MaxPool if layer.source.kind == "MAX_POOL_2D" else AveragePool
+    op = layer.quantized(kind(window), x.dtype.name)
+    layer.require_output_scale(0)
+    return layer.add(op, x)

@@ -1,0 +1,59 @@
+"""A program's timing from the timing model, which computes no values."""
+
+from collections.abc import Mapping
+
+from systolica_hdl.config import ConfigSource
+from systolica_hdl.topology import Topology
+
+from ..importers import is_table
+from ..ir import Graph
+from ..runtime.mesh import Partitions, SliceSource
+from ..runtime.program import Program
+from ..runtime.result import ESTIMATE, Result
+from ..runtime.slice_program import SliceProgram, together
+from .compiling import compile
+from .loading import Model, Sizes
+
+
+def estimate(
+    model: Model,
+    config: ConfigSource | None = None,
+    *,
+    batch: int | None = None,
+    sizes: Sizes | None = None,
+    slice: SliceSource | None = None,
+    partitions: Partitions | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Result:
+    """Estimate one run of a layer table, or of anything that `compile` takes, at any size.
+
+    The result has the counters, trace and layers of a run on the RTL, and no outputs. `batch` is
+    by default 1, or what a program was built for.
+    """
+    from systolica_sim import timing
+
+    if not isinstance(model, Program | Graph) and is_table(model):
+        from ..importers.table import import_table
+
+        model = import_table(model)
+    program = compile(
+        model,
+        config,
+        settings=settings,
+        batch=batch,
+        sizes=sizes,
+        slice=slice,
+        partitions=partitions,
+    )
+    chips, topology = [program], Topology()
+    if isinstance(program, SliceProgram):
+        chips, topology = list(program.chips), program.topology
+    codes = [chip.image.code for chip in chips]
+    return Result(
+        program=program,
+        backend=ESTIMATE,
+        examples=program.batch,
+        outputs={},
+        taps={},
+        measurement=together(timing.estimate_slice(codes, program.config, topology)),
+    )

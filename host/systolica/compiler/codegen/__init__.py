@@ -1,0 +1,1 @@
+"""From kernels to instructions, in the order of a sequential program."""

@@ -1,0 +1,68 @@
+"""Rows of a table by computed indices: the scalar unit aims a load at each."""
+
+from systolica_hdl.isa import Operation, ReadHostMemory, ReadScalar, Scalar, Space, Sync
+from systolica_hdl.isa.footprint import Region
+
+from ..kernels.ir import Lookup
+from ..loops import MAX_COUNT, ceil_div, tiles
+from .builder import Builder, Wake
+from .staging import Slots
+
+_REGISTER = 1
+
+
+class LookupLowering:
+    def __init__(self, kernel: Lookup, builder: Builder) -> None:
+        self.kernel, self.builder = kernel, builder
+        outer, count, inner = shape = kernel.output.shape
+        room, size = builder.staging_bytes // 8, kernel.table.itemsize
+        inner = min(inner, room // size)
+        outer = min(outer, room // (inner * size), MAX_COUNT)
+        count = min(count, room // max(outer * inner * size, kernel.indices.itemsize))
+        wanted = [(count * kernel.indices.itemsize, 2), (outer * count * inner * size, 2)]
+        self.tile, self.slots = (outer, count, inner), Slots.carve(builder, wanted)
+        downs, groups, acrosses = map(ceil_div, shape, self.tile)
+        moves = sum(not builder.is_resident(v.tensor) for v in (kernel.indices, kernel.output))
+        self.instructions = downs * acrosses * (shape[1] + groups * moves)
+        builder.wake = Wake()
+
+    def run(self) -> None:
+        kernel, builder, (indices, outputs) = self.kernel, self.builder, self.slots
+        table, size = kernel.table, kernel.table.itemsize
+        place = builder.place(table.tensor)
+        assert place.segment is not None
+        to_offset = (
+            Scalar(
+                operation=Operation.INDEX,
+                result=_REGISTER,
+                left=_REGISTER,
+                immediate=table.shape[1],
+            ),
+            Scalar(
+                operation=Operation.MULTIPLY,
+                result=_REGISTER,
+                left=_REGISTER,
+                immediate=table.strides[1],
+            ),
+        )
+        for box in tiles(kernel.output.shape, self.tile):
+            first, (step,) = indices.load(kernel.indices.box(box[1:2]))
+            rows = table.box([box[0], range(1), box[2]])
+            read = Region.of(Space.BUFFER, first, [(len(box[1]) * kernel.indices.itemsize, 1)])
+            repeats = len(box[0]) > 1
+            with outputs.store(kernel.output.box(box)) as (address, strides):
+                for at in range(len(box[1])):
+                    load = ReadHostMemory(
+                        segment=place.segment,
+                        offset=place.address + rows.offset,
+                        address=address + at * strides[1],
+                        size=len(box[2]) * size,
+                        counts=(len(box[0]),),
+                        memory_strides=(rows.strides[0] * repeats,),
+                        buffer_strides=(strides[0] * repeats,),
+                        indexed=(("offset", _REGISTER),),
+                    )
+                    index = ReadScalar(result=_REGISTER, address=first + at * step)
+                    builder.emit(
+                        load, prelude=(*[Sync()] * (at == 0), index, *to_offset), reads=(read,)
+                    )

@@ -1,0 +1,1 @@
+"""The kernel IR, and the passes that choose and rewrite kernels."""

@@ -1,0 +1,261 @@
+"""The kernel IR: the few kinds of work that the chip does, over strided views of tensors."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from systolica_hdl.isa import Reduction, Term
+
+from ...ir import Requantization, Tensor, VectorOp, Window, is_bfloat16
+from ...ops.collective import Line
+from ..loops import nest
+
+
+def size_bytes(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.itemsize
+
+
+def operand_bytes(dtype: np.dtype) -> int:
+    """What a cell takes of an operand at a time: a bfloat16, or else one plane of bytes."""
+    return 2 if is_bfloat16(dtype) else 1
+
+
+def plane_count(dtype: np.dtype) -> int:
+    return dtype.itemsize // operand_bytes(dtype)
+
+
+def constant(name: str, data: np.ndarray) -> "View":
+    return View.of(Tensor(name, data.shape, data.dtype, data))
+
+
+@dataclass(frozen=True)
+class View:
+    """Some elements of a dense tensor. `offset` and `strides` count bytes."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: Tensor, shape: Sequence[int] | None = None) -> "View":
+        """The whole of `tensor`, under its own shape or another."""
+        shape = tuple(tensor.shape if shape is None else shape)
+        strides = (math.prod(shape[i + 1 :]) * tensor.dtype.itemsize for i in range(len(shape)))
+        return cls(tensor, shape, tuple(strides))
+
+    @property
+    def itemsize(self) -> int:
+        return self.tensor.dtype.itemsize
+
+    @property
+    def dense(self) -> bool:
+        """Whether the elements follow each other in memory, in their order."""
+        return [loop.strides for loop in nest(self.shape, self.strides)] in ([], [(self.itemsize,)])
+
+    def is_contiguous(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or self.strides[axis] == self.itemsize
+
+    def box(self, ranges: Sequence[range]) -> "View":
+        """The elements at these indices along each axis."""
+        pairs = list(zip(ranges, self.strides, strict=True))
+        return View(
+            self.tensor,
+            tuple(map(len, ranges)),
+            tuple(r.step * stride for r, stride in pairs),
+            self.offset + sum(r.start * stride for r, stride in pairs),
+        )
+
+    def placed(self, starts: Sequence[int], shape: Sequence[int]) -> "View":
+        return self.box([range(start, start + n) for start, n in zip(starts, shape, strict=True)])
+
+    def transposed(self, axes: Sequence[int]) -> "View":
+        shape, strides = (tuple(part[i] for i in axes) for part in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast(self, shape: Sequence[int]) -> "View":
+        own = [s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]
+        strides = ([0] * len(shape) + own)[len(own) :]
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(VectorOp):
+    """A step whose values are combined along a sweep's reduced axes. It reads tensors only."""
+
+    reduction: Reduction = Reduction.SUM
+
+    @classmethod
+    def of(cls, source: Tensor, each: Requantization, reduction: Reduction) -> "Reduce":
+        return cls(**vars(each.of(source)), reduction=reduction)
+
+
+def terms(step: VectorOp) -> Iterator[tuple[Term, "float | Tensor | VectorOp"]]:
+    for term in Term:
+        if term != Term.NONE:
+            yield term, getattr(step, term.name.lower())
+
+
+def registers(steps: Sequence[VectorOp], *held: Tensor) -> dict[Tensor | VectorOp, int]:
+    """Which temporary holds each step's value, if the first ones start with the tensors `held`.
+
+    A step may overwrite an operand that it ends.
+    """
+    uses = Counter(operand for step in steps for operand in step.operands)
+    live: dict[Tensor | VectorOp, int] = {tensor: index for index, tensor in enumerate(held)}
+    assigned = dict(live)
+    for step in steps[:-1]:
+        for operand in step.operands:
+            uses[operand] -= 1
+            if not uses[operand]:
+                live.pop(operand, None)
+        assigned[step] = live[step] = min(set(range(len(live) + 1)) - set(live.values()))
+    return assigned
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sweep:
+    """A lane program, run at each element of `output`.
+
+    `views` says where each tensor that the steps name is read. Those views have the output's
+    axes and then the `reduced` ones.
+    """
+
+    layer: str
+    result: VectorOp
+    views: dict[Tensor, View]
+    output: View
+    reduced: tuple[int, ...] = ()
+
+    @property
+    def inputs(self) -> list[View]:
+        return list(self.views.values())
+
+    @property
+    def copied(self) -> View | None:
+        """What the sweep reads, if all it does is to copy that."""
+        step = self.result
+        if (
+            type(step) is not VectorOp
+            or not isinstance(step.source, Tensor)
+            or step.table is not None
+        ):
+            return None
+        return self.views[step.source] if vars(step) == vars(VectorOp(step.source)) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue:
+    """A lane program between a convolution's requantization and its output.
+
+    The steps call the requantized values `sums`. `tensors` has the storage of their other
+    operands, each of which is laid out as the output is.
+    """
+
+    layer: str
+    sums: Tensor
+    steps: list[VectorOp]
+    tensors: dict[Tensor, Tensor]
+
+    @cached_property
+    def registers(self) -> dict[Tensor | VectorOp, int]:
+        """Register 0 is the accumulator rows that the sums came in."""
+        return registers(self.steps, self.sums)
+
+    @property
+    def temporaries(self) -> int:
+        return max(self.registers.values())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convolution:
+    """`ArrayConv` between two NHWC views, whose channels are contiguous.
+
+    `shared_weights` is the one layout of weights that other convolutions use too.
+    """
+
+    layer: str
+    image: View
+    output: View
+    weights: np.ndarray
+    bias: np.ndarray | None
+    window: Window
+    input_zero: int
+    weight_zero: int
+    requantization: Requantization
+    shared_weights: Tensor | None = None
+    epilogue: Epilogue | None = None
+
+    @property
+    def epilogue_views(self) -> dict[Tensor, View]:
+        tensors = self.epilogue.tensors if self.epilogue else {}
+        return {name: View.of(tensor, self.output.shape) for name, tensor in tensors.items()}
+
+    @property
+    def inputs(self) -> list[View]:
+        return [self.image, *self.epilogue_views.values()]
+
+    @property
+    def groups(self) -> int:
+        return self.image.shape[3] // self.weights.shape[3]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Contraction:
+    """`left @ right` for each element of the leading axes, which all three views share.
+
+    The rows of `left` are contiguous, and so are the rows or the columns of `right`. Without
+    `left`, the identity stands in for it, which copies `right` through the array.
+    """
+
+    layer: str
+    left: View | None
+    right: View
+    output: View
+
+    @property
+    def inputs(self) -> list[View]:
+        return [self.left, self.right] if self.left else [self.right]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup:
+    """`output[:, i, :]` is `table[:, indices[i], :]`. The table lies in external memory."""
+
+    layer: str
+    table: View
+    indices: View
+    output: View
+
+    @property
+    def inputs(self) -> list[View]:
+        return [self.table, self.indices]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Collective:
+    """`ReduceScatter` if it `reduces`, else `AllGather`."""
+
+    layer: str
+    source: View
+    output: View
+    line: Line
+    sizes: tuple[int, ...]
+    reduces: bool
+
+    @property
+    def inputs(self) -> list[View]:
+        return [self.source]
+
+
+Kernel = Sweep | Convolution | Contraction | Lookup | Collective
+
+
+def copy(layer: str, source: View, output: View) -> Sweep:
+    return Sweep(
+        layer=layer, result=VectorOp(source.tensor), views={source.tensor: source}, output=output
+    )

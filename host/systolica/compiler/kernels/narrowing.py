@@ -1,0 +1,108 @@
+"""Float operands of products as bfloat16, and transpositions of those by the array."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from systolica_hdl.config import Config
+
+from ...ir import FLOAT32, Tensor, dtype_named, is_bfloat16
+from ...numerics.formula import to_bfloat16
+from .ir import Collective, Contraction, Convolution, Kernel, Lookup, Sweep, View, copy
+
+
+def _across(kernel: Kernel, config: Config) -> int | None:
+    """If `kernel` is a copy that the array could transpose: the source's contiguous axis."""
+    source = kernel.copied if isinstance(kernel, Sweep) and config.transposer else None
+    if not source or len(source.shape) < 2 or source.is_contiguous(-1):
+        return None
+    axes = (
+        axis for axis, size in enumerate(source.shape) if size > 1 and source.is_contiguous(axis)
+    )
+    return next(axes, None) if kernel.output.is_contiguous(-1) else None
+
+
+def _transposition(sweep: Sweep, axis: int, size: int) -> Iterator[Contraction]:
+    """Products of the identity with one tile's rows at a time."""
+    whole, rest = divmod(sweep.output.shape[axis], size)
+    others = [k for k in range(len(sweep.output.shape) - 1) if k != axis]
+
+    def cut(view: View, first: int, tiles: int, rows: int) -> View:
+        view = view.transposed((*others, axis, -1))
+        *strides, down, across = view.strides
+        shape = (*view.shape[:-2], tiles, rows, view.shape[-1])
+        return View(
+            view.tensor, shape, (*strides, size * down, down, across), view.offset + first * down
+        )
+
+    for part in (0, whole, size), (whole * size, 1, rest):
+        if all(part[1:]):
+            right, output = (cut(view, *part) for view in (*sweep.inputs, sweep.output))
+            yield Contraction(layer=sweep.layer, left=None, right=right, output=output)
+
+
+def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -> list[Kernel]:
+    """Store as bfloat16 what only products read, and give them a rounded copy of the rest.
+
+    No result changes, as a product would round its operands anyway.
+    """
+    exact = {*ports, *(k.output.tensor for k in kernels if isinstance(k, Lookup | Collective))}
+    for kernel in reversed(kernels):
+        passes_on = (
+            isinstance(kernel, Sweep) and kernel.copied and kernel.output.tensor not in exact
+        )
+        if not passes_on and not isinstance(kernel, Convolution | Contraction):
+            exact.update(view.tensor for view in kernel.inputs)
+
+    @cache
+    def twin(tensor: Tensor) -> Tensor:
+        data = None if tensor.data is None else to_bfloat16(tensor.data)
+        return Tensor(f"{tensor.name}.bf16", tensor.shape, dtype_named("bfloat16"), data)
+
+    def halved(view: View) -> View:
+        if view.tensor.dtype != FLOAT32:
+            return view
+        return View(
+            twin(view.tensor), view.shape, tuple(s // 2 for s in view.strides), view.offset // 2
+        )
+
+    def stored(view: View) -> View:
+        return view if view.tensor in exact else halved(view)
+
+    result: list[Kernel] = []
+    rounded = set[Tensor]()
+
+    def operand(view: View, layer: str) -> View:
+        tensor = view.tensor
+        if (
+            tensor.dtype == FLOAT32
+            and tensor.data is None
+            and tensor in exact
+            and tensor not in rounded
+        ):
+            result.append(copy(layer, View.of(tensor), View.of(twin(tensor))))
+            rounded.add(tensor)
+        return halved(view)
+
+    for kernel in kernels:
+        kernel, layer = replace(kernel, output=stored(kernel.output)), kernel.layer
+        match kernel:
+            case Convolution():
+                result.append(replace(kernel, image=operand(kernel.image, layer)))
+            case Contraction(left=View() as left):
+                left, right = operand(left, layer), operand(kernel.right, layer)
+                result.append(replace(kernel, left=left, right=right))
+            case Sweep() if (
+                is_bfloat16(kernel.output.tensor.dtype)
+                and (axis := _across(kernel, config)) is not None
+            ):
+                source = operand(kernel.inputs[0], layer)
+                result += _transposition(
+                    copy(layer, source, kernel.output), axis, config.array_size
+                )
+            case Sweep():
+                views = {name: stored(view) for name, view in kernel.views.items()}
+                result.append(replace(kernel, views=views))
+            case _:
+                result.append(kernel)
+    return result

@@ -1,0 +1,68 @@
+"""Sums and maxima along any axes, as sweeps. Lanes reduce apart, so a row is folded onto them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from ...ir import FLOAT32, INT32, Requantization, Tensor, VectorOp
+from ...ops.reduce import VectorReduce
+from ..timing import ACTIVATE_LATENCY
+from .ir import Reduce, Sweep, View
+
+
+def _best_fold(rows: int, length: int, most: int) -> int:
+    """Into how many partial results, side by side in the lanes, to reduce each row first."""
+
+    def cycles(fold: int) -> int:
+        iterations, rest = divmod(length, fold)
+        instructions = 2 if rest else 1  # what is left over is copied behind the partial results
+        folding = rows * (iterations + bool(rest)) + instructions * ACTIVATE_LATENCY
+        return rows * length if fold == 1 else folding + rows * (fold + rest)
+
+    return min(range(1, max(min(most, length // 2), 1) + 1), key=cycles)
+
+
+def reduce_axes(
+    op: VectorReduce, source: View, output: Tensor, layer: str, lanes: int
+) -> Iterator[Sweep]:
+    """For each run of neighbouring axes in turn, the outermost first."""
+    sizes, tensor, each = source.shape, source.tensor, op.each
+    neutral, wide = (
+        (Requantization.of_floats(), FLOAT32) if each.arithmetic else (Requantization(), INT32)
+    )
+    long_axes = [axis for axis, size in enumerate(sizes) if size > 1]
+    runs = [
+        list(run) for inside, run in itertools.groupby(long_axes, op.axes.__contains__) if inside
+    ]
+
+    def sweep(result: VectorOp, view: View, into: View) -> Sweep:
+        reduced = view.shape[len(into.shape) :]
+        return Sweep(
+            layer=layer, result=result, views={view.tensor: view}, output=into, reduced=reduced
+        )
+
+    for run in runs or [[]]:
+        first, past = (run[0], run[-1] + 1) if run else (0, 0)
+        outer = math.prod(size for axis, size in enumerate(sizes[:first]) if axis not in op.axes)
+        length, inner = math.prod(sizes[first:past]), math.prod(sizes[past:])
+        while (fold := _best_fold(outer, length, lanes // inner)) > 1:
+            (iterations, rest), width = divmod(length, fold), fold * inner
+            flat = View.of(tensor, (outer, length * inner))
+            partial = View.of(Tensor(f"{layer}.partial", (outer, (fold + rest) * inner), wide))
+            strides = (flat.strides[0], flat.itemsize, width * flat.itemsize)
+            folded = View(tensor, (outer, width, iterations), strides)
+            yield sweep(
+                Reduce.of(tensor, each, op.reduction),
+                folded,
+                partial.placed((0, 0), (outer, width)),
+            )
+            if rest:
+                left = flat.placed((0, iterations * width), (outer, rest * inner))
+                yield sweep(each.of(tensor), left, partial.placed((0, width), left.shape))
+            tensor, length, each = partial.tensor, fold + rest, neutral
+        result: VectorOp = Reduce.of(tensor, each, op.reduction)
+        rows = View.of(tensor, (outer, length, inner)).transposed((0, 2, 1))
+        tensor, each = Tensor(f"{layer}.partial", (outer, inner), wide), neutral
+        if not runs or run is runs[-1]:
+            tensor, result = output, op.finish.of(result) if op.finish else result
+        yield sweep(result, rows, View.of(tensor, (outer, inner)))

@@ -1,0 +1,236 @@
+"""Kernel selection: the kernels that compute each primitive."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import singledispatch
+
+import numpy as np
+
+from systolica_hdl.config import Config
+from systolica_hdl.errors import SystolicaError
+
+from ...ir import Graph, Node, Operator, Tensor, VectorOp, Window, is_float, require_operations
+from ...numerics.formula import to_bfloat16
+from ...ops.collective import AllGather, ReduceScatter
+from ...ops.conv import ArrayConv
+from ...ops.matmul import ArrayMatMul
+from ...ops.movement import Concat, ConstantPad, IndexedLoad, Repeat, Reshape, Slice, Transpose
+from ...ops.pool import WindowReduce
+from ...ops.product import ArrayProduct
+from ...ops.reduce import VectorReduce
+from ...ops.vector import VectorProgram
+from ..graph.simplify import storage
+from .ir import Collective, Contraction, Convolution, Kernel, Lookup, Reduce, Sweep, View, copy
+from .reductions import reduce_axes
+
+
+@dataclass(frozen=True)
+class _Context:
+    config: Config
+    roots: dict[Tensor, Tensor]
+    transposes: dict[Tensor, Node]
+    weights: dict[Tensor, np.ndarray] = field(default_factory=dict)
+    """As kernels take them. Nodes that share a constant share this array."""
+
+    def view(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> View:
+        return View.of(self.roots.get(tensor, tensor), shape or tensor.shape)
+
+    def matrices(self, tensor: Tensor, *axes: int) -> View:
+        """`tensor` where it lay before its transposition, if one of `axes` is contiguous there."""
+        if (node := self.transposes.get(tensor)) and isinstance(node.op, Transpose):
+            before = self.view(node.inputs[0]).transposed(node.op.permutation)
+            if any(map(before.is_contiguous, axes)):
+                return before
+        return self.view(tensor)
+
+
+def select_kernels(graph: Graph, config: Config) -> list[Kernel]:
+    transposes = {node.output: node for node in graph.nodes if isinstance(node.op, Transpose)}
+    context = _Context(config, storage(graph), transposes)
+    kernels: list[Kernel] = []
+    for node in graph.nodes:
+        for kernel in _select(node.op, node, context):
+            kernels.append(kernel)
+            require_operations(len(kernels), node.layer)
+    read = {view.tensor for kernel in kernels for view in kernel.inputs}
+    read |= {context.view(y.tensor).tensor for y in graph.outputs}
+    unread = transposes.keys() - read
+    return [kernel for kernel in kernels if kernel.output.tensor not in unread]
+
+
+@singledispatch
+def _select(op: Operator, node: Node, context: _Context) -> Iterator[Kernel]:
+    raise SystolicaError(f"layer {node.layer}: {op.name} is not a primitive")
+
+
+def _convolution(
+    op: ArrayProduct, node: Node, context: _Context, *, window: Window | None
+) -> Convolution:
+    """With no `window`, the input is a matrix of pixels by channels."""
+    x, constant, *bias = node.inputs
+    if constant not in context.weights:
+        weights = constant.stored if constant.rank == 4 else constant.stored.T[:, None, None, :]
+        context.weights[constant] = to_bfloat16(weights) if is_float(weights.dtype) else weights
+    image, output = context.view(x), context.view(node.output)
+    if window is None:
+        image, output = (
+            context.view(t, (1, 1, t.size // t.shape[-1], t.shape[-1])) for t in (x, node.output)
+        )
+    elif window.size[0] == 1 and window.before[0] == 0:  # rows that no window sees stay behind
+        batch, height, width, channels = map(range, image.shape)
+        image = image.box([batch, height[:: window.stride[0]], width, channels])
+        window = replace(window, stride=(1, window.stride[1]))
+    return Convolution(
+        layer=node.layer,
+        image=image,
+        output=output,
+        weights=context.weights[constant],
+        bias=bias[0].stored if bias else None,
+        window=window or Window(),
+        input_zero=op.input_zero,
+        weight_zero=op.weight_zero,
+        requantization=op.requantization,
+    )
+
+
+@_select.register
+def _conv(op: ArrayConv, node: Node, context: _Context) -> Iterator[Kernel]:
+    yield _convolution(op, node, context, window=None if op.is_pointwise else op.window)
+
+
+@_select.register
+def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
+    if op.has_weights(*node.inputs):
+        yield _convolution(op, node, context, window=None)
+        return
+    if not op.requantization.arithmetic or len(node.inputs) > 2:
+        raise SystolicaError(f"layer {node.layer}: only floats can be multiplied by computed ones")
+    output, contiguous = context.view(node.output), (-1, -2) if context.config.transposer else (-1,)
+    left, right = (
+        context.matrices(node.inputs[0], -1),
+        context.matrices(node.inputs[1], *contiguous),
+    )
+    left, right = (v.broadcast((*output.shape[:-2], *v.shape[-2:])) for v in (left, right))
+    yield Contraction(layer=node.layer, left=left, right=right, output=output)
+
+
+@_select.register
+def _vector_program(op: VectorProgram, node: Node, context: _Context) -> Iterator[Kernel]:
+    output = context.view(node.output)
+    views = {x: context.view(x).broadcast(output.shape) for x in node.inputs}
+    yield Sweep(layer=node.layer, result=op.reading(node.inputs), views=views, output=output)
+
+
+@_select.register
+def _vector_reduce(op: VectorReduce, node: Node, context: _Context) -> Iterator[Kernel]:
+    source = context.view(node.inputs[0])
+    yield from reduce_axes(op, source, node.output, node.layer, context.config.lanes)
+
+
+@_select.register
+def _window_reduce(op: WindowReduce, node: Node, context: _Context) -> Iterator[Kernel]:
+    """A kernel for each rectangle of the output whose windows the image's borders clip alike."""
+    image, output, window = context.view(node.inputs[0]), context.view(node.output), op.window
+    (batch, _, _, channels), (per_image, down, across, item) = output.shape, image.strides
+    within = (down * window.dilation[0], across * window.dilation[1])
+    strides = (per_image, down * window.stride[0], across * window.stride[1], item, *within)
+    total = Reduce.of(image.tensor, op.each, op.reduction)
+    for rows, columns in itertools.product(*(window.spans(image.shape[1:3], k) for k in (0, 1))):
+        region = output.box([range(batch), rows.outputs, columns.outputs, range(channels)])
+        taps, offset = (rows.taps, columns.taps), rows.start * down + columns.start * across
+        yield Sweep(
+            layer=node.layer,
+            result=op.finish[math.prod(taps)].of(total) if op.finish else total,
+            views={image.tensor: View(image.tensor, (*region.shape, *taps), strides, offset)},
+            output=region,
+            reduced=taps,
+        )
+
+
+@_select.register
+def _reshape(op: Reshape, node: Node, context: _Context) -> Iterator[Kernel]:
+    yield from ()
+
+
+@_select.register
+def _transpose(op: Transpose, node: Node, context: _Context) -> Iterator[Kernel]:
+    source = context.view(node.inputs[0]).transposed(op.permutation)
+    yield copy(node.layer, source, context.view(node.output))
+
+
+@_select.register
+def _slice(op: Slice, node: Node, context: _Context) -> Iterator[Kernel]:
+    source = context.view(node.inputs[0])
+    ranges = (op.ranges.get(axis, range(size)) for axis, size in enumerate(source.shape))
+    box = [
+        picked if len(picked) > 1 else range(picked.start, picked.start + 1) for picked in ranges
+    ]
+    yield copy(node.layer, source.box(box), context.view(node.output))
+
+
+@_select.register
+def _repeat(op: Repeat, node: Node, context: _Context) -> Iterator[Kernel]:
+    """Each axis is broadcast along a new one: just inside it to repeat each element, or outside."""
+    (x,), own, wide = node.inputs, [], []
+    for axis, size in enumerate(x.shape):
+        own += (size, 1) if op.each else (1, size)
+        wide += (size, op.counts.get(axis, 1)) if op.each else (op.counts.get(axis, 1), size)
+    yield copy(
+        node.layer, context.view(x, (*own,)).broadcast(wide), context.view(node.output, (*wide,))
+    )
+
+
+@_select.register
+def _pad(op: ConstantPad, node: Node, context: _Context) -> Iterator[Kernel]:
+    source, output = context.view(node.inputs[0]), context.view(node.output)
+    value = float(op.value) if is_float(node.output.dtype) else op.value
+    fill, box = VectorOp(source.tensor, multiplier=0, offset=value), [*map(range, output.shape)]
+    for axis, (before, _) in sorted(op.widths.items()):
+        inside = range(before, before + source.shape[axis])
+        for side in filter(None, (range(before), range(inside.stop, output.shape[axis]))):
+            border = output.box([*box[:axis], side, *box[axis + 1 :]])
+            views = {source.tensor: View.of(source.tensor, ()).broadcast(border.shape)}
+            yield Sweep(layer=node.layer, result=fill, views=views, output=border)
+        box[axis] = inside
+    yield copy(node.layer, source, output.box(box))
+
+
+@_select.register
+def _concat(op: Concat, node: Node, context: _Context) -> Iterator[Kernel]:
+    output = context.view(node.output)
+    starts = [0] * len(output.shape)
+    for x in node.inputs:
+        if x.size:
+            yield copy(node.layer, context.view(x), output.placed(starts, x.shape))
+        starts[op.axis] += x.shape[op.axis]
+
+
+@_select.register
+def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Kernel]:
+    source, indices = node.inputs
+    outer, inner = math.prod(source.shape[: op.axis]), math.prod(source.shape[op.axis + 1 :])
+    table = context.view(source, (outer, source.shape[op.axis], inner))
+    output = context.view(node.output, (outer, indices.size, inner))
+    if context.config.scalar_unit:
+        ids = context.view(indices, (indices.size,))
+        yield Lookup(layer=node.layer, table=table, indices=ids, output=output)
+        return
+    for at, index in enumerate(indices.stored.ravel().tolist()):
+        if not -table.shape[1] <= index < table.shape[1]:
+            raise SystolicaError(f"layer {node.layer}: no index {index}, of {table.shape[1]}")
+        rows = (table, index % table.shape[1]), (output, at)
+        yield copy(node.layer, *(view.placed((0, k, 0), (outer, 1, inner)) for view, k in rows))
+
+
+@_select.register
+def _collective(op: AllGather | ReduceScatter, node: Node, context: _Context) -> Iterator[Kernel]:
+    yield Collective(
+        layer=node.layer,
+        source=context.view(node.inputs[0]),
+        output=context.view(node.output),
+        line=op.line,
+        sizes=op.sizes,
+        reduces=isinstance(op, ReduceScatter),
+    )

@@ -1,0 +1,1 @@
+"""The passes over instructions: their order, the waits between engines, and loops."""

@@ -1,0 +1,151 @@
+"""Where each tensor lives: in the unified buffer while it fits, else in external memory."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from systolica_hdl.config import Config
+from systolica_hdl.isa import Segment
+
+from ...ir import State, Tensor
+from ..kernels.ir import Kernel, Lookup, size_bytes
+from ..limits import require_segment
+from ..loops import round_up
+from .aliases import Aliases
+from .constants import reusable_constants
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A tensor's first byte: in a segment or, if that is None, in the buffer."""
+
+    segment: Segment | None
+    address: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The place of every tensor that is not a constant, and the size of the segments.
+
+    While kernel i runs, the buffer from `floors[i]` upward holds no tensor and serves for staging.
+    It finds the constants `kept[i]` at these addresses, where their first reader loads them.
+    """
+
+    places: dict[Tensor, Place]
+    sizes: dict[Segment, int]
+    floors: list[int]
+    kept: list[dict[bytes, int]]
+
+
+class _Memory:
+    """The blocks of one memory that are in use while each kernel runs, and those that it begins."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
+
+    def first_fit(self, size: int, first: int, last: int) -> int:
+        later = (block for at in range(first + 1, last + 1) for block in self.begun[at])
+        address = 0
+        for start, stop in sorted({*self.blocks[first], *later}):
+            if start >= address + size:
+                break
+            address = max(address, stop)
+        return address
+
+    def allocate(self, size: int, first: int, last: int, limit: float) -> int | None:
+        """Bytes below `limit`, from kernel `first` to kernel `last`.
+
+        Where room is plentiful they are also unused one kernel before and after, because
+        neighbouring kernels can overlap in time only if they share no bytes.
+        """
+        for margin, room in ((1, limit / 2), (0, limit)):
+            address = self.first_fit(size, first - margin, last + margin)
+            if address + size <= room:
+                self.begun[first].append(block := (address, address + size))
+                for at in range(first, last + 1):
+                    self.blocks[at].append(block)
+                return address
+        return None
+
+    def top(self, at: int) -> int:
+        return max((stop for _, stop in self.blocks[at]), default=0)
+
+
+def staging_reserve(config: Config) -> int:
+    """Buffer bytes that no tensor takes, so that every kernel can stage its operands."""
+    wanted = max(config.buffer_bytes // 4, 32 * config.lanes * config.operand_bytes, 512)
+    return min(wanted, config.buffer_bytes)
+
+
+def _lives(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
+    """The first and the last kernel that uses each thing."""
+    lives: dict[Key, tuple[int, int]] = {}
+    for at, used in enumerate(uses):
+        for key in used:
+            lives[key] = (lives.get(key, (at, at))[0], at)
+    return lives
+
+
+def _keep_constants(
+    kernels: Sequence[Kernel], buffer: _Memory, limit: int, config: Config
+) -> list[dict[bytes, int]]:
+    """Room for the constants that several kernels read: the most read first, then the smallest."""
+    uses = [reusable_constants(kernel, config.lanes) for kernel in kernels]
+    readers, lives = Counter(data for used in uses for data in used), _lives(uses)
+    addresses = {}
+    for data in sorted(readers, key=lambda data: (-readers[data], len(data))):
+        if readers[data] > 1:
+            addresses[data] = buffer.allocate(
+                round_up(len(data), config.row_bytes), *lives[data], limit
+            )
+    return [{data: at for data in used if (at := addresses.get(data)) is not None} for used in uses]
+
+
+def place(
+    kernels: Sequence[Kernel],
+    inputs: Iterable[Tensor],
+    outputs: Iterable[Tensor],
+    states: Sequence[State],
+    aliases: Aliases,
+    config: Config,
+) -> Placement:
+    """Place the largest tensors first, each at the lowest address that is free for its life."""
+    places: dict[Tensor, Place] = {}
+    sizes = dict.fromkeys((Segment.INPUT, Segment.OUTPUT, Segment.WORK), 0)
+    for segment, tensors in zip(sizes, (inputs, outputs, [s.before for s in states]), strict=True):
+        for tensor in tensors:
+            places[tensor] = Place(segment, round_up(sizes[segment], config.port_bytes))
+            sizes[segment] = places[tensor].address + size_bytes(tensor)
+    places |= {state.after: places[state.before] for state in states}
+    reserved = round_up(sizes[Segment.WORK], config.port_bytes)
+
+    def holder(tensor: Tensor) -> Tensor:
+        return aliases[tensor][0] if tensor in aliases else tensor
+
+    def holders(kernel: Kernel) -> list[Tensor]:
+        roots = (holder(view.tensor) for view in (*kernel.inputs, kernel.output))
+        return [tensor for tensor in roots if tensor.data is None and tensor not in places]
+
+    tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, Lookup)}
+    buffer, work, lives = _Memory(), _Memory(), _lives(map(holders, kernels))
+    limit = config.buffer_bytes - staging_reserve(config)
+    # Constants leave a little to the small tensors of a time step, whose spills would stall it.
+    kept = _keep_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
+    for tensor in sorted(lives, key=size_bytes, reverse=True):
+        size = round_up(size_bytes(tensor), config.port_bytes)
+        room = 0 if tensor in tables else limit
+        if (address := buffer.allocate(size, *lives[tensor], room)) is not None:
+            places[tensor] = Place(None, address)
+        elif (address := work.allocate(size, *lives[tensor], math.inf)) is not None:
+            places[tensor] = Place(Segment.WORK, reserved + address)
+            sizes[Segment.WORK] = max(sizes[Segment.WORK], reserved + address + size)
+    for tensor, (root, offset) in aliases.items():
+        places[tensor] = Place(places[root].segment, places[root].address + offset)
+    for segment, size in sizes.items():
+        require_segment(segment, size)
+    return Placement(places, sizes, [buffer.top(at) for at in range(len(kernels))], kept)

@@ -1,0 +1,104 @@
+"""The constants that kernels read, in the form in which the chip takes them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from systolica_hdl.config import Config
+from systolica_hdl.isa import Channels, Element
+
+from ...ir import Tensor, VectorOp, is_float
+from ..kernels.ir import (
+    Convolution,
+    Kernel,
+    Lookup,
+    Sweep,
+    View,
+    constant,
+    operand_bytes,
+    plane_count,
+)
+from ..kernels.mappings import Mapping
+from ..loops import round_up
+
+
+def channel_terms(conv: Convolution) -> Channels:
+    how = conv.requantization
+    if np.ptp(how.multiplier) or np.ptp(how.shift):
+        return Channels.ALL
+    return Channels.BIAS if conv.bias is not None and conv.bias.any() else Channels.NONE
+
+
+def channel_blocks(conv: Convolution, lanes: int) -> View:
+    """A row of bytes for each group of output channels."""
+    how, outputs = conv.requantization, len(conv.weights)
+    bias_type = "<f4" if is_float(conv.weights.dtype) else "<i4"
+    fields: list[tuple[Any, str]] = [(0 if conv.bias is None else conv.bias, bias_type)]
+    if channel_terms(conv) == Channels.ALL:
+        fields += [(how.multiplier, "<i4"), (how.shift, "u1")]
+    parts = []
+    for values, dtype in fields:
+        padded = np.zeros(round_up(outputs, lanes), dtype)
+        padded[:outputs] = values
+        parts.append(padded.reshape(-1, lanes).view(np.uint8))
+    return constant("channels", np.hstack(parts))
+
+
+def table_entries(step: VectorOp) -> np.ndarray:
+    """The table's entries, in the narrowest type that holds them."""
+    assert step.table is not None
+    entries = step.table.astype(np.int32)
+    narrowed = (entries.astype(each.name.lower()) for each in Element)
+    return next(table for table in narrowed if np.array_equal(table, entries))
+
+
+def weight_planes(rows: np.ndarray, pitch: int) -> np.ndarray:
+    """Rows of weights as (byte plane, row, `pitch` bytes), the low plane first."""
+    count, size = plane_count(rows.dtype), rows.itemsize
+    stored = rows.view(f"u{size}").astype(f"<u{size}", order="C").view(np.uint8)
+    planes = np.zeros((count, len(rows), pitch), np.uint8)
+    for index, plane in enumerate(planes):
+        plane[:, : stored.shape[1] // count] = stored[:, index::count]
+    return planes
+
+
+def share_weights(kernels: Sequence[Kernel], config: Config) -> list[Kernel]:
+    """Lay out once the weights that several dense convolutions use, whatever their tilings."""
+
+    def key(kernel: Kernel) -> tuple[int, int] | None:
+        if isinstance(kernel, Convolution) and kernel.groups == 1:
+            return id(kernel.weights), kernel.weight_zero
+        return None
+
+    uses, lanes = Counter(map(key, kernels)), config.lanes
+    layouts: dict[tuple[int, int], Tensor] = {}
+
+    def shared(kernel: Kernel) -> Kernel:
+        if not isinstance(kernel, Convolution) or not (name := key(kernel)) or uses[name] < 2:
+            return kernel
+        if name not in layouts:
+            outputs, *taps, channels = map(range, kernel.weights.shape)
+            rows = Mapping(kernel).weight_rows(outputs, taps, channels, lanes)
+            pitch = config.weight_pitch(operand_bytes(rows.dtype))
+            layouts[name] = constant("weights", weight_planes(rows, pitch)).tensor
+        return replace(kernel, shared_weights=layouts[name])
+
+    return list(map(shared, kernels))
+
+
+def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
+    """The constants that `kernel` could find in the buffer, whichever way it is tiled."""
+    read = [kernel.indices] if isinstance(kernel, Lookup) else kernel.inputs
+    tensors = [view.tensor for view in read if view.tensor.data is not None]
+    if isinstance(kernel, Convolution):
+        if kernel.shared_weights:
+            tensors.append(kernel.shared_weights)
+        if channel_terms(kernel) != Channels.NONE:
+            tensors.append(channel_blocks(kernel, lanes).tensor)
+    elif isinstance(kernel, Sweep):
+        tables = (table_entries(s) for s in kernel.result.in_order() if s.table is not None)
+        tensors += [constant("table", table).tensor for table in tables]
+    return list(dict.fromkeys(tensor.content for tensor in tensors))

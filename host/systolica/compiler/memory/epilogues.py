@@ -1,0 +1,80 @@
+"""Lane programs that run on a convolution's sums while those are still in the accumulators."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from systolica_hdl.config import Config
+from systolica_hdl.isa import Segment
+
+from ...ir import FLOAT32, State
+from ..kernels.ir import Convolution, Epilogue, Kernel, Sweep, View
+from .aliases import Aliases
+from .allocation import Placement
+
+MAX_OPERANDS = 2
+"""Tensors that an epilogue may read beside the sums. Each takes staging from the products."""
+
+
+def _fused(conv: Convolution, sweep: Sweep) -> Convolution | None:
+    sums, how, steps = conv.output.tensor, conv.requantization, sweep.result.in_order()
+    names = [name for name, view in sweep.views.items() if view.tensor is sums]
+    if len(names) != 1 or sweep.reduced or any(step.table is not None for step in steps):
+        return None
+    sizes = {math.prod(s) for v in (sweep.output, *sweep.inputs) for s in (v.shape, v.tensor.shape)}
+    if len(sizes) > 1 or not all(view.dense for view in (sweep.output, *sweep.inputs)):
+        return None
+    if sums.dtype != FLOAT32:  # only a write to the buffer truncates, or rounds
+        limits = np.iinfo(sums.dtype) if sums.dtype.kind in "iu" else None
+        if not limits or how.low < limits.min or how.high > limits.max:
+            return None
+    others = {name: view.tensor for name, view in sweep.views.items() if name not in names}
+    epilogue = Epilogue(sweep.layer, names[0], steps, others)
+    if len(others) > MAX_OPERANDS or epilogue.temporaries > 1:
+        return None
+    return replace(conv, output=View.of(sweep.output.tensor, conv.output.shape), epilogue=epilogue)
+
+
+def fuse(
+    kernels: Sequence[Kernel],
+    placement: Placement,
+    aliases: Aliases,
+    states: Sequence[State],
+    config: Config,
+) -> list[Kernel]:
+    """Join a sweep to the convolution before it, where `placement` spills one of its tensors.
+
+    The convolution's output then never exists, and the sweep's transfers overlap the products.
+    A sweep on resident tensors does better apart: the scheduler fits it into idle time.
+    """
+    if config.buffer_bytes < 256 * config.lanes:  # no room to stage for both at once
+        return list(kernels)
+    readers = Counter(view.tensor for kernel in kernels for view in kernel.inputs)
+    overlaid = {*aliases, *(holder for holder, _ in aliases.values())}
+    updates = {state.after for state in states}  # they overwrite what the products may read
+
+    def segment(view: View) -> Segment | None:
+        place = placement.places.get(view.tensor)
+        return place.segment if place else None
+
+    result: list[Kernel] = []
+    for kernel in kernels:
+        conv = result[-1] if result else None
+        if (
+            isinstance(conv, Convolution)
+            and isinstance(kernel, Sweep)
+            and not conv.epilogue
+            and readers[conv.output.tensor] == 1
+            and conv.output.tensor not in overlaid
+            and segment(conv.output) != Segment.OUTPUT
+            and kernel.output.tensor not in updates
+            and Segment.WORK in map(segment, (kernel.output, *kernel.inputs))
+            and (fused := _fused(conv, kernel))
+        ):
+            result[-1] = fused
+        else:
+            result.append(kernel)
+    return result

@@ -1,0 +1,103 @@
+"""Reductions, and the normalizations that are built on them."""
+
+import math
+from collections.abc import Sequence
+
+from ...ir import Operator, Tensor, require
+from ...ir.types import resolve_axis
+from ...ops import elementwise, reduce
+from ...ops.norm import LayerNorm
+from ...ops.softmax import LogSoftmax, Softmax
+from .arithmetic import per_channel
+from .layer import EXACT, ONE_STEP, Layer, Results, operator
+from .values import Value
+
+_AXES = "Floats, along any constant axes."
+_INTEGERS_TOO = "Floats or integers, along any constant axes."
+
+
+def _reduced(layer: Layer, op: Operator, axes: Sequence[int]) -> Tensor:
+    y = layer.add(op, layer.input())
+    kept = [size for axis, size in enumerate(y.shape) if axis not in axes]
+    return y if layer.attribute("keepdims", 1) else layer.reshape(y, kept)
+
+
+@operator("ReduceMax", _INTEGERS_TOO, EXACT)
+@operator("ReduceSum", _INTEGERS_TOO, ONE_STEP)
+@operator("ReduceLogSumExp", _INTEGERS_TOO)
+@operator("ReduceMean", _AXES, ONE_STEP)
+@operator("ReduceMin", _AXES)
+def _reduction(layer: Layer) -> Value:
+    rank = layer.input().rank
+    axes = sorted({resolve_axis(axis, rank) for axis in layer.integers(1, "axes")})
+    if not axes and not layer.attribute("noop_with_empty_axes", 0):
+        axes = list(range(rank))
+    return _reduced(layer, getattr(reduce, layer.node.op_type)(tuple(axes)), axes)
+
+
+@operator("GlobalAveragePool", "Any number of dimensions.", EXACT)
+@operator("GlobalMaxPool", "Any number of dimensions.", EXACT)
+def _global_pool(layer: Layer) -> Value:
+    x, kind = layer.input(), reduce.ReduceMax if "Max" in layer.node.op_type else reduce.ReduceMean
+    axes = range(1, x.rank - 1) if layer.attribute("channels_last", 0) else range(2, x.rank)
+    return layer.add(kind(tuple(axes)), x)
+
+
+@operator("ArgMax", "Floats, along any axis.")
+def _argmax(layer: Layer) -> Value:
+    axis = layer.axis(0)
+    return _reduced(
+        layer, reduce.ArgMax(axis, bool(layer.attribute("select_last_index", 0))), [axis]
+    )
+
+
+@operator("CumSum", "Floats or integers, along a constant axis.")
+def _cumulative_sum(layer: Layer) -> Value:
+    x, axes = layer.input(), layer.integers(1, "axis")
+    require(len(axes) == 1, "it has no single axis")
+    exclusive, reverse = (bool(layer.attribute(name, 0)) for name in ("exclusive", "reverse"))
+    return layer.add(reduce.CumSum(resolve_axis(axes[0], x.rank), exclusive, reverse), x)
+
+
+@operator("Softmax", "Any axis.", ONE_STEP)
+@operator("LogSoftmax", "Any axis.")
+def _softmax(layer: Layer) -> Value:
+    x, kind = layer.floats(), layer.node.op_type
+    # Before operator set 13, a row spanned all the axes from `axis` on.
+    old = layer.attribute("opset", layer.opset) < 13
+    axis = layer.axis(1 if old and kind != "QLinearSoftmax" else -1)
+    rows = layer.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if old else x
+    op = LogSoftmax(axis) if kind == "LogSoftmax" else Softmax(axis)
+    return layer.reshape(layer.add(op, rows), x.shape)
+
+
+def _gain_and_bias(layer: Layer, first: int) -> list[Tensor]:
+    gain = layer.floats(first, "scale")
+    return [gain, layer.floats(first + 1, "bias")] if layer.given(first + 1) else [gain]
+
+
+@operator("LayerNormalization", "From any axis on.")
+def _layer_normalization(layer: Layer) -> Value:
+    x = layer.floats()
+    op = LayerNorm(tuple(range(layer.axis(-1), x.rank)), layer.attribute("epsilon", 1e-5))
+    return layer.add(op, x, *_gain_and_bias(layer, 1))
+
+
+@operator(
+    "com.microsoft.SkipLayerNormalization",
+    "As Add and LayerNormalization. The sum may be an output too.",
+)
+def _skip_layer_normalization(layer: Layer) -> Results:
+    x = layer.add(elementwise.ADD, layer.floats(), layer.floats(1, "second input"))
+    x = layer.add(elementwise.ADD, x, layer.floats(4, "bias")) if layer.given(4) else x
+    op = LayerNorm((x.rank - 1,), layer.attribute("epsilon", 1e-12))
+    return layer.add(op, x, *_gain_and_bias(layer, 2)), None, None, x
+
+
+@operator("InstanceNormalization", "Any number of dimensions.")
+def _instance_normalization(layer: Layer) -> Value:
+    x = layer.floats()
+    terms = [per_channel(layer, term, x) for term in _gain_and_bias(layer, 1)]
+    return layer.add(
+        LayerNorm(tuple(range(2, x.rank)), layer.attribute("epsilon", 1e-5)), x, *terms
+    )

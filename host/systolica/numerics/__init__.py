@@ -1,0 +1,1 @@
+"""Arithmetic as programs for the vector unit: each runtime's rounding, and float functions."""

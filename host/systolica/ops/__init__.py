@@ -1,0 +1,26 @@
+"""The operators, a file for each family. `systolica.ir.Operator` says what each must state.
+
+All of them decompose into these primitives, for which the compiler has kernels:
+
+- on the array: `ArrayMatMul` and `ArrayConv`
+- on the vector unit: `VectorProgram`, `VectorReduce` and `WindowReduce`
+- copies: those in `movement`
+- between chips: `AllGather` and `ReduceScatter`
+"""
+
+from . import (
+    collective,
+    conv,
+    convert,
+    division,
+    elementwise,
+    matmul,
+    movement,
+    norm,
+    pool,
+    rearrange,
+    recurrent,
+    reduce,
+    softmax,
+    vector,
+)

@@ -1,0 +1,267 @@
+"""Reductions along any axes. The reduced axes stay in the result, with a size of 1."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from systolica_hdl.isa import Reduction
+
+from ..ir import (
+    FLOAT32,
+    INT32,
+    Builder,
+    Operator,
+    Primitive,
+    Quantization,
+    Requantization,
+    Roles,
+    Sensitivity,
+    Shape,
+    Tensor,
+    VectorOp,
+    example,
+    is_float,
+    require,
+)
+from ..numerics import float_math, formula, onnxruntime, tflite
+from .division import Div
+from .elementwise import ADD, NEG, Cast
+from .movement import ConstantPad, cut, parallel_but
+from .pool import MAX_WINDOW
+from .vector import apply
+
+_EXACT_INTEGERS = 1 << 24  # in a float32
+
+
+def _reduced_shape(x: Tensor, axes: tuple[int, ...]) -> Shape:
+    parallel_but(x, axes)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorReduce(Primitive):
+    """The sum or the maximum of `each` element along `axes`, which `finish` may requantize.
+
+    The result is stored as `element`.
+    """
+
+    axes: tuple[int, ...]
+    reduction: Reduction = Reduction.SUM
+    each: Requantization = Requantization()
+    finish: Requantization | None = None
+    element: np.dtype
+
+    def shape(self, x: Tensor) -> Shape:
+        require(is_float(x.dtype) == bool(self.each.arithmetic), "its arithmetic misfits its input")
+        return _reduced_shape(x, self.axes)
+
+    def dtype(self, x: Tensor) -> np.dtype:
+        return self.element
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        combine = np.sum if self.reduction == Reduction.SUM else np.max
+        total = combine(formula.requantize(x, self.each), self.axes, keepdims=True)
+        return formula.requantize(total, self.finish) if self.finish else total
+
+    def roles(self, x: Tensor) -> Roles:
+        return [parallel_but(x, self.axes)]
+
+    def renumbered(self, new_axis: Mapping[int, int]) -> "VectorReduce":
+        return replace(self, axes=tuple(sorted(new_axis[axis] for axis in self.axes)))
+
+
+def reduce(builder: Builder, x: Tensor, axes: tuple[int, ...], how: Reduction) -> Tensor:
+    """Of the elements as they are stored, and in their type."""
+    each = Requantization.of_floats() if is_float(x.dtype) else Requantization()
+    return builder.add(VectorReduce(axes=axes, reduction=how, each=each, element=x.dtype), x)
+
+
+@dataclass(frozen=True)
+class Reduce(Operator):
+    """An operator that combines the elements along `axes`."""
+
+    axes: tuple[int, ...]
+
+    def shape(self, x: Tensor) -> Shape:
+        return _reduced_shape(x, self.axes)
+
+    def count(self, x: Tensor) -> int:
+        return math.prod(x.shape[axis] for axis in set(self.axes))
+
+
+@example((3, 5, 7), axes=(0, 2))
+@dataclass(frozen=True)
+class ReduceMax(Reduce):
+    selects = True
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.max(self.axes, keepdims=True)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        return reduce(builder, x, self.axes, Reduction.MAX)
+
+
+@example((3, 5, 7), axes=(1,))
+@dataclass(frozen=True)
+class ReduceMin(Reduce):
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.min(self.axes, keepdims=True)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        return builder.add(NEG, builder.add(ReduceMax(self.axes), builder.add(NEG, x)))
+
+
+@example((3, 50, 2), axes=(1,))
+@dataclass(frozen=True)
+class ReduceSum(Reduce):
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.sum(self.axes, keepdims=True)
+
+    def divisor(self, x: Tensor) -> int:
+        return 1
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        total = reduce(builder, x, self.axes, Reduction.SUM)
+        if self.divisor(x) == 1:
+            return total
+        return builder.add(Div(exact=self.exact), total, builder.constant(self.divisor(x), x.dtype))
+
+    def wide_quantization(self, x: Tensor) -> Quantization | None:
+        largest = x.grid.largest * self.count(x) / self.divisor(x)
+        return Quantization.spanning(largest) if x.dtype.itemsize == 1 else None
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not x.quantization:
+            return None
+        if builder.runtime.is_tflite:
+            finish = tflite.mean_requantization(x.grid.scale / to.scale, self.divisor(x), to)
+        else:
+            require(self.count(x) <= MAX_WINDOW, "its window is too large")
+            finish = onnxruntime.mean_requantization(x.grid.scale, self.divisor(x), to)
+        each = Requantization(offset=-x.grid.zero_point)
+        op = VectorReduce(axes=self.axes, each=each, finish=finish, element=to.dtype)
+        return builder.add(op, x)
+
+
+@example((2, 5, 7, 3), axes=(1, 2))
+@dataclass(frozen=True)
+class ReduceMean(ReduceSum):
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.mean(self.axes, keepdims=True)
+
+    def divisor(self, x: Tensor) -> int:
+        return self.count(x)
+
+
+@dataclass(frozen=True)
+class ReduceProd(Reduce):
+    """Of constants, as in arithmetic on shapes."""
+
+    def shape(self, x: Tensor) -> Shape:
+        require(x.is_constant, "its input is not a constant")
+        return super().shape(x)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.prod(self.axes, keepdims=True)
+
+
+@example((3, 5, 7), axes=(2,))
+@dataclass(frozen=True)
+class ReduceLogSumExp(Reduce):
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(x.astype(np.float64), self.axes, keepdims=True)
+
+    def decompose(self, builder: Builder, numbers: Tensor) -> Tensor:
+        """With the largest element taken out first, so that no exponential overflows."""
+        x, huge = builder.add(Cast(FLOAT32), numbers), float(np.finfo(FLOAT32).max)
+        largest = reduce(builder, x, self.axes, Reduction.MAX)
+        # Kept finite, since ∞ − ∞ would be NaN.
+        shift = apply(builder, lambda x: VectorOp.of_floats(x, low=-huge, high=huge), largest)
+        powers = apply(builder, lambda x, by: float_math.exp(float_math.subtract(x, by)), x, shift)
+        total = reduce(builder, powers, self.axes, Reduction.SUM)
+        y = apply(builder, lambda x, by: float_math.add(float_math.log(x), by), total, shift)
+        return builder.add(Cast(numbers.dtype), y)
+
+
+@example((3, 5, 7), axis=1, prefers_last=True)
+@example((3, 5, 7), axis=2)
+@dataclass(frozen=True)
+class ArgMax(Operator):
+    """The index of the largest element along `axis`: the first of equals, unless it `prefers_last`.
+
+    As in onnxruntime's scan, a NaN in the first place wins, and any other loses.
+    """
+
+    axis: int
+    prefers_last: bool = False
+    sensitivity = Sensitivity.DECIDES
+
+    def shape(self, x: Tensor) -> Shape:
+        shape = _reduced_shape(x, (self.axis,))
+        require(x.shape[self.axis] <= _EXACT_INTEGERS, "its axis is too long")
+        return shape
+
+    def dtype(self, x: Tensor) -> np.dtype:
+        return INT32
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        axis, contenders = self.axis, np.where(np.isnan(x), -np.inf, x)
+        index = contenders.argmax(axis, keepdims=True)
+        if self.prefers_last:
+            index = x.shape[axis] - 1 - np.flip(contenders, axis).argmax(axis, keepdims=True)
+        return np.where(np.isnan(x.take([0], axis)), 0, index)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        require(is_float(x.dtype), f"its input is {x.dtype}, not a float")
+        axes, size, f = (self.axis,), x.shape[self.axis], float_math
+        positions = np.arange(size).reshape(-1, *[1] * (x.rank - 1 - self.axis))
+
+        def index(rank: f.Real) -> VectorOp:
+            """A rank of 0 means that the first element is NaN, which nothing equals."""
+            position = f.add(rank, -1.0) if self.prefers_last else f.subtract(float(size), rank)
+            return f.to_integer(f.less(0.0, rank, position))
+
+        for_nan = builder.constant(np.where(positions, -np.inf, np.nan), FLOAT32)
+        contenders = apply(builder, lambda x, other: f.select(f.equal(x, x), x, other), x, for_nan)
+        largest = reduce(builder, contenders, axes, Reduction.MAX)
+        # The largest elements get their rank, from 1 up to the one that is preferred.
+        is_largest = apply(builder, lambda a, b: f.equal(a, b, 1.0), x, largest)
+        ranks = builder.constant(positions + 1 if self.prefers_last else size - positions, FLOAT32)
+        best = reduce(builder, apply(builder, f.multiply, is_largest, ranks), axes, Reduction.MAX)
+        return apply(builder, index, best, dtype=INT32)
+
+
+@example((3, 6, 7), axis=1, exclusive=True, reverse=True)
+@example((3, 5, 7), axis=2)
+@dataclass(frozen=True)
+class CumSum(Operator):
+    """Running sums along `axis`, which leave out their own element if they are `exclusive`."""
+
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def shape(self, x: Tensor) -> Shape:
+        parallel_but(x, [self.axis])
+        return x.shape
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        flipped = (self.axis,) if self.reverse else ()
+        return np.flip(np.flip(x, flipped).cumsum(self.axis), flipped) - x * self.exclusive
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        """By sums of spans that double."""
+        axis, size = self.axis, x.shape[self.axis]
+
+        def shifted(y: Tensor, by: int) -> Tensor:
+            padded = builder.add(ConstantPad({axis: (0, by) if self.reverse else (by, 0)}), y)
+            return cut(
+                builder, padded, {axis: range(by, by + size) if self.reverse else range(size)}
+            )
+
+        total = shifted(x, 1) if self.exclusive else x
+        for doubling in range((size - 1).bit_length()):
+            total = builder.add(ADD, total, shifted(total, 1 << doubling))
+        return total

@@ -1,0 +1,128 @@
+"""A compiled program: what the chip runs, and what the host needs to know about it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from systolica_hdl.config import Config
+from systolica_hdl.errors import SystolicaError
+from systolica_hdl.isa import EngineInstruction, decode, unrolled
+from systolica_sim.device import Image
+
+from ..ir import dtype_named
+
+MAX_BATCH = 1 << 16
+INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+FLOAT_TYPES = ("bfloat16", "float16", "float32", "float64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """A tensor in the input, output or work segment: dense, row-major and little-endian.
+
+    `dtype` is the user's type and `chip_dtype` the one in memory. The other fields are those of
+    `ir.IOTensor` and its quantization, and `reset` that of `ir.State`.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    chip_dtype: str
+    offset: int
+    scale: float | None = None
+    zero_point: int = 0
+    ties_to_even: bool = False
+    reset: int = 0
+
+    def __post_init__(self) -> None:
+        if "bfloat16" in (self.dtype, self.chip_dtype):
+            dtype_named("bfloat16")  # so that numpy knows this binding's types by name
+
+    @property
+    def quantized(self) -> bool:
+        """Whether the user sees floats where the chip has integers."""
+        return self.dtype in FLOAT_TYPES and self.chip_dtype in INTEGER_TYPES
+
+    @property
+    def end(self) -> int:
+        """The offset just past it."""
+        return self.offset + math.prod(self.shape) * self.memory_type.itemsize
+
+    def read(self, segment: bytes | bytearray) -> np.ndarray:
+        """The tensor where it lies in its segment."""
+        flat = np.frombuffer(segment, self.memory_type, math.prod(self.shape), self.offset)
+        return flat.reshape(self.shape)
+
+    @property
+    def memory_type(self) -> np.dtype:
+        if self.chip_dtype == "bfloat16":
+            return dtype_named("bfloat16")
+        return np.dtype(self.chip_dtype).newbyteorder("<")
+
+
+def one_example(binding: Binding, batch: int) -> Binding:
+    """The first example's part of a tensor."""
+    if batch == 1:
+        return binding
+    return replace(binding, shape=(binding.shape[0] // batch, *binding.shape[1:]))
+
+
+def require_batch(batch: int) -> None:
+    if not isinstance(batch, int | np.integer) or not 1 <= batch <= MAX_BATCH:
+        raise SystolicaError(f"a batch is from 1 to {MAX_BATCH:,} examples, not {batch!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """One of the model's operators. `macs` counts the model's own, with no padding."""
+
+    name: str
+    operator: str
+    shape: tuple[int, ...]
+    macs: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """A program for one configuration.
+
+    `instruction_layers[i]` is the index in `layers` of the layer that instruction i works for.
+    `taps` are layers' outputs that the program also leaves in the output segment, by layer name.
+    `states` lie in the work segment, where each run leaves them for the next.
+    Each tensor holds `batch` examples along its leading axis.
+    """
+
+    config: Config
+    image: Image
+    inputs: tuple[Binding, ...] = ()
+    outputs: tuple[Binding, ...] = ()
+    taps: tuple[Binding, ...] = ()
+    states: tuple[Binding, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    instruction_layers: tuple[int, ...] = ()
+    batch: int = 1
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.macs for layer in self.layers)
+
+    @property
+    def peak_macs(self) -> int:
+        return self.config.peak_macs
+
+    def require_one_chip(self, action: str) -> None:
+        if self.peak_macs != self.config.peak_macs:
+            raise SystolicaError(f"a slice's program cannot be {action}; each of its `chips` can")
+
+    def issued(self) -> Iterator[tuple[int, EngineInstruction, int]]:
+        """What the engines are given, with loops unrolled: the index of each instruction in the
+        listing, the instruction, and the index of its layer."""
+        code, config, owners = self.image.code, self.config, self.instruction_layers
+        indices = {located.pc: index for index, located in enumerate(decode(code, config))}
+        for located in unrolled(code, config):
+            if isinstance(op := located.instruction, EngineInstruction):
+                index = indices[located.pc]
+                layer = owners[min(index, len(owners) - 1)] if owners else 0
+                yield index, op, max(min(layer, len(self.layers) - 1), 0)

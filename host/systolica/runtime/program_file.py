@@ -1,0 +1,165 @@
+"""`.tpu` files: a header, then a JSON description, the machine code and the constants."""
+
+import json
+import struct
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass, replace
+from typing import Any, get_args, get_origin
+
+import numpy as np
+
+from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_config
+from systolica_hdl.errors import SystolicaError
+from systolica_hdl.files import read_bytes, reading
+from systolica_hdl.isa import Segment
+
+from ..files.outputs import Outputs, PathSource
+from .program import FLOAT_TYPES, INTEGER_TYPES, Binding, Program, require_batch
+
+MAGIC = b"\x89TPU\r\n\x1a\n"
+FORMAT_VERSION = 1
+MAX_SEGMENT_BYTES = (1 << 31) - 1
+
+_HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the parts, and their three sizes
+_MAX_FILE_BYTES = 5 << 29  # the largest constants and code, and room for their description
+_MAX_RANK = 32
+_USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
+    "uint8": ("uint8", "bool", *FLOAT_TYPES),
+    "int32": ("int32", "int64", *FLOAT_TYPES),
+    "float32": FLOAT_TYPES,
+    "bfloat16": ("bfloat16",),
+}
+"""For each type in the chip's memory, those that the host converts it to and from."""
+
+
+def target_config(
+    built_for: Config | None, source: ConfigSource | None, settings: Mapping[str, object]
+) -> Config:
+    """The config that the user asks for: by default the one that a program was built for.
+
+    It may differ from that one in the chip's surroundings, but not in the chip.
+    """
+    config = load_config(source or built_for or DEFAULT_PRESET, **settings)
+    if built_for and built_for.hardware != config.hardware:
+        raise SystolicaError(
+            f"the program was built for another configuration: {config.differences(built_for)}; "
+            "build it again for this one, or name no configuration"
+        )
+    return config
+
+
+def program_bytes(program: Program) -> bytes:
+    """The contents of a `.tpu` file. Equal programs give equal bytes."""
+    program.require_one_chip("saved")
+    description = asdict(program)
+    parts = [description["image"].pop(name) for name in ("code", "constants")]
+    text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
+    body = b"".join(parts := [text.encode(), *parts])
+    return _HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body), *map(len, parts)) + body
+
+
+def save_program(program: Program, path: PathSource) -> None:
+    """Write a `.tpu` file."""
+    with Outputs() as outputs:
+        outputs.file(path).write_bytes(program_bytes(program))
+
+
+def load_program(
+    path: PathSource, config: ConfigSource | None = None, /, **settings: object
+) -> Program:
+    """Read a `.tpu` file. If a configuration is given, it must describe the same chip."""
+    with reading(path):
+        program = _parse(read_bytes(path, _MAX_FILE_BYTES))
+    return replace(program, config=target_config(program.config, config, settings))
+
+
+def _parse(data: bytes) -> Program:
+    if not data.startswith(MAGIC):
+        raise SystolicaError("it is not a .tpu program; `systolica compile` makes one")
+    if len(data) < _HEADER.size:
+        raise SystolicaError("it is cut short inside its header; compile it again")
+    _, version, checksum, *sizes = _HEADER.unpack_from(data)
+    if version != FORMAT_VERSION:
+        raise SystolicaError(
+            f"it has format version {version}, and this Systolica reads version "
+            f"{FORMAT_VERSION}; compile it again"
+        )
+    body = data[_HEADER.size :]
+    if len(body) < sum(sizes):
+        raise SystolicaError(f"it is cut short by {sum(sizes) - len(body)} bytes; compile it again")
+    if len(body) > sum(sizes) or zlib.crc32(body) != checksum:
+        raise SystolicaError("it is damaged: its checksum does not match; compile it again")
+    code_start, code_end = sizes[0], sizes[0] + sizes[1]
+    try:
+        description = json.loads(body[:code_start])
+        description["image"] |= {"code": body[code_start:code_end], "constants": body[code_end:]}
+        program: Program = _build(Program, description)
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise SystolicaError(f"its description is damaged ({error}); compile it again") from error
+    validate(program)
+    return program
+
+
+def _build(kind: Any, value: Any) -> Any:
+    """JSON's `value` as the annotated type `kind`."""
+    if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
+        types = {field.name: field.type for field in fields(kind)}
+        return kind(**{name: _build(types[name], item) for name, item in value.items()})
+    if get_origin(kind) is tuple:
+        if isinstance(value, list):
+            return tuple(_build(get_args(kind)[0], item) for item in value)
+    elif isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind)):
+        return value
+    raise TypeError(f"unexpected {type(value).__name__}")
+
+
+def validate(program: Program) -> None:
+    """Refuse a program whose description the runtime could not follow."""
+    for segment in Segment:
+        if not 0 <= program.image.size(segment) <= MAX_SEGMENT_BYTES:
+            name = segment.name.lower()
+            raise SystolicaError(f"the {name} segment must have 0 to {MAX_SEGMENT_BYTES} bytes")
+    for binding in program.inputs:
+        validate_binding(binding, Segment.INPUT, program.image.input_bytes)
+    for binding in (*program.outputs, *program.taps):
+        validate_binding(binding, Segment.OUTPUT, program.image.output_bytes)
+    for binding in program.states:
+        validate_binding(binding, Segment.WORK, program.image.work_bytes)
+    validate_batch(program)
+    for bindings in (program.inputs, program.outputs, program.taps):
+        names = [binding.name for binding in bindings]
+        if len(set(names)) < len(names):
+            raise SystolicaError(f"two tensors are named {max(names, key=names.count)!r}")
+
+
+def validate_batch(program: Program) -> None:
+    require_batch(batch := program.batch)
+    for binding in (*program.inputs, *program.outputs, *program.taps):
+        if (binding.shape or (1,))[0] % batch:
+            raise SystolicaError(
+                f"{binding.name!r} has shape {binding.shape}, whose leading axis does not hold a "
+                f"batch of {batch}; use a batch of 1"
+            )
+
+
+def validate_binding(binding: Binding, segment: Segment, segment_bytes: int) -> None:
+    stored = binding.chip_dtype
+    limits = np.iinfo(stored if stored in INTEGER_TYPES else "int8")
+    if stored not in _USER_TYPES:
+        cause = f"chip_dtype must be one of {', '.join(_USER_TYPES)}, not {stored!r}"
+    elif binding.dtype not in _USER_TYPES[stored]:
+        cause = f"dtype must be one of {', '.join(_USER_TYPES[stored])}, not {binding.dtype!r}"
+    elif binding.quantized and not 0 < (binding.scale or 0) < 1e38:
+        cause = "a float type needs a positive scale"
+    elif abs(binding.zero_point) >= 1 << 32:
+        cause = f"its zero point, {binding.zero_point}, does not fit 32 bits"
+    elif not limits.min <= binding.reset <= limits.max:
+        cause = f"its reset value, {binding.reset}, does not fit {limits.dtype}"
+    elif len(binding.shape) > _MAX_RANK or min(binding.shape, default=1) < 1:
+        cause = f"its shape must be at most {_MAX_RANK} positive sizes"
+    elif binding.offset < 0 or binding.end > segment_bytes:
+        cause = f"it lies outside the {segment_bytes} bytes of its segment"
+    else:
+        return
+    raise SystolicaError(f"{segment.name.lower()} {binding.name!r}: {cause}")

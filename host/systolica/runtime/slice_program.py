@@ -1,0 +1,121 @@
+"""A program for each chip of a slice, which the host sees as one program on one device."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from systolica_hdl.isa import Segment
+from systolica_hdl.topology import Topology
+from systolica_sim.device import Device, Image, Measurement, Progress
+from systolica_sim.slices import Slice
+
+from .program import Binding, Program
+
+_ENDS = {
+    Segment.INPUT: ("inputs",),
+    Segment.OUTPUT: ("outputs", "taps"),
+    Segment.WORK: ("states",),
+}
+
+
+def _box(part: Binding, starts: tuple[int, int]) -> tuple[slice, ...]:
+    corner = [0] * len(part.shape)
+    for axis, start in zip((0, -1), starts, strict=True):
+        if start:
+            corner[axis] += start
+    return tuple(slice(at, at + size) for at, size in zip(corner, part.shape, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceProgram(Program):
+    """The bindings are of whole tensors, and `boxes[ends, name][chip]` is a chip's part of one.
+
+    The code and the layers are chip 0's, but for the layers' `macs`, which are the model's.
+    """
+
+    topology: Topology
+    chips: tuple[Program, ...]
+    boxes: Mapping[tuple[str, str], Sequence[tuple[slice, ...]]]
+    summary: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        chips: Sequence[Program],
+        topology: Topology,
+        starts: Sequence[Mapping[str, Sequence[tuple[int, int]]]],
+        **rest: Any,
+    ) -> "SliceProgram":
+        """`starts[chip][ends][i]` is where that chip's part of the i-th tensor among `inputs`,
+        `outputs`, `taps` or `states` begins in the whole, on the first axis and on the last."""
+        fields: dict[str, Any] = {}
+        sizes, boxes = dict.fromkeys(_ENDS, 0), {}
+        for segment, names in _ENDS.items():
+            for ends in names:
+                fields[ends] = ()
+                for k, first in enumerate(getattr(chips[0], ends)):
+                    boxes[ends, first.name] = parts = [
+                        _box(getattr(chip, ends)[k], own[ends][k] if ends in own else (0, 0))
+                        for chip, own in zip(chips, starts, strict=True)
+                    ]
+                    shape = tuple(max(s.stop for s in axis) for axis in zip(*parts, strict=True))
+                    fields[ends] += (whole := replace(first, shape=shape, offset=sizes[segment]),)
+                    sizes[segment] = whole.end
+        lengths: dict[str, Any] = {f"{s.name.lower()}_bytes": size for s, size in sizes.items()}
+        fields["image"] = replace(chips[0].image, **lengths)
+        fields |= {"topology": topology, "chips": tuple(chips), "boxes": boxes}
+        return cls(**vars(chips[0]) | fields | rest)
+
+    @property
+    def peak_macs(self) -> int:
+        return self.config.peak_macs * len(self.chips)
+
+    def parts(self, segment: Segment) -> Iterator[tuple[Binding, int, Binding, tuple[slice, ...]]]:
+        """Each whole tensor in a segment, with each chip, its binding there, and its box."""
+        for ends in _ENDS[segment]:
+            for k, whole in enumerate(getattr(self, ends)):
+                for chip, box in enumerate(self.boxes[ends, whole.name]):
+                    yield whole, chip, getattr(self.chips[chip], ends)[k], box
+
+
+def together(measurements: Sequence[Measurement | None]) -> Measurement | None:
+    """Chip 0's measurement, drawn out until the last chip is done."""
+    if not (first := measurements[0]):
+        return None
+    own = first.counters
+    idle = max(each.counters.cycles for each in measurements if each) - own.cycles
+    counters = replace(own, cycles=own.cycles + idle, other_cycles=own.other_cycles + idle)
+    return replace(first, counters=counters)
+
+
+class JoinedChips(Device):
+    """A slice as one device, whose segments hold whole tensors. It only copies their parts."""
+
+    def __init__(self, program: SliceProgram, slice: Slice) -> None:
+        super().__init__(program.config)
+        self.name, self._program, self.slice = slice.name, program, slice
+
+    def load(self, image: Image) -> None:
+        for chip, program in zip(self.slice.chips, self._program.chips, strict=True):
+            chip.load(program.image)
+
+    def write(self, segment: Segment, data: bytes, offset: int = 0) -> None:
+        for whole, chip, part, box in self._program.parts(segment):
+            if offset <= whole.offset and whole.end <= offset + len(data):
+                values = replace(whole, offset=whole.offset - offset).read(data)[box]
+                self.slice.chips[chip].write(segment, np.asarray(values).tobytes(), part.offset)
+
+    def read(self, segment: Segment) -> bytes:
+        data = bytearray(self._program.image.size(segment))
+        held = [chip.read(segment) for chip in self.slice.chips]
+        for whole, chip, part, box in self._program.parts(segment):
+            whole.read(data)[box] = part.read(held[chip])
+        return bytes(data)
+
+    def run(self, progress: Progress | None = None) -> Measurement | None:
+        return together(self.slice.run(progress))
+
+    def close(self) -> None:
+        self.slice.close()

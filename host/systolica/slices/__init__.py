@@ -1,1 +1,0 @@
-"""Several chips at once: meshes, sharding, collectives and training."""
