@@ -6,26 +6,26 @@ from functools import cache
 from typing import NamedTuple
 
 MAX_COUNT = 1 << 16
-"""The most turns that an instruction's loop makes."""
+"""The most iterations that an instruction's loop makes."""
 
 
 class Loop(NamedTuple):
-    """`turns` steps, each of which moves every operand by its own stride."""
+    """`iterations` steps, each of which moves every operand by its own stride."""
 
-    turns: int
+    iterations: int
     strides: tuple[int, ...]
 
 
 def nest(shape: Sequence[int], *strides: Sequence[int]) -> list[Loop]:
     """The fewest loops, innermost first, that visit `shape` in row-major order."""
     loops: list[Loop] = []
-    for turns, *steps in reversed(list(zip(shape, *strides, strict=True))):
-        if turns == 1:
+    for iterations, *steps in reversed(list(zip(shape, *strides, strict=True))):
+        if iterations == 1:
             continue
-        if loops and steps == [stride * loops[-1].turns for stride in loops[-1].strides]:
-            loops[-1] = Loop(loops[-1].turns * turns, loops[-1].strides)
+        if loops and steps == [stride * loops[-1].iterations for stride in loops[-1].strides]:
+            loops[-1] = Loop(loops[-1].iterations * iterations, loops[-1].strides)
         else:
-            loops.append(Loop(turns, tuple(steps)))
+            loops.append(Loop(iterations, tuple(steps)))
     return loops
 
 
@@ -34,9 +34,9 @@ def fit(
 ) -> Iterator[tuple[list[int], list[Loop]]]:
     """A nest of any depth and length as nests that an instruction holds, with their starts.
 
-    The longest loops stay in the instruction, so the order of the turns may change.
+    The longest loops stay in the instruction, so the order of the iterations may change.
     """
-    inner = sorted(sorted(range(len(loops)), key=lambda i: -loops[i].turns)[:depth])
+    inner = sorted(sorted(range(len(loops)), key=lambda i: -loops[i].iterations)[:depth])
     pieces = [split(range(n), MAX_COUNT if i in inner else 1) for i, (n, _) in enumerate(loops)]
     for box in itertools.product(*pieces):
         moved = [

@@ -105,8 +105,8 @@ def compile_graph(
     if len(shown("fuse", fused, printing.print_operations)) < len(kernels):
         kernels, placement = fused, place(fused, inputs, outputs, graph.states, aliases, config)
     shown("place", placement, printing.print_placement)
-    builder = lower(kernels, placement, config, programs)
-    tasks = shown("lower", builder.tasks, printing.print_tasks)
+    emitter = lower(kernels, placement, config, programs)
+    tasks = shown("lower", emitter.tasks, printing.print_tasks)
     order, after = schedule(tasks, dependencies(tasks, placement.sizes, config), config)
     shown("schedule", [tasks[index] for index in order], printing.print_tasks)
     tasks = shown("place_waits", place_waits(tasks, after, order), printing.print_tasks)
@@ -127,7 +127,7 @@ def compile_graph(
     code, owners = [op for op, _ in listing], [layer for _, layer in listing]
     image = Image(
         code=encode([*code, Halt()], config),
-        constants=bytes(builder.constants),
+        constants=bytes(emitter.constants),
         input_bytes=placement.sizes[Segment.INPUT],
         output_bytes=placement.sizes[Segment.OUTPUT],
         work_bytes=placement.sizes[Segment.WORK],

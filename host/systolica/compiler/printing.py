@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from systolica_hdl.isa import Instruction
 
 from ..ir.printer import print_record
-from .codegen.builder import Task
+from .codegen.emitter import Task
 from .kernels.ir import Kernel, size_bytes
 from .memory.allocation import Placement
 

@@ -66,8 +66,8 @@ def activate_cycles(op: Activate, config: Config) -> float:
             return 1
         return vector_beats(vectors.element.bytes, config)
 
-    turns = math.prod(op.counts)
-    fetches = turns * (beats(op.source) + (beats(op.second) if op.term != Term.NONE else 0))
+    iterations = math.prod(op.counts)
+    fetches = iterations * (beats(op.source) + (beats(op.second) if op.term != Term.NONE else 0))
     writes = math.prod(op.counts[op.reduced_loops if op.reduction else 0 :]) * beats(op.result)
     group = max(fetches + block_beats(op.channels, config), writes)
     return ceil_div(op.width, config.lanes) * group + ACTIVATE_LATENCY

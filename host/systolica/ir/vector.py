@@ -1,6 +1,7 @@
 """Programs for the vector unit: expressions in which each operation is one `activate`."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,6 +84,24 @@ class VectorOp:
         for op in self.in_order():
             new[op] = replace(op, **{name: new[x] for name, x in op.named_operands() if x in new})
         return new[self]
+
+
+def assign_registers(ops: Sequence[VectorOp], *held: Tensor) -> dict[Tensor | VectorOp, int]:
+    """Number the temporaries that hold the value of each op but the last, using the fewest.
+
+    The tensors `held` are in the first registers at the start. An op may overwrite an operand that
+    no later op reads.
+    """
+    uses = Counter(operand for op in ops for operand in op.operands)
+    live: dict[Tensor | VectorOp, int] = {tensor: index for index, tensor in enumerate(held)}
+    assigned = dict(live)
+    for op in ops[:-1]:
+        for operand in op.operands:
+            uses[operand] -= 1
+            if not uses[operand]:
+                live.pop(operand, None)
+        assigned[op] = live[op] = min(set(range(len(live) + 1)) - set(live.values()))
+    return assigned
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

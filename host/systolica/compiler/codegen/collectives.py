@@ -1,4 +1,4 @@
-"""Reduce-scatter and all-gather along a line or a ring of chips.
+"""ReduceOp-scatter and all-gather along a line or a ring of chips.
 
 Data moves both ways at once, a hop in each step, in pieces that are added or passed on as they
 come. Every chip walks the same steps, and receives in each only what was sent in the one before.
@@ -11,10 +11,10 @@ from typing import Any
 from systolica_hdl.isa import Activate, Element, Link, Receive, Send, Term, Vectors
 
 from ...ir import is_float
-from ..kernels.ir import Collective, View
+from ..kernels.ir import CollectiveKernel, View
 from ..loops import ceil_div
 from ..memory.allocation import staging_reserve
-from .builder import Builder, Wake, element
+from .emitter import Emitter, ProductTail, element
 from .staging import Slots
 
 PIECES_IN_FLIGHT = 4
@@ -23,19 +23,19 @@ _SLOTS = 5
 
 
 class CollectiveLowering:
-    def __init__(self, kernel: Collective, builder: Builder) -> None:
-        self.kernel, self.builder, self.line = kernel, builder, kernel.line
-        config, size = builder.config, kernel.output.itemsize
+    def __init__(self, kernel: CollectiveKernel, emitter: Emitter) -> None:
+        self.kernel, self.emitter, self.line = kernel, emitter, kernel.line
+        config, size = emitter.config, kernel.output.itemsize
         held = 2 * config.link_words * config.link_bytes
         piece_bytes = min(held // PIECES_IN_FLIGHT, staging_reserve(config) // (3 * _SLOTS))
         self.piece = 1 << (piece_bytes // size).bit_length() - 1
         wanted = [(self.piece * size, _SLOTS)] * 3
-        self.sources, self.passing, self.outputs = Slots.carve(builder, wanted)
+        self.sources, self.passing, self.outputs = Slots.carve(emitter, wanted)
         self.hops = max(map(self.line.reach, _WAYS))
         # A piece that passes through is received, sent on, and perhaps added.
         pieces = sum(ceil_div(size, self.piece) for size in kernel.sizes)
         self.instructions = pieces * (2 + kernel.reduces)
-        builder.wake = Wake()
+        emitter.tail = ProductTail()
 
     def run(self) -> None:
         if self.kernel.reduces:
@@ -43,7 +43,7 @@ class CollectiveLowering:
         else:
             self.all_gather()
 
-    def turns(self) -> Iterator[tuple[int, int]]:
+    def iterations(self) -> Iterator[tuple[int, int]]:
         """Each step of each piece. A group's last step, which only receives, is also the first of
         the next group, which only sends: so the links never fall idle."""
         groups = ceil_div(max(self.kernel.sizes), self.piece * PIECES_IN_FLIGHT)
@@ -65,15 +65,15 @@ class CollectiveLowering:
 
     def send(self, way: int, address: int, part: View) -> None:
         link = Link.along(self.line.axis, way)
-        self.builder.emit(Send(link=link, address=address, size=part.shape[0] * part.itemsize))
+        self.emitter.emit(Send(link=link, address=address, size=part.shape[0] * part.itemsize))
 
     def receive(self, way: int, address: int, part: View) -> None:
         link = Link.along(self.line.axis, -way)
-        self.builder.emit(Receive(link=link, address=address, size=part.shape[0] * part.itemsize))
+        self.emitter.emit(Receive(link=link, address=address, size=part.shape[0] * part.itemsize))
 
     def activate(self, kind: Element, width: int, **addresses: int) -> None:
         """Copy `source` to `result`, adding `second` if there is one."""
-        stride = self.builder.config.lanes * kind.bytes
+        stride = self.emitter.config.lanes * kind.bytes
         operands: dict[str, Any] = {
             name: Vectors(address=address, element=kind, group_stride=stride)
             for name, address in addresses.items()
@@ -82,7 +82,7 @@ class CollectiveLowering:
         make = (
             Activate.of_floats if term and is_float(self.kernel.output.tensor.dtype) else Activate
         )
-        self.builder.emit(make(width=width, term=term, **operands))
+        self.emitter.emit(make(width=width, term=term, **operands))
 
     def add_arrival(self, way: int, own: int, part: View, into: int | None = None) -> int:
         arrival = self.passing.next_slot()
@@ -94,7 +94,7 @@ class CollectiveLowering:
     def reduce_scatter(self) -> None:
         """A shard's partial sums start at the chips furthest from its owner, on both sides."""
         source, output, line = self.kernel.source, self.kernel.output, self.line
-        for piece, step in self.turns():
+        for piece, step in self.iterations():
             distance = self.hops - step
             ways = [
                 way for way in _WAYS if line.at(-way) is not None and distance < line.reach(way)
@@ -115,7 +115,7 @@ class CollectiveLowering:
 
     def all_gather(self) -> None:
         source, output, line = self.kernel.source, self.kernel.output, self.line
-        for piece, step in self.turns():
+        for piece, step in self.iterations():
             ways = [way for way in _WAYS if line.at(way) is not None and step < line.reach(way)]
             own, result = (self.part(view, line.position, piece) for view in (source, output))
             if not step and own and result:

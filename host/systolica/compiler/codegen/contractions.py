@@ -15,7 +15,7 @@ from ...ir import dtype_named
 from .. import timing
 from ..kernels.ir import Contraction, View, constant
 from ..loops import MAX_COUNT, ceil_div, round_up, split, tile_sizes, tiles
-from .builder import Builder, Wake
+from .emitter import Emitter, ProductTail
 from .staging import Slots, Staged
 from .vector import Operand, activate
 
@@ -31,8 +31,8 @@ def _one() -> View:
 
 
 class ContractionLowering:
-    def __init__(self, kernel: Contraction, builder: Builder) -> None:
-        self.builder, self.config = builder, builder.config
+    def __init__(self, kernel: Contraction, emitter: Emitter) -> None:
+        self.emitter, self.config = emitter, emitter.config
 
         def stacked(view: View) -> View:
             return view.broadcast((1, *view.shape)) if len(view.shape) == 2 else view
@@ -47,12 +47,12 @@ class ContractionLowering:
                 f"layer {kernel.layer} does not fit this chip; "
                 "raise buffer_bytes or accumulator_rows"
             )
-        self.tile, self.slots = tile, Slots.carve(builder, self._slots(tile))
+        self.tile, self.slots = tile, Slots.carve(emitter, self._slots(tile))
         stacks, downs, acrosses, pieces = map(ceil_div, self.shape, tile)
         loads, _, stores = map(bool, self._moved(tile))
         each = 2 * self.shape[0] * pieces + stacks * (loads * pieces + 1 + stores)
         self.instructions = math.prod(self.output.shape[:-3]) * downs * acrosses * each
-        builder.wake = Wake()
+        emitter.tail = ProductTail()
 
     def _moved(self, tile: Tile) -> list[int]:
         """The bytes of a tile's left operand, right operand and result that must be staged."""
@@ -64,7 +64,7 @@ class ContractionLowering:
         )
         return [
             count * size * view.itemsize
-            if view and not self.builder.is_resident(view.tensor)
+            if view and not self.emitter.is_resident(view.tensor)
             else 0
             for view, size in parts
         ]
@@ -84,7 +84,7 @@ class ContractionLowering:
         (count, rows, columns, depth), config = self.shape, self.config
 
         def fits(tile: Tile) -> bool:
-            return sum(map(math.prod, self._slots(tile))) <= self.builder.staging_bytes
+            return sum(map(math.prod, self._slots(tile))) <= self.emitter.staging_bytes
 
         for m in tile_sizes(rows, config.bank_rows) if self.left else [rows]:
             most = min(config.accumulator_rows // 2 // m, MAX_COUNT // config.lanes)
@@ -120,7 +120,7 @@ class ContractionLowering:
             split(range(self.shape[1]), tile[1]),
         ):
             count, each = len(stack[-1]), len(rows) * ceil_div(len(columns), lanes)
-            first = self.builder.product_rows(count * each)
+            first = self.emitter.product_rows(count * each)
             for piece in split(range(self.shape[3]), tile[3]):
                 left = lefts.load(self.left.box([*stack, rows, piece]) if self.left else _one())
                 right = rights.load(self.right.box([*stack, piece, columns]))
@@ -134,7 +134,7 @@ class ContractionLowering:
                     view.tensor, Staged(staged.address, staged.strides[-3:]), 2, lanes
                 )
                 source = Operand(sums, (each, 1))
-                activate(self.builder, (count, len(rows)), source, result, width=len(columns))
+                activate(self.emitter, (count, len(rows)), source, result, width=len(columns))
 
     def _product(
         self, left: Staged, right: Staged, at: int, sizes: Sequence[int], target: dict[str, Any]
@@ -148,7 +148,7 @@ class ContractionLowering:
             whole = round_up(depth, self.config.array_size)
             walk = {"depth": whole, "strides": strides, "transposed": True, "width": columns}
         address = right.address + at * apart
-        self.builder.emit(
+        self.emitter.emit(
             ReadWeights(from_buffer=True, floating=True, address=address, runs=groups, **walk)
         )
         pixels: dict[str, tuple[int, ...]]
@@ -160,6 +160,6 @@ class ContractionLowering:
             aim = {"address": left.address, "x_limit": _SIZE}
             pixels = {"counts": (rows,), "strides": (-_SIZE,)}
         operands: dict[str, Any] = {**aim, **pixels, **target}
-        self.builder.emit(
+        self.emitter.emit(
             MatrixMultiply(floating=True, depth=walk["depth"], width=columns, **operands)
         )

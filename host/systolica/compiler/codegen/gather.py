@@ -3,33 +3,33 @@
 from systolica_hdl.isa import Operation, ReadHostMemory, ReadScalar, Scalar, Space, Sync
 from systolica_hdl.isa.footprint import Region
 
-from ..kernels.ir import Lookup
+from ..kernels.ir import GatherKernel
 from ..loops import MAX_COUNT, ceil_div, tiles
-from .builder import Builder, Wake
+from .emitter import Emitter, ProductTail
 from .staging import Slots
 
 _REGISTER = 1
 
 
-class LookupLowering:
-    def __init__(self, kernel: Lookup, builder: Builder) -> None:
-        self.kernel, self.builder = kernel, builder
+class GatherLowering:
+    def __init__(self, kernel: GatherKernel, emitter: Emitter) -> None:
+        self.kernel, self.emitter = kernel, emitter
         outer, count, inner = shape = kernel.output.shape
-        room, size = builder.staging_bytes // 8, kernel.table.itemsize
+        room, size = emitter.staging_bytes // 8, kernel.table.itemsize
         inner = min(inner, room // size)
         outer = min(outer, room // (inner * size), MAX_COUNT)
         count = min(count, room // max(outer * inner * size, kernel.indices.itemsize))
         wanted = [(count * kernel.indices.itemsize, 2), (outer * count * inner * size, 2)]
-        self.tile, self.slots = (outer, count, inner), Slots.carve(builder, wanted)
+        self.tile, self.slots = (outer, count, inner), Slots.carve(emitter, wanted)
         downs, groups, acrosses = map(ceil_div, shape, self.tile)
-        moves = sum(not builder.is_resident(v.tensor) for v in (kernel.indices, kernel.output))
+        moves = sum(not emitter.is_resident(v.tensor) for v in (kernel.indices, kernel.output))
         self.instructions = downs * acrosses * (shape[1] + groups * moves)
-        builder.wake = Wake()
+        emitter.tail = ProductTail()
 
     def run(self) -> None:
-        kernel, builder, (indices, outputs) = self.kernel, self.builder, self.slots
+        kernel, emitter, (indices, outputs) = self.kernel, self.emitter, self.slots
         table, size = kernel.table, kernel.table.itemsize
-        place = builder.place(table.tensor)
+        place = emitter.place(table.tensor)
         assert place.segment is not None
         to_offset = (
             Scalar(
@@ -63,6 +63,6 @@ class LookupLowering:
                         indexed=(("offset", _REGISTER),),
                     )
                     index = ReadScalar(result=_REGISTER, address=first + at * step)
-                    builder.emit(
+                    emitter.emit(
                         load, prelude=(*[Sync()] * (at == 0), index, *to_offset), reads=(read,)
                     )

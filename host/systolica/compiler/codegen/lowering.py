@@ -8,16 +8,23 @@ from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Rounding
 
-from ..kernels.ir import Collective, Contraction, Convolution, Kernel, Lookup, Sweep
+from ..kernels.ir import (
+    CollectiveKernel,
+    Contraction,
+    Convolution,
+    GatherKernel,
+    Kernel,
+    VectorKernel,
+)
 from ..limits import require_instructions
 from ..memory.allocation import Placement
-from .builder import Builder, Task
 from .collectives import CollectiveLowering
 from .contractions import ContractionLowering
-from .gather import LookupLowering
+from .emitter import Emitter, Task
+from .gather import GatherLowering
 from .products import ConvolutionLowering
 from .staging import load_constant
-from .vector import SweepLowering
+from .vector import VectorLowering
 
 
 class Lowering(Protocol):
@@ -31,46 +38,46 @@ class Lowering(Protocol):
 
 def lower(
     kernels: Sequence[Kernel], placement: Placement, config: Config, programs: int
-) -> Builder:
-    builder = Builder(config, placement)
+) -> Emitter:
+    emitter = Emitter(config, placement)
     scopes = list(zip(kernels, placement.floors, placement.kept, strict=True))
     lowerings, count = deque[Lowering](), 0
     for (kernel, floor, kept), follower in zip(scopes, (*kernels[1:], None), strict=False):
-        builder.begin(kernel.layer, floor, kept)
-        lowerings.append(_tiled(kernel, follower, builder))
+        emitter.begin(kernel.layer, floor, kept)
+        lowerings.append(_tiled(kernel, follower, emitter))
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
     loaded = set[bytes]()
     for kernel, floor, kept in scopes:
-        builder.begin(kernel.layer, floor, kept)
+        emitter.begin(kernel.layer, floor, kept)
         for data, address in kept.items():
             if data not in loaded:
-                load_constant(builder, data, address)
+                load_constant(emitter, data, address)
                 loaded.add(data)
         lowerings.popleft().run()
     if not config.float_requantization:
-        _refuse_float_rounding(builder.tasks)
-    return builder
+        _refuse_float_rounding(emitter.tasks)
+    return emitter
 
 
-def _tiled(kernel: Kernel, follower: Kernel | None, builder: Builder) -> Lowering:
+def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowering:
     match kernel:
         case Convolution():
-            return ConvolutionLowering(kernel, builder, _beats(follower, kernel))
+            return ConvolutionLowering(kernel, emitter, _beats(follower, kernel))
         case Contraction():
-            return ContractionLowering(kernel, builder)
-        case Lookup():
-            return LookupLowering(kernel, builder)
-        case Collective():
-            return CollectiveLowering(kernel, builder)
-        case Sweep():
-            return SweepLowering(kernel, builder)
+            return ContractionLowering(kernel, emitter)
+        case GatherKernel():
+            return GatherLowering(kernel, emitter)
+        case CollectiveKernel():
+            return CollectiveLowering(kernel, emitter)
+        case VectorKernel():
+            return VectorLowering(kernel, emitter)
 
 
 def _beats(follower: Kernel | None, conv: Convolution) -> int:
     """The fetches that a lane program right after `conv` makes for each vector of its output."""
-    if not isinstance(follower, Sweep) or follower.reduced:
+    if not isinstance(follower, VectorKernel) or follower.reduced:
         return 0
     if all(view.tensor is not conv.output.tensor for view in follower.inputs):
         return 0

@@ -15,7 +15,7 @@ from systolica_hdl.isa import Element, Vectors
 from ...ir import is_bfloat16
 from ..kernels.ir import View, plane_count
 from ..loops import Loop, nest
-from .builder import Builder, element
+from .emitter import Emitter, element
 from .staging import Slots, Staged
 from .vector import Operand, activate
 
@@ -38,8 +38,8 @@ def planes_of(dtype: np.dtype, zero_point: int) -> list[Plane]:
 class ImageSlots:
     """Boxes of an image as byte planes. The vector unit splits a wide one, box by box."""
 
-    def __init__(self, builder: Builder, elements: Slots, planes: Slots) -> None:
-        self._builder, self._elements, self._planes = builder, elements, planes
+    def __init__(self, emitter: Emitter, elements: Slots, planes: Slots) -> None:
+        self._emitter, self._elements, self._planes = emitter, elements, planes
 
     def load(self, view: View, plane: int) -> Staged:
         if plane_count(view.tensor.dtype) == 1:
@@ -48,11 +48,11 @@ class ImageSlots:
         return Staged(address + plane * math.prod(view.shape), strides)
 
     def _split(self, view: View, address: int) -> Staged:
-        staged, lanes = self._elements.load(view), self._builder.config.lanes
+        staged, lanes = self._elements.load(view), self._emitter.config.lanes
         strides = tuple(math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
         loops = nest(view.shape, staged.strides, strides)
         run = loops.pop(0) if loops and loops[0].strides == (2, 1) else Loop(1, (2, 1))
-        shape = [loop.turns for loop in loops]
+        shape = [loop.iterations for loop in loops]
         wide, narrow = (tuple(loop.strides[k] for loop in loops) for k in (0, 1))
         words = Vectors(
             address=staged.address, element=element(view.tensor), group_stride=2 * lanes
@@ -61,5 +61,5 @@ class ImageSlots:
             at = address + plane * math.prod(view.shape)
             result = Operand(Vectors(address=at, element=Element.UINT8, group_stride=lanes), narrow)
             source = Operand(words, wide)
-            activate(self._builder, shape, source, result, width=run.turns, shift=8 * plane)
+            activate(self._emitter, shape, source, result, width=run.iterations, shift=8 * plane)
         return Staged(address, strides)

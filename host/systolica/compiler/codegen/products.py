@@ -15,26 +15,26 @@ from ...ir import Tensor, VectorOp, is_float
 from ..kernels.ir import Convolution, View, constant, operand_bytes
 from ..loops import ceil_div, split, tiles
 from ..memory.constants import channel_blocks, channel_terms, weight_planes
-from .builder import Builder, Wake
+from .emitter import Emitter, ProductTail
 from .planes import ImageSlots, planes_of
 from .staging import Slots
 from .tiling import choose_tiling
-from .vector import Operand, activate, step_formula
+from .vector import Operand, activate, activate_fields
 
 Box = Sequence[range]
 
 
 class ConvolutionLowering:
-    def __init__(self, conv: Convolution, builder: Builder, follower_beats: int) -> None:
-        self.tiling = tiling = choose_tiling(conv, builder, follower_beats)
-        self.builder, self.instructions = builder, tiling.instructions
+    def __init__(self, conv: Convolution, emitter: Emitter, follower_beats: int) -> None:
+        self.tiling = tiling = choose_tiling(conv, emitter, follower_beats)
+        self.emitter, self.instructions = emitter, tiling.instructions
         self.mapping, self.conv = tiling.mapping, tiling.mapping.conv
-        self.lanes = builder.config.lanes
+        self.lanes = emitter.config.lanes
         self.operand_bytes = operand_bytes(self.conv.weights.dtype)
         image, self.output, self.blocks, self.weights, planes, *others = Slots.carve(
-            builder, tiling.slots
+            emitter, tiling.slots
         )
-        self.image = ImageSlots(builder, image, planes)
+        self.image = ImageSlots(emitter, image, planes)
         self.others = dict(zip(self.conv.epilogue_views, others, strict=True))
         self.image_planes = planes_of(self.conv.image.tensor.dtype, self.conv.input_zero)
         self.weight_planes = planes_of(self.conv.weights.dtype, self.conv.weight_zero)
@@ -43,12 +43,12 @@ class ConvolutionLowering:
         self.streamed_rows: dict[tuple[range, ...], list[int]] = {}
         self.width = tiling.groups * self.lanes
 
-        idle = max(builder.idle_port_cycles + tiling.idle_port_cycles, 0)
-        most = builder.staging_bytes / builder.config.memory_bytes_per_cycle
-        builder.idle_port_cycles = min(idle, most)
+        idle = max(emitter.idle_port_cycles + tiling.idle_port_cycles, 0)
+        most = emitter.staging_bytes / emitter.config.memory_bytes_per_cycle
+        emitter.idle_port_cycles = min(idle, most)
         last_chunk = (self.conv.output.shape[3] - 1) // self.width * self.width
-        self.wake = builder.wake
-        builder.wake = Wake(self.conv.output.tensor, last_chunk, tiling.vector_gap)
+        self.tail = emitter.tail
+        emitter.tail = ProductTail(self.conv.output.tensor, last_chunk, tiling.vector_gap)
 
     @cached_property
     def all_blocks(self) -> View:
@@ -61,27 +61,27 @@ class ConvolutionLowering:
             for pixels in tiles(shape[:3], tiling.pixels):
                 for outputs in split(held, self.width):
                     rows = math.prod(map(len, pixels)) * ceil_div(len(outputs), self.lanes)
-                    first = self.builder.product_rows(rows)
+                    first = self.emitter.product_rows(rows)
                     for index, piece in enumerate(self._pieces(outputs)):
                         self._product(pixels, outputs, piece, first, accumulate=index > 0)
                     self._drain(pixels, outputs, held, first)
-                    self.wake = Wake()
+                    self.tail = ProductTail()
 
     def _pieces(self, outputs: range) -> list[tuple[range, ...]]:
         whole = (*map(range, self.conv.window.size), self.mapping.input_channels(outputs))
         rows, columns, channels = map(split, whole, self.tiling.piece)
-        wake, image = self.wake, self.conv.image.tensor
+        tail, image = self.tail, self.conv.image.tensor
         # The first chunk starts on the channels that the layer before has finished already.
         if (
-            wake.output is image
-            and self.builder.is_resident(image)
+            tail.output is image
+            and self.emitter.is_resident(image)
             and not (self.mapping.depthwise or self.tiling.buffers_weights)
             and not (self.conv.shared_weights or self.conv.image.itemsize > 1)
             and channels == [range(image.shape[-1])]
             and self.conv.window.size == (1, 1)
-            and wake.late_channel in channels[0][1:]
+            and tail.late_channel in channels[0][1:]
         ):
-            channels = [channels[0][: wake.late_channel], channels[0][wake.late_channel :]]
+            channels = [channels[0][: tail.late_channel], channels[0][tail.late_channel :]]
         return list(itertools.product(rows, columns, channels))
 
     def _product(
@@ -98,7 +98,7 @@ class ConvolutionLowering:
             depth=pattern.depth,
             width=len(outputs),
             group_stride=self.lanes * self.operand_bytes * mapping.depthwise,
-            y_start=-1,  # all padding, unless the window turns out to touch the image
+            y_start=-1,  # all padding, unless the window iterations out to touch the image
             y_limit=1,
         )
         runs = ceil_div(len(outputs), self.lanes) * math.prod(pattern.positions)
@@ -109,8 +109,8 @@ class ConvolutionLowering:
                 where = self._shared_rows(*part) or self._own_rows(*part)
                 read = ReadWeights(depth=pattern.depth, runs=runs, **weights._asdict(), **where)
                 adds = accumulate or i + j > 0
-                self.builder.emit(read)
-                self.builder.emit(
+                self.emitter.emit(read)
+                self.emitter.emit(
                     replace(aimed, accumulate=adds, byte_shift=i + j, **image._asdict())
                 )
 
@@ -164,7 +164,7 @@ class ConvolutionLowering:
             return {}
         _, rows, pitch = shared.shape
         row = plane * rows + outputs.start // self.lanes * height * width * channels
-        place = self.builder.place(shared)
+        place = self.emitter.place(shared)
         at = place.address + (row + piece[2].start) * pitch
         if place.segment is None:
             strides = (pitch * (depth > 1), pitch * max(depth, channels))
@@ -174,7 +174,7 @@ class ConvolutionLowering:
     def _own_rows(self, outputs: range, piece: Box, plane: int, depth: int) -> dict[str, Any]:
         """Where a piece lies as a constant of its own, staged if the tiling says so."""
         key, buffered, size = (outputs, *piece), self.tiling.buffers_weights, self.operand_bytes
-        pitch = self.lanes * size if buffered else self.builder.config.weight_pitch(size)
+        pitch = self.lanes * size if buffered else self.emitter.config.weight_pitch(size)
 
         def planes() -> list[View]:
             rows = self.mapping.weight_rows(outputs, piece[:2], piece[2], self.lanes)
@@ -183,7 +183,7 @@ class ConvolutionLowering:
         if not buffered:
             if key not in self.streamed_rows:
                 contents = (view.tensor.content for view in planes())
-                self.streamed_rows[key] = list(map(self.builder.constant_offset, contents))
+                self.streamed_rows[key] = list(map(self.emitter.constant_offset, contents))
             return {"offset": self.streamed_rows[key][plane]}
         if key not in self.staged_rows:
             self.staged_rows[key] = planes()
@@ -215,7 +215,7 @@ class ConvolutionLowering:
         shape, width = view.shape[:3], len(outputs)
         source, second = Operand.rows(accumulator, shape), None
         if epilogue:
-            config, sums = self.builder.config, source
+            config, sums = self.emitter.config, source
             rows = (sums, Operand.rows(config.accumulator_rows - config.bank_rows, shape))
 
             def find(value: Tensor | VectorOp) -> Operand:
@@ -224,14 +224,14 @@ class ConvolutionLowering:
                 other = chunk(self.conv.epilogue_views[value])
                 return Operand.staged(other.tensor, self.others[value].load(other), 3, lanes)
 
-            # Each turn runs what came before a step into its register, and prepares the step.
+            # Each iteration runs what came before an op into its register, and prepares the op.
             target = sums
-            for step in epilogue.steps:
-                activate(self.builder, shape, source, target, second, width=width, **formula)
-                target = rows[epilogue.registers.get(step, 0)]
-                self.builder.layer = epilogue.layer
-                source, second, formula = step_formula(step, find)
+            for op in epilogue.ops:
+                activate(self.emitter, shape, source, target, second, width=width, **formula)
+                target = rows[epilogue.registers.get(op, 0)]
+                self.emitter.layer = epilogue.layer
+                source, second, formula = activate_fields(op, find)
         with self.output.store(view) as staged:
             result = Operand.staged(view.tensor, staged, 3, lanes)
-            activate(self.builder, shape, source, result, second, width=width, **formula)
-        self.builder.layer = self.conv.layer
+            activate(self.emitter, shape, source, result, second, width=width, **formula)
+        self.emitter.layer = self.conv.layer

@@ -9,7 +9,7 @@ from systolica_hdl.isa import ReadHostMemory, Transfer, WriteHostMemory
 
 from ..kernels.ir import View
 from ..loops import Loop, fit, split
-from .builder import Builder
+from .emitter import Emitter
 
 TRANSFER_BEATS = 256
 """A longer run is cut up, so that an urgent transfer never queues behind it for long."""
@@ -40,12 +40,12 @@ class Packing(NamedTuple):
             steps, stride = shape[axis] - 1, abs(strides[axis])
             if not steps or not stride:
                 continue
-            turns, (outside, inside) = loops[-1]
-            if stride % outside == 0 and stride <= turns * outside:
+            iterations, (outside, inside) = loops[-1]
+            if stride % outside == 0 and stride <= iterations * outside:
                 packed[axis] = inside * stride // outside
-                loops[-1] = Loop(turns + steps * stride // outside, (outside, inside))
+                loops[-1] = Loop(iterations + steps * stride // outside, (outside, inside))
             else:
-                packed[axis] = inside * turns
+                packed[axis] = inside * iterations
                 loops.append(Loop(steps + 1, (stride, packed[axis])))
             if strides[axis] < 0:
                 back = (back[0] + steps * stride, back[1] + steps * packed[axis])
@@ -54,15 +54,15 @@ class Packing(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(loop.turns for loop in self.loops)
+        return math.prod(loop.iterations for loop in self.loops)
 
 
-def load_constant(builder: Builder, data: bytes, address: int) -> None:
+def load_constant(emitter: Emitter, data: bytes, address: int) -> None:
     """Fetch a constant that stays in the buffer."""
-    offset = builder.constant_offset(data)
-    for piece in split(range(len(data)), TRANSFER_BEATS * builder.config.port_bytes):
+    offset = emitter.constant_offset(data)
+    for piece in split(range(len(data)), TRANSFER_BEATS * emitter.config.port_bytes):
         at = piece.start
-        builder.emit(ReadHostMemory(offset=offset + at, address=address + at, size=len(piece)))
+        emitter.emit(ReadHostMemory(offset=offset + at, address=address + at, size=len(piece)))
 
 
 class Slots:
@@ -72,23 +72,23 @@ class Slots:
     used where it lies, and needs no slots.
     """
 
-    def __init__(self, builder: Builder, address: int, size: int, count: int) -> None:
-        self._builder = builder
+    def __init__(self, emitter: Emitter, address: int, size: int, count: int) -> None:
+        self._emitter = emitter
         self._addresses = [address + size * slot for slot in range(count)]
         self._size, self._turn = size, 0
         self._loaded: dict[View, Staged] = {}
 
     @classmethod
-    def carve(cls, builder: Builder, wanted: Sequence[tuple[int, int]]) -> list["Slots"]:
+    def carve(cls, emitter: Emitter, wanted: Sequence[tuple[int, int]]) -> list["Slots"]:
         """Slots for each (size, count), in one new arena."""
-        address, slots = builder.arena(sum(size * count for size, count in wanted)), []
+        address, slots = emitter.arena(sum(size * count for size, count in wanted)), []
         for size, count in wanted:
-            slots.append(cls(builder, address, size, count))
+            slots.append(cls(emitter, address, size, count))
             address += size * count
         return slots
 
     def load(self, view: View) -> Staged:
-        if self._builder.is_resident(view.tensor):
+        if self._emitter.is_resident(view.tensor):
             return self._in_place(view)
         return self.cached(view, self._fetched)
 
@@ -103,7 +103,7 @@ class Slots:
     @contextmanager
     def store(self, view: View) -> Iterator[Staged]:
         """A place for the block's instructions to write `view` to."""
-        if self._builder.is_resident(view.tensor):
+        if self._emitter.is_resident(view.tensor):
             yield self._in_place(view)
         else:
             staged, packing = self._packed(view, self.next_slot())
@@ -111,7 +111,7 @@ class Slots:
             self._transfer(WriteHostMemory, view, staged, packing)
 
     def _in_place(self, view: View) -> Staged:
-        return Staged(self._builder.place(view.tensor).address + view.offset, view.strides)
+        return Staged(self._emitter.place(view.tensor).address + view.offset, view.strides)
 
     def next_slot(self) -> int:
         self._turn += 1
@@ -128,20 +128,20 @@ class Slots:
         return staged
 
     def _transfer(self, kind: type[Transfer], view: View, staged: Staged, packing: Packing) -> None:
-        place = self._builder.place(view.tensor)
+        place = self._emitter.place(view.tensor)
         assert place.segment is not None
         run, *outer = packing.loops
         starts = (place.address + view.offset - packing.back[0], staged.address - packing.back[1])
-        most = run.turns if outer else TRANSFER_BEATS * self._builder.config.port_bytes
+        most = run.iterations if outer else TRANSFER_BEATS * self._emitter.config.port_bytes
         for (offset, address), loops in fit(outer, starts, 2):
-            for piece in split(range(run.turns), most):
+            for piece in split(range(run.iterations), most):
                 transfer = kind(
                     segment=place.segment,
                     offset=offset + piece.start,
                     address=address + piece.start,
                     size=len(piece),
-                    counts=tuple(loop.turns for loop in loops),
+                    counts=tuple(loop.iterations for loop in loops),
                     memory_strides=tuple(loop.strides[0] for loop in loops),
                     buffer_strides=tuple(loop.strides[1] for loop in loops),
                 )
-                self._builder.emit(transfer)
+                self._emitter.emit(transfer)

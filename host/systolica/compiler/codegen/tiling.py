@@ -17,7 +17,7 @@ from ..kernels.ir import Convolution, View, operand_bytes, plane_count
 from ..kernels.mappings import Mapping, mappings
 from ..loops import MAX_COUNT, ceil_div, round_up, tile_sizes
 from ..memory.constants import channel_terms
-from .builder import Builder
+from .emitter import Emitter
 
 Triple = tuple[int, int, int]
 CHUNK_CODE_WORDS = 12
@@ -52,13 +52,13 @@ class _Search:
     """The tilings of one mapping. `follower_beats` is the vector work for each output vector in
     the next kernel, which cannot hide behind the last pixel box."""
 
-    def __init__(self, mapping: Mapping, builder: Builder, follower_beats: int) -> None:
-        self.mapping, self.conv, self.builder = mapping, mapping.conv, builder
-        self.config, self.lanes = builder.config, builder.config.lanes
+    def __init__(self, mapping: Mapping, emitter: Emitter, follower_beats: int) -> None:
+        self.mapping, self.conv, self.emitter = mapping, mapping.conv, emitter
+        self.config, self.lanes = emitter.config, emitter.config.lanes
         self.follower_beats = follower_beats
         self.groups = ceil_div(len(self.conv.weights), self.lanes)
-        self.loads = not builder.is_resident(self.conv.image.tensor)
-        self.stores = not builder.is_resident(self.conv.output.tensor)
+        self.loads = not emitter.is_resident(self.conv.image.tensor)
+        self.stores = not emitter.is_resident(self.conv.output.tensor)
         self.terms = channel_terms(self.conv)
         self.block_bytes = self.terms.block_bytes(self.lanes)
         self.write_beats = timing.vector_beats(self.conv.output.itemsize, self.config)
@@ -69,12 +69,12 @@ class _Search:
         self.staged = self.loads or self.splits
         self.plane_pairs = self.image_planes * self.weight_planes
         shared, epilogue = self.conv.shared_weights, self.conv.epilogue
-        self.has_weights = shared is not None and builder.is_resident(shared)
+        self.has_weights = shared is not None and emitter.is_resident(shared)
         self.others = [
-            (view, not builder.is_resident(view.tensor))
+            (view, not emitter.is_resident(view.tensor))
             for view in self.conv.epilogue_views.values()
         ]
-        self.steps = epilogue.steps if epilogue else []
+        self.ops = epilogue.ops if epilogue else []
         self.most_rows = self.config.bank_rows * (1 if epilogue and epilogue.temporaries else 2)
 
     @cached_property
@@ -183,9 +183,9 @@ class _Search:
         others = [math.prod(pixels) * width * view.itemsize * loads for view, loads in self.others]
         blocks, results = groups * self.block_bytes, output + sum(others)
         copies = (
-            2 if math.prod(pixels) * groups > 1 or self.builder.staging_bytes > 32 * lanes else 1
+            2 if math.prod(pixels) * groups > 1 or self.emitter.staging_bytes > 32 * lanes else 1
         )
-        if copies * (results + blocks) > self.builder.staging_bytes:
+        if copies * (results + blocks) > self.emitter.staging_bytes:
             return
         for piece in self._pieces(channels):
             positions, _, depth = self.mapping.pattern(piece[:2], piece[2])
@@ -198,7 +198,7 @@ class _Search:
             one_image = boxes == pieces == 1 and (chunks == 1 or self.conv.groups == 1)
             count = 1 if one_image else copies
             images, planes = (image * self.loads, count), (image * self.splits, count)
-            room = self.builder.staging_bytes - math.prod(images) - math.prod(planes)
+            room = self.emitter.staging_bytes - math.prod(images) - math.prod(planes)
             room -= copies * results
             if room >= copies * blocks:
                 break
@@ -260,8 +260,8 @@ class _Search:
             split += 2 * timing.ACTIVATE_LATENCY
             head += split
             vector += split * boxes * pieces * reloads
-        for step in self.steps:
-            vector += vectors * len(step.operands) + chunks * timing.ACTIVATE_LATENCY
+        for op in self.ops:
+            vector += vectors * len(op.operands) + chunks * timing.ACTIVATE_LATENCY
             port += chunks * CHUNK_CODE_WORDS * 8 / rate
         for view, loads in self.others:
             fetch = self._move_cycles(view, (*pixels, width))[0] * chunks * loads
@@ -270,7 +270,7 @@ class _Search:
             weights = early = wait = 0.0
         elif kept := math.prod(slots[3]):
             weights = weight_rows * self.lanes * self.operand_bytes / rate
-            early = min(self.builder.idle_port_cycles, kept / rate, weights)
+            early = min(self.emitter.idle_port_cycles, kept / rate, weights)
             wait = max(0, weights / across / pieces - early) + chunks * pieces
             if boxes > 1:  # all of them are loaded during the first pixel box
                 wait += max(0, weights - early - max(0, array - port) / boxes)
@@ -279,7 +279,7 @@ class _Search:
         else:
             weights = timing.weight_cycles(streamed * boxes, self.operand_bytes, config)
             fifo = timing.weight_cycles(config.weight_fifo_rows, self.operand_bytes, config)
-            early, wait = min(self.builder.idle_port_cycles, fifo, weights), 0
+            early, wait = min(self.emitter.idle_port_cycles, fifo, weights), 0
             if config.has_weight_port:
                 array, weights, early = max(array, weights), 0, 0
         port += weights
@@ -294,10 +294,10 @@ class _Search:
         busiest = max(array, vector, port - early)
         if math.prod(pixels) * groups > config.bank_rows:  # two slots stall more than three
             busiest += chunks * timing.product_latency(config)
-        staged = sum(size * count for size, count in slots) / self.builder.staging_bytes
+        staged = sum(size * count for size, count in slots) / self.emitter.staging_bytes
         crowding = (port + vector) / 32 + max(0, staged - 0.5) * 4 * timing.memory_latency(config)
         moves = self.stores + sum(loads for _, loads in self.others)
-        instructions = 2 * products + chunks * (1 + len(self.steps) + moves)
+        instructions = 2 * products + chunks * (1 + len(self.ops) + moves)
         instructions += boxes * pieces * reloads * (self.loads + 2 * self.splits)
         return Tiling(
             mapping=self.mapping,
@@ -313,14 +313,14 @@ class _Search:
         )
 
 
-def choose_tiling(conv: Convolution, builder: Builder, follower_beats: int) -> Tiling:
+def choose_tiling(conv: Convolution, emitter: Emitter, follower_beats: int) -> Tiling:
     best = None
-    for mapping in mappings(conv, builder.config.lanes):
-        best = _Search(mapping, builder, follower_beats).best(best)
+    for mapping in mappings(conv, emitter.config.lanes):
+        best = _Search(mapping, emitter, follower_beats).best(best)
     if best is None:
         raise SystolicaError(f"layer {conv.layer} does not fit this chip; raise buffer_bytes")
     # A third slot lets transfers run a chunk further ahead, where it costs later layers no room.
     more = [(size, count + (count == 2)) for size, count in best.slots]
     deeper = (*more[:2], *best.slots[2:5], *more[5:])
-    roomy = sum(size * count for size, count in deeper) <= builder.staging_bytes / 2
+    roomy = sum(size * count for size, count in deeper) <= emitter.staging_bytes / 2
     return replace(best, slots=deeper) if roomy else best

@@ -23,16 +23,17 @@ from systolica_hdl.isa import (
 )
 
 from ...ir import Tensor, VectorOp
-from ..kernels.ir import Reduce, Sweep, View, constant, registers, terms
+from ...ir.vector import assign_registers
+from ..kernels.ir import ReduceOp, VectorKernel, View, constant, terms
 from ..loops import Loop, balanced, ceil_div, fit, nest, tiles
 from ..memory.constants import table_entries
 from ..timing import ACTIVATE_LATENCY
-from .builder import Builder, element
+from .emitter import Emitter, element
 from .staging import Packing, Slots, Staged
 
-TILE_TURNS = 512
+TILE_ITERATIONS = 512
 """Long enough to hide an `activate`'s latency, short enough to overlap transfers."""
-GAP_TURNS = range(32, 129)
+GAP_ITERATIONS = range(32, 129)
 """The tiles that are worth slipping between the requantizations of the layer before."""
 
 
@@ -60,7 +61,7 @@ class Operand:
 
 
 def activate(
-    builder: Builder,
+    emitter: Emitter,
     shape: Sequence[int],
     source: Operand,
     result: Operand,
@@ -68,7 +69,7 @@ def activate(
     reduced: Sequence[int] = (),
     **formula: Any,
 ) -> None:
-    """Run `formula` over `shape`, combining the turns of the `reduced` axes that follow it."""
+    """Run `formula` over `shape`, combining the iterations of the `reduced` axes that follow it."""
     rank, axes = len(shape), len(shape) + len(reduced)
     parts = (source, second or Operand(Vectors(), ()), result)
     strides = [(part.strides + (0,) * axes)[:axes] for part in parts]
@@ -85,11 +86,11 @@ def activate(
             replace(part.vectors, address=at, strides=tuple(loop.strides[k] for loop in loops))
             for k, (part, at) in enumerate(zip(parts, addresses, strict=True))
         )
-        counts = tuple(loop.turns for loop in loops)
-        builder.emit(Activate(source=a, second=b, result=y, counts=counts, **formula))
+        counts = tuple(loop.iterations for loop in loops)
+        emitter.emit(Activate(source=a, second=b, result=y, counts=counts, **formula))
 
 
-def step_formula(
+def activate_fields(
     step: VectorOp, find: Callable[[Tensor | VectorOp], Operand]
 ) -> tuple[Operand, Operand | None, dict[str, Any]]:
     """The source, the second operand and the terms of the `activate` for `step`."""
@@ -106,67 +107,71 @@ def step_formula(
     return source, second, formula
 
 
-def _normalized(sweep: Sweep) -> Sweep:
-    """`sweep` over the fewest axes, of which the output's last lies along the lanes.
+def _normalized(kernel: VectorKernel) -> VectorKernel:
+    """`kernel` over the fewest axes, of which the output's last lies along the lanes.
 
     Lanes read elements that are contiguous or all the same. Where no axis offers that, as in a
     transposition, one lane does the work.
     """
-    views, rank = (sweep.output, *sweep.inputs), len(sweep.output.shape)
-    kept = nest(sweep.output.shape, *(view.strides[:rank] for view in views))
+    views, rank = (kernel.output, *kernel.inputs), len(kernel.output.shape)
+    kept = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
     if not kept or any(kept[0].strides[k] not in (0, v.itemsize) for k, v in enumerate(views)):
         kept.insert(0, Loop(1, (0,) * len(views)))
-    reduced = nest(sweep.reduced, (0,) * len(sweep.reduced), *(v.strides[rank:] for v in views[1:]))
+    reduced = nest(
+        kernel.reduced, (0,) * len(kernel.reduced), *(v.strides[rank:] for v in views[1:])
+    )
 
     def reshaped(k: int, loops: list[Loop]) -> View:
-        shape, strides = zip(*((loop.turns, loop.strides[k]) for loop in loops[::-1]), strict=True)
+        shape, strides = zip(
+            *((loop.iterations, loop.strides[k]) for loop in loops[::-1]), strict=True
+        )
         return replace(views[k], shape=shape, strides=strides)
 
     return replace(
-        sweep,
+        kernel,
         output=reshaped(0, kept),
-        views={tensor: reshaped(k, reduced + kept) for k, tensor in enumerate(sweep.views, 1)},
-        reduced=tuple(loop.turns for loop in reduced[::-1]),
+        views={tensor: reshaped(k, reduced + kept) for k, tensor in enumerate(kernel.views, 1)},
+        reduced=tuple(loop.iterations for loop in reduced[::-1]),
     )
 
 
-class SweepLowering:
-    def __init__(self, sweep: Sweep, builder: Builder) -> None:
-        self.builder, self.lanes = builder, builder.config.lanes
-        self.sweep = sweep = _normalized(sweep)
-        self.rank = len(sweep.output.shape)
-        self.shape = sweep.output.shape + sweep.reduced
-        self.steps = sweep.result.in_order()
+class VectorLowering:
+    def __init__(self, kernel: VectorKernel, emitter: Emitter) -> None:
+        self.emitter, self.lanes = emitter, emitter.config.lanes
+        self.kernel = kernel = _normalized(kernel)
+        self.rank = len(kernel.output.shape)
+        self.shape = kernel.output.shape + kernel.reduced
+        self.steps = kernel.result.in_order()
         self.tables = {step: table_entries(step) for step in self.steps if step.table is not None}
         self.tile, copies = self._choose_tile()
-        self.partial = self.tile[self.rank :] != sweep.reduced
-        if self.partial and isinstance(sweep.result, Reduce):
-            self.steps.append(VectorOp(sweep.result))
-        self.registers = registers(self.steps)
+        self.partial = self.tile[self.rank :] != kernel.reduced
+        if self.partial and isinstance(kernel.result, ReduceOp):
+            self.steps.append(VectorOp(kernel.result))
+        self.registers = assign_registers(self.steps)
         wanted = [(size, copies) for size in self._slot_bytes(self.tile)]
-        slots = Slots.carve(builder, [(self._table_bytes(), 1), *wanted])
+        slots = Slots.carve(emitter, [(self._table_bytes(), 1), *wanted])
         self.table_slot, self.output, *inputs = slots
-        self.inputs = dict(zip(sweep.views, inputs, strict=True))
+        self.inputs = dict(zip(kernel.views, inputs, strict=True))
         counts, rank = list(map(ceil_div, self.shape, self.tile)), self.rank
         pieces, (stores, *loads) = math.prod(counts[rank:]), (size > 0 for size, _ in wanted)
-        passes = sum(2 * pieces - 1 if isinstance(step, Reduce) else 1 for step in self.steps)
+        passes = sum(2 * pieces - 1 if isinstance(step, ReduceOp) else 1 for step in self.steps)
         self.instructions = math.prod(counts[:rank]) * (passes + stores + pieces * sum(loads))
 
     def _table_bytes(self) -> int:
         longest = max((table.nbytes for table in self.tables.values()), default=0)
-        return min(longest, self.builder.staging_bytes // 16 * 4)
+        return min(longest, self.emitter.staging_bytes // 16 * 4)
 
     def _slot_bytes(self, tile: Sequence[int]) -> list[int]:
         """The size of a slot for the output, then for each input."""
         sizes = [{size, total % size or size} for size, total in zip(tile, self.shape, strict=True)]
         return [
             0
-            if self.builder.is_resident(view.tensor)
+            if self.emitter.is_resident(view.tensor)
             else max(
                 Packing.of(shape[: len(view.shape)], view.strides, view.itemsize).size
                 for shape in itertools.product(*sizes)
             )
-            for view in (self.sweep.output, *self.sweep.inputs)
+            for view in (self.kernel.output, *self.kernel.inputs)
         ]
 
     def _vectors(self, tile: Sequence[int]) -> int:
@@ -174,20 +179,25 @@ class SweepLowering:
 
     def _choose_tile(self) -> tuple[tuple[int, ...], int]:
         """The largest tile that fits, and how many copies of each slot there are."""
-        config, rank = self.builder.config, self.rank
-        temporaries = max(registers(self.steps).values(), default=-1) + 1
-        room = self.builder.staging_bytes - self._table_bytes()
-        wake, turns = self.builder.wake, TILE_TURNS
-        if any(view.tensor is wake.output for view in self.sweep.inputs) and not self.sweep.reduced:
+        config, rank = self.emitter.config, self.rank
+        temporaries = max(assign_registers(self.steps).values(), default=-1) + 1
+        room = self.emitter.staging_bytes - self._table_bytes()
+        tail, iterations = self.emitter.tail, TILE_ITERATIONS
+        if (
+            any(view.tensor is tail.output for view in self.kernel.inputs)
+            and not self.kernel.reduced
+        ):
             beats = max(len(step.operands) for step in self.steps)
-            fitting = int(wake.vector_gap - ACTIVATE_LATENCY) // beats - 1
-            turns = min(fitting, GAP_TURNS[-1]) if fitting >= GAP_TURNS[0] else turns
+            fitting = int(tail.vector_gap - ACTIVATE_LATENCY) // beats - 1
+            iterations = (
+                min(fitting, GAP_ITERATIONS[-1]) if fitting >= GAP_ITERATIONS[0] else iterations
+            )
 
         def fits(tile: Sequence[int], copies: int) -> bool:
-            vectors, partial = self._vectors(tile), tuple(tile[rank:]) != self.sweep.reduced
+            vectors, partial = self._vectors(tile), tuple(tile[rank:]) != self.kernel.reduced
             rows = config.bank_rows if vectors > 1 else config.accumulator_rows
             return (
-                vectors * math.prod(tile[rank:]) <= turns
+                vectors * math.prod(tile[rank:]) <= iterations
                 and vectors * (max(temporaries, partial) + partial) <= rows
                 and copies * sum(self._slot_bytes(tile)) <= room
             )
@@ -210,7 +220,7 @@ class SweepLowering:
                 if fits(tile, copies):
                     return tuple(tile), copies
         raise SystolicaError(
-            f"layer {self.sweep.layer} has too many operands or temporaries for this chip; "
+            f"layer {self.kernel.layer} has too many operands or temporaries for this chip; "
             "raise buffer_bytes or accumulator_rows"
         )
 
@@ -219,22 +229,22 @@ class SweepLowering:
         for box in tiles(self.shape[:rank], self.tile[:rank]):
             for step in self.steps[:-1]:
                 self._step(step, box, self._temporary(self.registers[step], box))
-            view = self.sweep.output.box(box)
+            view = self.kernel.output.box(box)
             with self.output.store(view) as staged:
                 result = Operand.staged(view.tensor, staged, rank - 1, self.lanes)
                 self._step(self.steps[-1], box, result)
 
     def _temporary(self, register: int, box: Sequence[range]) -> Operand:
-        first = self.builder.config.accumulator_rows - (register + 1) * self._vectors(self.tile)
+        first = self.emitter.config.accumulator_rows - (register + 1) * self._vectors(self.tile)
         return Operand.rows(first, [len(r) for r in box[:-1]])
 
     def _step(self, step: VectorOp, box: tuple[range, ...], result: Operand) -> None:
         if step in self.tables:
             self._load_table(self.tables[step])
-        if not isinstance(step, Reduce):
-            self._pass(step, box + (range(1),) * len(self.sweep.reduced), result)
+        if not isinstance(step, ReduceOp):
+            self._pass(step, box + (range(1),) * len(self.kernel.reduced), result)
             return
-        first, *rest = tiles(self.sweep.reduced, self.tile[self.rank :])
+        first, *rest = tiles(self.kernel.reduced, self.tile[self.rank :])
         self._pass(step, box + first, result)
         for piece in rest:
             part = self._temporary(max(self.registers.values()) + 1, box)
@@ -243,31 +253,31 @@ class SweepLowering:
             formula: dict[str, Any] = {"term": term, "width": len(box[-1])}
             if step.arithmetic:
                 formula |= FLOAT_TERMS | {"arithmetic": Arithmetic.FLOAT}
-            activate(self.builder, [len(r) for r in box[:-1]], part, result, result, **formula)
+            activate(self.emitter, [len(r) for r in box[:-1]], part, result, result, **formula)
 
     def _pass(self, step: VectorOp, box: tuple[range, ...], result: Operand) -> None:
         def find(value: Tensor | VectorOp) -> Operand:
             if isinstance(value, VectorOp):
                 return self._temporary(self.registers[value], box[: self.rank])
-            view = self.sweep.views[value].box(box)
+            view = self.kernel.views[value].box(box)
             staged = self.inputs[value].load(view)
             found = Operand.staged(view.tensor, staged, self.rank - 1, self.lanes)
             broadcast = not staged.strides[self.rank - 1]
             return replace(found, vectors=replace(found.vectors, broadcast=broadcast))
 
-        source, second, formula = step_formula(step, find)
-        if isinstance(step, Reduce):
+        source, second, formula = activate_fields(step, find)
+        if isinstance(step, ReduceOp):
             formula["reduction"] = step.reduction
         sizes = [len(r) for r in box]
         shape, width, reduced = sizes[: self.rank - 1], sizes[self.rank - 1], sizes[self.rank :]
-        activate(self.builder, shape, source, result, second, reduced, width=width, **formula)
+        activate(self.emitter, shape, source, result, second, reduced, width=width, **formula)
 
     def _load_table(self, table: np.ndarray) -> None:
-        if self.builder.table == (key := table.astype(np.int32).tobytes()):
+        if self.emitter.table == (key := table.astype(np.int32).tobytes()):
             return
-        self.builder.table, entries = key, constant("table", table)
+        self.emitter.table, entries = key, constant("table", table)
         for (piece,) in tiles([TABLE_ENTRIES], [self._table_bytes() // table.itemsize]):
             address = self.table_slot.load(entries.box([piece])).address
             source = Vectors(address=address, element=element(entries.tensor), broadcast=True)
             result = Operand(Vectors(address=piece.start, space=Space.TABLE), (1,))
-            activate(self.builder, [len(piece)], Operand(source, entries.strides), result, width=1)
+            activate(self.emitter, [len(piece)], Operand(source, entries.strides), result, width=1)

@@ -12,9 +12,9 @@ import numpy as np
 from systolica_hdl.isa import FLOAT_TERMS, Arithmetic, Function
 
 from ...ir import FLOAT32, Graph, Node, Tensor, VectorOp
+from ...ir.vector import assign_registers
 from ...ops.product import ArrayProduct
 from ...ops.vector import VectorProgram
-from ..kernels.ir import registers
 
 MAX_INPUTS = 4
 MAX_TEMPORARIES = 6
@@ -66,7 +66,7 @@ def _substituted(result: VectorOp, tensor: Tensor, value: VectorOp) -> VectorOp:
 def _chained(first: Node, made: VectorOp, then: Node, program: VectorOp) -> Node | None:
     inputs = tuple(dict.fromkeys(x for x in (*first.inputs, *then.inputs) if x is not first.output))
     result = _substituted(program, first.output, made)
-    temporaries = max(registers(ops := result.in_order()).values(), default=0) + 1
+    temporaries = max(assign_registers(ops := result.in_order()).values(), default=0) + 1
     if len(inputs) > MAX_INPUTS or temporaries > MAX_TEMPORARIES or len(ops) > MAX_OPS:
         return None
     return replace(then, op=VectorProgram(result, inputs, then.output.dtype), inputs=inputs)

@@ -1,7 +1,6 @@
 """The kernel IR: the few kinds of work that the chip does, over strided views of tensors."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from systolica_hdl.isa import Reduction, Term
 
 from ...ir import Requantization, Tensor, VectorOp, Window, is_bfloat16
+from ...ir.vector import assign_registers
 from ...ops.collective import Line
 from ..loops import nest
 
@@ -84,44 +84,27 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce(VectorOp):
-    """A step whose values are combined along a sweep's reduced axes. It reads tensors only."""
+class ReduceOp(VectorOp):
+    """A op whose values are combined along a sweep's reduced axes. It reads tensors only."""
 
     reduction: Reduction = Reduction.SUM
 
     @classmethod
-    def of(cls, source: Tensor, each: Requantization, reduction: Reduction) -> "Reduce":
+    def of(cls, source: Tensor, each: Requantization, reduction: Reduction) -> "ReduceOp":
         return cls(**vars(each.of(source)), reduction=reduction)
 
 
-def terms(step: VectorOp) -> Iterator[tuple[Term, "float | Tensor | VectorOp"]]:
+def terms(op: VectorOp) -> Iterator[tuple[Term, "float | Tensor | VectorOp"]]:
     for term in Term:
         if term != Term.NONE:
-            yield term, getattr(step, term.name.lower())
-
-
-def registers(steps: Sequence[VectorOp], *held: Tensor) -> dict[Tensor | VectorOp, int]:
-    """Which temporary holds each step's value, if the first ones start with the tensors `held`.
-
-    A step may overwrite an operand that it ends.
-    """
-    uses = Counter(operand for step in steps for operand in step.operands)
-    live: dict[Tensor | VectorOp, int] = {tensor: index for index, tensor in enumerate(held)}
-    assigned = dict(live)
-    for step in steps[:-1]:
-        for operand in step.operands:
-            uses[operand] -= 1
-            if not uses[operand]:
-                live.pop(operand, None)
-        assigned[step] = live[step] = min(set(range(len(live) + 1)) - set(live.values()))
-    return assigned
+            yield term, getattr(op, term.name.lower())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sweep:
+class VectorKernel:
     """A lane program, run at each element of `output`.
 
-    `views` says where each tensor that the steps name is read. Those views have the output's
+    `views` says where each tensor that the ops name is read. Those views have the output's
     axes and then the `reduced` ones.
     """
 
@@ -138,33 +121,29 @@ class Sweep:
     @property
     def copied(self) -> View | None:
         """What the sweep reads, if all it does is to copy that."""
-        step = self.result
-        if (
-            type(step) is not VectorOp
-            or not isinstance(step.source, Tensor)
-            or step.table is not None
-        ):
+        op = self.result
+        if type(op) is not VectorOp or not isinstance(op.source, Tensor) or op.table is not None:
             return None
-        return self.views[step.source] if vars(step) == vars(VectorOp(step.source)) else None
+        return self.views[op.source] if vars(op) == vars(VectorOp(op.source)) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Epilogue:
     """A lane program between a convolution's requantization and its output.
 
-    The steps call the requantized values `sums`. `tensors` has the storage of their other
+    The ops call the requantized values `sums`. `tensors` has the storage of their other
     operands, each of which is laid out as the output is.
     """
 
     layer: str
     sums: Tensor
-    steps: list[VectorOp]
+    ops: list[VectorOp]
     tensors: dict[Tensor, Tensor]
 
     @cached_property
     def registers(self) -> dict[Tensor | VectorOp, int]:
         """Register 0 is the accumulator rows that the sums came in."""
-        return registers(self.steps, self.sums)
+        return assign_registers(self.ops, self.sums)
 
     @property
     def temporaries(self) -> int:
@@ -223,7 +202,7 @@ class Contraction:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lookup:
+class GatherKernel:
     """`output[:, i, :]` is `table[:, indices[i], :]`. The table lies in external memory."""
 
     layer: str
@@ -237,7 +216,7 @@ class Lookup:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Collective:
+class CollectiveKernel:
     """`ReduceScatter` if it `reduces`, else `AllGather`."""
 
     layer: str
@@ -252,10 +231,10 @@ class Collective:
         return [self.source]
 
 
-Kernel = Sweep | Convolution | Contraction | Lookup | Collective
+Kernel = VectorKernel | Convolution | Contraction | GatherKernel | CollectiveKernel
 
 
-def copy(layer: str, source: View, output: View) -> Sweep:
-    return Sweep(
+def copy(layer: str, source: View, output: View) -> VectorKernel:
+    return VectorKernel(
         layer=layer, result=VectorOp(source.tensor), views={source.tensor: source}, output=output
     )

@@ -8,12 +8,21 @@ from systolica_hdl.config import Config
 
 from ...ir import FLOAT32, Tensor, dtype_named, is_bfloat16
 from ...numerics.formula import to_bfloat16
-from .ir import Collective, Contraction, Convolution, Kernel, Lookup, Sweep, View, copy
+from .ir import (
+    CollectiveKernel,
+    Contraction,
+    Convolution,
+    GatherKernel,
+    Kernel,
+    VectorKernel,
+    View,
+    copy,
+)
 
 
 def _across(kernel: Kernel, config: Config) -> int | None:
     """If `kernel` is a copy that the array could transpose: the source's contiguous axis."""
-    source = kernel.copied if isinstance(kernel, Sweep) and config.transposer else None
+    source = kernel.copied if isinstance(kernel, VectorKernel) and config.transposer else None
     if not source or len(source.shape) < 2 or source.is_contiguous(-1):
         return None
     axes = (
@@ -22,10 +31,10 @@ def _across(kernel: Kernel, config: Config) -> int | None:
     return next(axes, None) if kernel.output.is_contiguous(-1) else None
 
 
-def _transposition(sweep: Sweep, axis: int, size: int) -> Iterator[Contraction]:
+def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[Contraction]:
     """Products of the identity with one tile's rows at a time."""
-    whole, rest = divmod(sweep.output.shape[axis], size)
-    others = [k for k in range(len(sweep.output.shape) - 1) if k != axis]
+    whole, rest = divmod(kernel.output.shape[axis], size)
+    others = [k for k in range(len(kernel.output.shape) - 1) if k != axis]
 
     def cut(view: View, first: int, tiles: int, rows: int) -> View:
         view = view.transposed((*others, axis, -1))
@@ -37,8 +46,8 @@ def _transposition(sweep: Sweep, axis: int, size: int) -> Iterator[Contraction]:
 
     for part in (0, whole, size), (whole * size, 1, rest):
         if all(part[1:]):
-            right, output = (cut(view, *part) for view in (*sweep.inputs, sweep.output))
-            yield Contraction(layer=sweep.layer, left=None, right=right, output=output)
+            right, output = (cut(view, *part) for view in (*kernel.inputs, kernel.output))
+            yield Contraction(layer=kernel.layer, left=None, right=right, output=output)
 
 
 def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -> list[Kernel]:
@@ -46,10 +55,13 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
 
     No result changes, as a product would round its operands anyway.
     """
-    exact = {*ports, *(k.output.tensor for k in kernels if isinstance(k, Lookup | Collective))}
+    exact = {
+        *ports,
+        *(k.output.tensor for k in kernels if isinstance(k, GatherKernel | CollectiveKernel)),
+    }
     for kernel in reversed(kernels):
         passes_on = (
-            isinstance(kernel, Sweep) and kernel.copied and kernel.output.tensor not in exact
+            isinstance(kernel, VectorKernel) and kernel.copied and kernel.output.tensor not in exact
         )
         if not passes_on and not isinstance(kernel, Convolution | Contraction):
             exact.update(view.tensor for view in kernel.inputs)
@@ -92,7 +104,7 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
             case Contraction(left=View() as left):
                 left, right = operand(left, layer), operand(kernel.right, layer)
                 result.append(replace(kernel, left=left, right=right))
-            case Sweep() if (
+            case VectorKernel() if (
                 is_bfloat16(kernel.output.tensor.dtype)
                 and (axis := _across(kernel, config)) is not None
             ):
@@ -100,7 +112,7 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
                 result += _transposition(
                     copy(layer, source, kernel.output), axis, config.array_size
                 )
-            case Sweep():
+            case VectorKernel():
                 views = {name: stored(view) for name, view in kernel.views.items()}
                 result.append(replace(kernel, views=views))
             case _:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...ir import FLOAT32, INT32, Requantization, Tensor, VectorOp
 from ...ops.reduce import VectorReduce
 from ..timing import ACTIVATE_LATENCY
-from .ir import Reduce, Sweep, View
+from .ir import ReduceOp, VectorKernel, View
 
 
 def _best_fold(rows: int, length: int, most: int) -> int:
@@ -24,7 +24,7 @@ def _best_fold(rows: int, length: int, most: int) -> int:
 
 def reduce_axes(
     op: VectorReduce, source: View, output: Tensor, layer: str, lanes: int
-) -> Iterator[Sweep]:
+) -> Iterator[VectorKernel]:
     """For each run of neighbouring axes in turn, the outermost first."""
     sizes, tensor, each = source.shape, source.tensor, op.each
     neutral, wide = (
@@ -35,9 +35,9 @@ def reduce_axes(
         list(run) for inside, run in itertools.groupby(long_axes, op.axes.__contains__) if inside
     ]
 
-    def sweep(result: VectorOp, view: View, into: View) -> Sweep:
+    def sweep(result: VectorOp, view: View, into: View) -> VectorKernel:
         reduced = view.shape[len(into.shape) :]
-        return Sweep(
+        return VectorKernel(
             layer=layer, result=result, views={view.tensor: view}, output=into, reduced=reduced
         )
 
@@ -52,7 +52,7 @@ def reduce_axes(
             strides = (flat.strides[0], flat.itemsize, width * flat.itemsize)
             folded = View(tensor, (outer, width, iterations), strides)
             yield sweep(
-                Reduce.of(tensor, each, op.reduction),
+                ReduceOp.of(tensor, each, op.reduction),
                 folded,
                 partial.placed((0, 0), (outer, width)),
             )
@@ -60,7 +60,7 @@ def reduce_axes(
                 left = flat.placed((0, iterations * width), (outer, rest * inner))
                 yield sweep(each.of(tensor), left, partial.placed((0, width), left.shape))
             tensor, length, each = partial.tensor, fold + rest, neutral
-        result: VectorOp = Reduce.of(tensor, each, op.reduction)
+        result: VectorOp = ReduceOp.of(tensor, each, op.reduction)
         rows = View.of(tensor, (outer, length, inner)).transposed((0, 2, 1))
         tensor, each = Tensor(f"{layer}.partial", (outer, inner), wide), neutral
         if not runs or run is runs[-1]:

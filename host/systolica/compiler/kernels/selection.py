@@ -22,7 +22,17 @@ from ...ops.product import ArrayProduct
 from ...ops.reduce import VectorReduce
 from ...ops.vector import VectorProgram
 from ..graph.simplify import storage
-from .ir import Collective, Contraction, Convolution, Kernel, Lookup, Reduce, Sweep, View, copy
+from .ir import (
+    CollectiveKernel,
+    Contraction,
+    Convolution,
+    GatherKernel,
+    Kernel,
+    ReduceOp,
+    VectorKernel,
+    View,
+    copy,
+)
 from .reductions import reduce_axes
 
 
@@ -120,7 +130,7 @@ def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
 def _vector_program(op: VectorProgram, node: Node, context: _Context) -> Iterator[Kernel]:
     output = context.view(node.output)
     views = {x: context.view(x).broadcast(output.shape) for x in node.inputs}
-    yield Sweep(layer=node.layer, result=op.reading(node.inputs), views=views, output=output)
+    yield VectorKernel(layer=node.layer, result=op.reading(node.inputs), views=views, output=output)
 
 
 @_select.register
@@ -136,11 +146,11 @@ def _window_reduce(op: WindowReduce, node: Node, context: _Context) -> Iterator[
     (batch, _, _, channels), (per_image, down, across, item) = output.shape, image.strides
     within = (down * window.dilation[0], across * window.dilation[1])
     strides = (per_image, down * window.stride[0], across * window.stride[1], item, *within)
-    total = Reduce.of(image.tensor, op.each, op.reduction)
+    total = ReduceOp.of(image.tensor, op.each, op.reduction)
     for rows, columns in itertools.product(*(window.spans(image.shape[1:3], k) for k in (0, 1))):
         region = output.box([range(batch), rows.outputs, columns.outputs, range(channels)])
         taps, offset = (rows.taps, columns.taps), rows.start * down + columns.start * across
-        yield Sweep(
+        yield VectorKernel(
             layer=node.layer,
             result=op.finish[math.prod(taps)].of(total) if op.finish else total,
             views={image.tensor: View(image.tensor, (*region.shape, *taps), strides, offset)},
@@ -192,7 +202,7 @@ def _pad(op: ConstantPad, node: Node, context: _Context) -> Iterator[Kernel]:
         for side in filter(None, (range(before), range(inside.stop, output.shape[axis]))):
             border = output.box([*box[:axis], side, *box[axis + 1 :]])
             views = {source.tensor: View.of(source.tensor, ()).broadcast(border.shape)}
-            yield Sweep(layer=node.layer, result=fill, views=views, output=border)
+            yield VectorKernel(layer=node.layer, result=fill, views=views, output=border)
         box[axis] = inside
     yield copy(node.layer, source, output.box(box))
 
@@ -215,7 +225,7 @@ def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Ke
     output = context.view(node.output, (outer, indices.size, inner))
     if context.config.scalar_unit:
         ids = context.view(indices, (indices.size,))
-        yield Lookup(layer=node.layer, table=table, indices=ids, output=output)
+        yield GatherKernel(layer=node.layer, table=table, indices=ids, output=output)
         return
     for at, index in enumerate(indices.stored.ravel().tolist()):
         if not -table.shape[1] <= index < table.shape[1]:
@@ -226,7 +236,7 @@ def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Ke
 
 @_select.register
 def _collective(op: AllGather | ReduceScatter, node: Node, context: _Context) -> Iterator[Kernel]:
-    yield Collective(
+    yield CollectiveKernel(
         layer=node.layer,
         source=context.view(node.inputs[0]),
         output=context.view(node.output),

@@ -11,7 +11,7 @@ from systolica_hdl.isa import MAX_DISTANCE, Engine, ReadHostMemory, Segment
 from systolica_hdl.isa.footprint import Region, footprint
 from systolica_sim.checker.grains import Grains
 
-from ..codegen.builder import Task
+from ..codegen.emitter import Task
 
 
 def _distinct(marks: np.ndarray) -> list[int]:

@@ -23,7 +23,7 @@ class Repeats:
         self._even: dict[int, int] = {}
 
     def at(self, start: int) -> Iterator[tuple[int, int]]:
-        """The period and the number of turns, two or more, of runs that begin at `start`."""
+        """The period and the number of iterations, two or more, of runs that begin at `start`."""
         periods = set()
         for following in self._next:
             place = start
@@ -32,8 +32,8 @@ class Repeats:
                     break
                 periods.add(place - start)
         for period in periods:
-            if (turns := (self._end(start, period) - start) // period) > 1:
-                yield period, turns
+            if (iterations := (self._end(start, period) - start) // period) > 1:
+                yield period, iterations
 
     def _end(self, start: int, period: int) -> int:
         shapes, values = self._shapes, self._values

@@ -1,8 +1,8 @@
 """Repeated instructions as loops of the scalar unit.
 
-A run of turns becomes a loop if its turns differ only by constant steps in operands that can be
-indexed. Each loop counts in a register, and an operand's register is the sum of count × step over
-the loops around it.
+A run of instructions becomes a loop if its iterations differ only by constant steps in operands
+that can be indexed. Each loop counts in a register, and an operand's register is the sum of
+count × step over the loops around it.
 """
 
 import itertools
@@ -62,13 +62,13 @@ class _Node:
     layer: int = 0
     names: tuple[str, ...] = ()
     steps: tuple[tuple[int, ...], ...] = ()
-    turns: int = 1
+    iterations: int = 1
     body: tuple["_Node", ...] = ()
     height: int = 0
 
     @property
     def key(self) -> Hashable:
-        return self.shape, self.steps, self.turns, tuple(node.key for node in self.body)
+        return self.shape, self.steps, self.iterations, tuple(node.key for node in self.body)
 
     @property
     def sums(self) -> int:
@@ -168,15 +168,15 @@ class _Roller:
         at = 0
         while at < len(nodes):
             saved = [
-                (words[at + period * turns] - words[at + period], period, turns)
-                for period, turns in repeats.at(at)
+                (words[at + period * iterations] - words[at + period], period, iterations)
+                for period, iterations in repeats.at(at)
                 if refused.get(period, 0) <= at and words[at + period] - words[at] < LOOP_WORDS
             ]
-            for size, period, turns in sorted(saved, reverse=True):
+            for size, period, iterations in sorted(saved, reverse=True):
                 first, second = nodes[at : at + period], nodes[at + period : at + 2 * period]
-                if loop := self._loop(first, second, turns, size, depth):
+                if loop := self._loop(first, second, iterations, size, depth):
                     yield loop
-                    at += period * turns
+                    at += period * iterations
                     break
                 refused[period] = at + period
             else:
@@ -184,9 +184,9 @@ class _Roller:
                 at += 1
 
     def _loop(
-        self, first: list[_Node], second: list[_Node], turns: int, saved: int, depth: int
+        self, first: list[_Node], second: list[_Node], iterations: int, saved: int, depth: int
     ) -> _Node | None:
-        """The loop with these first two turns, if it fits and costs less than `saved` words."""
+        """The loop that starts with these iterations, if it fits and costs under `saved` words."""
         steps = [
             b - a
             for one, other in zip(first, second, strict=True)
@@ -215,11 +215,11 @@ class _Roller:
             shape=None,
             values=tuple(value for node in body for value in node.values),
             words=most + sum(node.words for node in body),
-            executed=turns * (most + sum(node.executed for node in body)),
-            instructions=turns * sum(node.instructions for node in body),
+            executed=iterations * (most + sum(node.executed for node in body)),
+            instructions=iterations * sum(node.instructions for node in body),
             works=True,
             layer=first[0].layer,
-            turns=turns,
+            iterations=iterations,
             body=tuple(body),
             height=1 + max(node.height for node in body),
         )
@@ -247,7 +247,7 @@ class _Writer:
             yield from self.write(inner, depth + 1)
         self._sums.clear()
         yield Scalar(Operation.ADD, counter, counter, immediate=1), node.layer
-        yield Branch(label, Condition.LESS, counter, immediate=node.turns), node.layer
+        yield Branch(label, Condition.LESS, counter, immediate=node.iterations), node.layer
 
     def _instruction(self, node: _Node, op: Instruction) -> Iterator[Instruction]:
         registers = {}

@@ -23,7 +23,7 @@ from systolica_hdl.isa import (
 )
 
 from .. import timing
-from ..codegen.builder import Task
+from ..codegen.emitter import Task
 
 READS_AHEAD = 8
 """How many `read_weights` can have run before their products."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...ir import State, Tensor
-from ..kernels.ir import Kernel, Sweep, View, size_bytes
+from ..kernels.ir import Kernel, VectorKernel, View, size_bytes
 
 Aliases = dict[Tensor, tuple[Tensor, int]]
 """For each tensor that has no bytes of its own, the one that holds it and the offset there."""
@@ -13,7 +13,7 @@ Aliases = dict[Tensor, tuple[Tensor, int]]
 
 def _copied(kernel: Kernel) -> View | None:
     """What `kernel` reads, if all it does is to copy those bytes."""
-    source = kernel.copied if isinstance(kernel, Sweep) else None
+    source = kernel.copied if isinstance(kernel, VectorKernel) else None
     return source if source and source.tensor.dtype == kernel.output.tensor.dtype else None
 
 

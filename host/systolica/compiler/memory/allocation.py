@@ -10,7 +10,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
 from ...ir import State, Tensor
-from ..kernels.ir import Kernel, Lookup, size_bytes
+from ..kernels.ir import GatherKernel, Kernel, size_bytes
 from ..limits import require_segment
 from ..loops import round_up
 from .aliases import Aliases
@@ -131,7 +131,7 @@ def place(
         roots = (holder(view.tensor) for view in (*kernel.inputs, kernel.output))
         return [tensor for tensor in roots if tensor.data is None and tensor not in places]
 
-    tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, Lookup)}
+    tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
     buffer, work, lives = _Memory(), _Memory(), _lives(map(holders, kernels))
     limit = config.buffer_bytes - staging_reserve(config)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.

@@ -13,9 +13,9 @@ from systolica_hdl.isa import Channels, Element
 from ...ir import Tensor, VectorOp, is_float
 from ..kernels.ir import (
     Convolution,
+    GatherKernel,
     Kernel,
-    Lookup,
-    Sweep,
+    VectorKernel,
     View,
     constant,
     operand_bytes,
@@ -47,10 +47,10 @@ def channel_blocks(conv: Convolution, lanes: int) -> View:
     return constant("channels", np.hstack(parts))
 
 
-def table_entries(step: VectorOp) -> np.ndarray:
+def table_entries(op: VectorOp) -> np.ndarray:
     """The table's entries, in the narrowest type that holds them."""
-    assert step.table is not None
-    entries = step.table.astype(np.int32)
+    assert op.table is not None
+    entries = op.table.astype(np.int32)
     narrowed = (entries.astype(each.name.lower()) for each in Element)
     return next(table for table in narrowed if np.array_equal(table, entries))
 
@@ -91,14 +91,14 @@ def share_weights(kernels: Sequence[Kernel], config: Config) -> list[Kernel]:
 
 def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
     """The constants that `kernel` could find in the buffer, whichever way it is tiled."""
-    read = [kernel.indices] if isinstance(kernel, Lookup) else kernel.inputs
+    read = [kernel.indices] if isinstance(kernel, GatherKernel) else kernel.inputs
     tensors = [view.tensor for view in read if view.tensor.data is not None]
     if isinstance(kernel, Convolution):
         if kernel.shared_weights:
             tensors.append(kernel.shared_weights)
         if channel_terms(kernel) != Channels.NONE:
             tensors.append(channel_blocks(kernel, lanes).tensor)
-    elif isinstance(kernel, Sweep):
+    elif isinstance(kernel, VectorKernel):
         tables = (table_entries(s) for s in kernel.result.in_order() if s.table is not None)
         tensors += [constant("table", table).tensor for table in tables]
     return list(dict.fromkeys(tensor.content for tensor in tensors))

@@ -1,4 +1,4 @@
-"""Lane programs that run on a convolution's sums while those are still in the accumulators."""
+"""Vector ops that run on a convolution's sums while those are still in the accumulators."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
 from ...ir import FLOAT32, State
-from ..kernels.ir import Convolution, Epilogue, Kernel, Sweep, View
+from ..kernels.ir import Convolution, Epilogue, Kernel, VectorKernel, View
 from .aliases import Aliases
 from .allocation import Placement
 
@@ -19,23 +19,25 @@ MAX_OPERANDS = 2
 """Tensors that an epilogue may read beside the sums. Each takes staging from the products."""
 
 
-def _fused(conv: Convolution, sweep: Sweep) -> Convolution | None:
-    sums, how, steps = conv.output.tensor, conv.requantization, sweep.result.in_order()
-    names = [name for name, view in sweep.views.items() if view.tensor is sums]
-    if len(names) != 1 or sweep.reduced or any(step.table is not None for step in steps):
+def _fused(conv: Convolution, vector: VectorKernel) -> Convolution | None:
+    sums, how, ops = conv.output.tensor, conv.requantization, vector.result.in_order()
+    names = [name for name, view in vector.views.items() if view.tensor is sums]
+    if len(names) != 1 or vector.reduced or any(op.table is not None for op in ops):
         return None
-    sizes = {math.prod(s) for v in (sweep.output, *sweep.inputs) for s in (v.shape, v.tensor.shape)}
-    if len(sizes) > 1 or not all(view.dense for view in (sweep.output, *sweep.inputs)):
+    sizes = {
+        math.prod(s) for v in (vector.output, *vector.inputs) for s in (v.shape, v.tensor.shape)
+    }
+    if len(sizes) > 1 or not all(view.dense for view in (vector.output, *vector.inputs)):
         return None
     if sums.dtype != FLOAT32:  # only a write to the buffer truncates, or rounds
         limits = np.iinfo(sums.dtype) if sums.dtype.kind in "iu" else None
         if not limits or how.low < limits.min or how.high > limits.max:
             return None
-    others = {name: view.tensor for name, view in sweep.views.items() if name not in names}
-    epilogue = Epilogue(sweep.layer, names[0], steps, others)
+    others = {name: view.tensor for name, view in vector.views.items() if name not in names}
+    epilogue = Epilogue(vector.layer, names[0], ops, others)
     if len(others) > MAX_OPERANDS or epilogue.temporaries > 1:
         return None
-    return replace(conv, output=View.of(sweep.output.tensor, conv.output.shape), epilogue=epilogue)
+    return replace(conv, output=View.of(vector.output.tensor, conv.output.shape), epilogue=epilogue)
 
 
 def fuse(
@@ -45,10 +47,10 @@ def fuse(
     states: Sequence[State],
     config: Config,
 ) -> list[Kernel]:
-    """Join a sweep to the convolution before it, where `placement` spills one of its tensors.
+    """Join a vector kernel to the convolution before it, if one of its tensors is spilled.
 
-    The convolution's output then never exists, and the sweep's transfers overlap the products.
-    A sweep on resident tensors does better apart: the scheduler fits it into idle time.
+    The convolution's output then never exists, and the kernel's transfers overlap the products.
+    A kernel on resident tensors does better apart: the scheduler fits it into idle time.
     """
     if config.buffer_bytes < 256 * config.lanes:  # no room to stage for both at once
         return list(kernels)
@@ -65,7 +67,7 @@ def fuse(
         conv = result[-1] if result else None
         if (
             isinstance(conv, Convolution)
-            and isinstance(kernel, Sweep)
+            and isinstance(kernel, VectorKernel)
             and not conv.epilogue
             and readers[conv.output.tensor] == 1
             and conv.output.tensor not in overlaid

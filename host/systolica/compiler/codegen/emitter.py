@@ -31,7 +31,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Wake:
+class ProductTail:
     """How a convolution leaves the chip, so that the next kernel can be cut to overlap it.
 
     `output` is complete last from `late_channel` on, and between two of its requantizations the
@@ -51,7 +51,7 @@ def element(tensor: Tensor) -> Element:
         raise SystolicaError(f"{tensor.name} is {tensor.dtype}; the chip has {types}") from None
 
 
-class Builder:
+class Emitter:
     def __init__(self, config: Config, placement: Placement) -> None:
         self.config = config
         self.tasks: list[Task] = []
@@ -60,7 +60,7 @@ class Builder:
         """What the lookup table holds."""
         self.idle_port_cycles = 0.0
         """An estimate of how long the memory port has lately had nothing to do."""
-        self.wake = Wake()
+        self.tail = ProductTail()
         """That of the kernel that was tiled last."""
         self.layer = ""
         self._places = placement.places
