@@ -14,10 +14,6 @@ BACKENDS = ("golden", "amaranth", "verilator", "serial")
 BOARD_PRESET = "ulx3s"
 
 
-class DoesNotFit(SystolicaError):
-    """A program is larger than a board's memory."""
-
-
 def default_preset(backend: str | None) -> str:
     """What a model is compiled for when no configuration is named."""
     return BOARD_PRESET if backend == "serial" else DEFAULT_PRESET

@@ -90,6 +90,10 @@ class Hang(SystolicaError):
     """The program cannot finish, or has run out of cycles. The message says what waits for what."""
 
 
+class DoesNotFit(SystolicaError):
+    """A program is larger than a board's memory."""
+
+
 MAX_CYCLES = 4_000_000_000
 """A run is stopped before the chip's counters wrap."""
 

@@ -8,13 +8,13 @@ from amaranth.lib.wiring import In, Out, connect
 
 from ..config import Config
 from ..isa import WORD_BYTES
+from ..isa.latency import FETCH_AHEAD_BEATS
 from ..memory.ports import ADDRESS_BITS, MAX_BURST_BEATS, WINDOW, memory_reader
 from ..parts.block import Block
 from ..parts.pipeline import counted, named, staged
 from ..parts.streams import Fifo, Skid, moves, stream_of
 
 FETCHED = data.StructLayout({"word": 8 * WORD_BYTES, "error": 1})
-_AHEAD_BEATS = 4 * MAX_BURST_BEATS
 
 
 class InstructionFetch(Block):
@@ -38,7 +38,7 @@ class InstructionFetch(Block):
         m = Module()
         lane_bits = self._width_bytes.bit_length() - 1
         request, beat = self.memory.request, self.memory.beat
-        m.submodules.beats = beats = Fifo(beat.payload.shape(), _AHEAD_BEATS, block_ram=True)
+        m.submodules.beats = beats = Fifo(beat.payload.shape(), FETCH_AHEAD_BEATS, block_ram=True)
         m.submodules.head = head = Skid(beat.payload.shape())
         m.d.comb += [beats.i.valid.eq(beat.valid), beats.i.payload.eq(beat.payload)]
         connect(m, beats.o, head.i)
@@ -47,7 +47,7 @@ class InstructionFetch(Block):
         begun = Signal()
         address = Signal(ADDRESS_BITS - lane_bits)
         unread = Signal(signed(ADDRESS_BITS - lane_bits + 1))  # beats, less one
-        ahead = Signal(range(_AHEAD_BEATS + 1))
+        ahead = Signal(range(FETCH_AHEAD_BEATS + 1))
         to_boundary = ~address[: len(request.payload.last_beat)]
         last_beat = staged(m, Mux(unread < to_boundary, unread, to_boundary)[: len(to_boundary)])
         asked = named(m, Mux(moves(request), last_beat + 1, 0))
@@ -55,7 +55,7 @@ class InstructionFetch(Block):
             request.payload.address.eq(address.shift_left(lane_bits)),
             request.payload.last_beat.eq(last_beat),
         ]
-        has_room = ahead <= _AHEAD_BEATS - MAX_BURST_BEATS
+        has_room = ahead <= FETCH_AHEAD_BEATS - MAX_BURST_BEATS
         m.d.sync += [
             begun.eq(1),
             request.valid.eq(begun & ~moves(request) & (unread >= 0) & has_room),

@@ -1,6 +1,7 @@
 """The instruction set. It imports no Amaranth: the compiler and the golden model use it too."""
 
-from .choices import (
+from .encoding import IllegalWord, Located, decode, encode
+from .enums import (
     Arithmetic,
     Channels,
     Element,
@@ -14,7 +15,6 @@ from .choices import (
     Space,
     Term,
 )
-from .encoding import IllegalWord, Located, decode, encode
 from .flow import Endless, UnknownBranch, follow, unrolled
 from .instructions import (
     FLOAT_TERMS,

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..config import Config
 from ..errors import SystolicaError
-from .choices import Engine, Fault
+from .enums import Engine, Fault
 from .fields import indexable, slots, word_count
 from .instructions import (
     ENGINE_INSTRUCTIONS,

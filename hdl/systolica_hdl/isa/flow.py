@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from ..config import Config
 from ..errors import SystolicaError
-from .choices import Fault
 from .encoding import Decoder, IllegalWord, Located
+from .enums import Fault
 from .instructions import EngineInstruction, Halt
 from .scalar import (
     CONDITIONS,

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..config import TABLE_ENTRIES, Config
-from .choices import Channels, Function, Reduction, Segment, Space, Term
+from .enums import Channels, Function, Segment, Space, Term
+from .geometry import accumulator_rows, group_count, lane_groups, reduced_loops, weight_rows
 from .instructions import (
     Activate,
     Instruction,
@@ -134,7 +135,7 @@ def _transfer(op: Transfer) -> tuple[list[Region], list[Region]]:
 def _weights(op: ReadWeights, config: Config) -> list[Region]:
     size = op.operand_bytes
     if not op.from_buffer:
-        length = op.runs * op.depth * config.weight_pitch(size)
+        length = weight_rows(op, config) * config.weight_pitch(size)
         return [Region.of(op.segment, op.offset, [(length, 1)])]
     if not op.transposed:
         loops = [(config.lanes * size, 1), (op.depth, op.strides[0]), (op.runs, op.strides[1])]
@@ -149,14 +150,8 @@ def _weights(op: ReadWeights, config: Config) -> list[Region]:
     ]
 
 
-def lane_groups(width: int, config: Config) -> list[tuple[int, int, int]]:
-    """`width` lanes as (first group, groups, lanes in each): the full groups, then the rest."""
-    full, rest = divmod(width, config.lanes)
-    return [part for part in ((0, full, config.lanes), (full, 1, rest)) if all(part[1:])]
-
-
 def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Region]]:
-    groups = -(-op.width // config.lanes)
+    groups = group_count(op.width, config)
     along_x, along_y = (
         [(op.counts[axis], op.strides[axis]), (op.kernel[axis], op.kernel_strides[axis])]
         for axis in (0, 1)
@@ -178,7 +173,7 @@ def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Reg
         for first, count, run in parts
         for x, x_loops in _unpadded(op.x_start, run * size, along_x, x_limit, config)
     ]
-    rows = Region.of(Space.ACCUMULATORS, op.accumulator, [(groups * math.prod(op.counts), 1)])
+    rows = Region.of(Space.ACCUMULATORS, op.accumulator, [(accumulator_rows(op, config), 1)])
     return [*reads, rows] if op.accumulate else reads, [rows]
 
 
@@ -211,7 +206,7 @@ def _unpadded(
 def vector_regions(op: Activate, vectors: Vectors, config: Config, *, result: bool) -> list[Region]:
     """The footprint of one of `op`'s operands. A reduction's result is that of its last turn."""
     loops = list(zip(op.counts, vectors.strides, strict=True))
-    reduced = op.reduced_loops if result and op.reduction != Reduction.NONE else 0
+    reduced = reduced_loops(op) if result else 0
     start = vectors.address + sum((count - 1) * stride for count, stride in loops[:reduced])
     regions = []
     for first, groups, lanes in lane_groups(op.width, config):
@@ -229,7 +224,7 @@ def _activate(op: Activate, config: Config) -> tuple[list[Region], list[Region]]
     if op.term != Term.NONE:
         reads += vector_regions(op, op.second, config, result=False)
     if op.channels != Channels.NONE:
-        size = -(-op.width // config.lanes) * op.channels.block_bytes(config.lanes)
+        size = group_count(op.width, config) * op.channels.block_bytes(config.lanes)
         reads.append(Region(Space.BUFFER, op.channel_address, (size,), (1,)))
     if op.function == Function.LOOKUP:
         reads.append(Region(Space.TABLE, 0, (TABLE_ENTRIES,), (1,)))

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..config import Config
-from .choices import (
+from .enums import (
     Arithmetic,
     Channels,
     Element,

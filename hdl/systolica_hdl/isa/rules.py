@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..config import Config
-from .choices import Arithmetic, Engine, Function, Rounding, Segment, Space
+from .enums import Arithmetic, Engine, Function, Rounding, Segment, Space
 from .fields import slots
 from .instructions import ENGINE_INSTRUCTIONS
 

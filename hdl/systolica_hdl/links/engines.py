@@ -9,13 +9,12 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..control.issue import engine_signature, report
 from ..isa import Engine, Fault, Link
+from ..isa.latency import SEND_FIFO_WORDS
 from ..isa.words import PC_BITS
 from ..memory.buffer import READ_CYCLES, locate, location_layout, read_port, write_port
 from ..parts.block import Block
 from ..parts.pipeline import delayed, lanes_through, named, staged
 from ..parts.streams import Fifo, Skid, first_cycle, moves, stream_of
-
-_SEND_WORDS = 16
 
 
 def _walk(m: Module, config: Config, control: Any, step: Value) -> tuple[Value, ...]:
@@ -73,8 +72,8 @@ class SendEngine(Block):
         config, control, width = self._config, self.control, self._config.link_bytes
         layout = data.StructLayout({"mask": width, "link": 2, "last": 1, "pc": PC_BITS})
         m.submodules.reads = reads = Skid(location_layout(config))
-        m.submodules.notes = notes = Fifo(layout, _SEND_WORDS)
-        m.submodules.words = words = Fifo(8 * width, _SEND_WORDS)
+        m.submodules.notes = notes = Fifo(layout, SEND_FIFO_WORDS)
+        m.submodules.words = words = Fifo(8 * width, SEND_FIFO_WORDS)
         connect(m, reads.o, flipped(self.buffer.request))
 
         # A word is read only once its note has a place, which keeps one for its bytes too.

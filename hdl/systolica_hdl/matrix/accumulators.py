@@ -7,6 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import ACCUMULATOR_BANKS
+from ..isa.latency import BUFFER_READ_CYCLES
 from ..parts import floats
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed, named, select, staged
@@ -15,7 +16,7 @@ from ..parts.streams import flow, moves, stream_of
 
 SUMS_LAG_CYCLES = 4
 """From an update to the sums that it applies."""
-READ_CYCLES = 5
+READ_CYCLES = BUFFER_READ_CYCLES
 
 
 def int32_lanes(lanes: int) -> data.ArrayLayout:

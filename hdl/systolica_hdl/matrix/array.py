@@ -7,6 +7,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..errors import SystolicaError, unknown
+from ..isa.latency import array_cycles
 from ..parts.block import Block, shared
 from ..parts.parameters import whole_number
 from ..parts.pipeline import Skew
@@ -71,11 +72,6 @@ class Grid(Block):
                 waves[row], sums[column] = Value.cast(part.east), part.south
         m.d.comb += [self.east.eq(Cat(waves)), self.south.eq(Cat(sums))]
         return m
-
-
-def array_cycles(size: int) -> int:
-    """From `values` to their `sums`."""
-    return 2 * size + 1
 
 
 class SystolicArray(Block):

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..control.issue import FAULT, operand_layout, report
 from ..isa import Fault, MatrixMultiply
+from ..isa.latency import MATRIX_SETUP_CYCLES
 from ..isa.words import PC_BITS
 from ..memory.buffer import READ_CYCLES, locate, read_port
 from ..parts.block import Block
@@ -17,9 +18,6 @@ from ..parts.pipeline import delayed, lanes_below, lanes_through, named, staged
 from ..parts.streams import first_cycle, moves, stream_of
 from .cell import coding_of, operand_shape, operands
 from .weight_fifo import tile_port
-
-SETUP_CYCLES = 3 + READ_CYCLES
-"""From taking a tile to its first row on `values`."""
 
 _I, _J, _B, _DEPTH, _U, _V, _GROUP = range(7)
 _MODES = ("byte_shift", "floating")
@@ -160,7 +158,7 @@ class Setup(Block):
             target.accumulate.eq(accumulate),
             *(target[name].eq(op[name]) for name in self._modes),
         ]
-        rest = SETUP_CYCLES - 2
+        rest = MATRIX_SETUP_CYCLES - 2
         height = delayed(m, last_row, rest, "last_row")
         pixel_next = delayed(m, has_target, rest - 1, "has_target", reset=True)
         rows = lanes_through(height, size)

@@ -8,11 +8,12 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..control.issue import engine_signature
 from ..isa import Engine
+from ..isa.latency import array_cycles
 from ..memory.buffer import read_port
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed, extended, staged
 from .accumulators import SUMS_LAG_CYCLES, array_port
-from .array import SystolicArray, array_cycles
+from .array import SystolicArray
 from .cell import cell_options
 from .setup import Setup
 from .weight_fifo import WeightFifo, fill_port

@@ -6,18 +6,13 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..isa.latency import OPEN_WEIGHT_READS, TILE_SHIFT_CYCLES, WEIGHT_ROW_CYCLES
 from ..parts.block import Block
 from ..parts.nest import Nest
 from ..parts.pipeline import delayed, named, staged
 from ..parts.ram import Ram
 from ..parts.streams import Fifo, first_cycle, flow, moves, stream_of
 from .cell import OPERAND, coding_of, operand_shape, operands
-
-SHIFT_CYCLES = 8
-"""From the decision to shift a tile in to its first row on `weights`. It equals the setup's
-latency, so a tile cannot overtake the swap that frees its place."""
-
-RUNS_AHEAD = 8
 
 
 def fill_port(lanes: int, *, bfloat16: bool = False, transposer: bool = False) -> wiring.Signature:
@@ -73,7 +68,7 @@ class WeightFifo(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         size, row_bits = self._size, self._size.bit_length() - 1
-        m.submodules.runs = pending = Fifo(self.fill.runs.payload.shape(), RUNS_AHEAD)
+        m.submodules.runs = pending = Fifo(self.fill.runs.payload.shape(), OPEN_WEIGHT_READS)
         wiring.connect(m, wiring.flipped(self.fill.runs), pending.i)
         runs = pending.o.payload
         m.submodules.tiles = tiles = Nest([runs.depth[row_bits:], runs.runs])
@@ -113,13 +108,13 @@ class WeightFifo(Block):
             m.d.sync += [popping.eq(rows_left != 0), rows_left.eq(rows_left - (rows_left != 0))]
 
         m.submodules.rows = rows = Ram(rows=self._rows, word_bits=len(self.fill.row.payload))
-        pop = delayed(m, popping, SHIFT_CYCLES - 4, "pop", reset=True)
+        pop = delayed(m, popping, TILE_SHIFT_CYCLES - WEIGHT_ROW_CYCLES, "pop", reset=True)
         m.d.comb += [
             rows.write_enable.eq(arrived),
             rows.write_data.eq(self.fill.row.payload),
             rows.read_enable.eq(pop),
             self.fill.freed.eq(pop),
-            self.load.eq(delayed(m, begin, SHIFT_CYCLES, "load")),
+            self.load.eq(delayed(m, begin, TILE_SHIFT_CYCLES, "load")),
         ]
         for pointer, step in ((rows.write_row, arrived), (rows.read_row, pop)):
             with m.If(step):
@@ -127,10 +122,10 @@ class WeightFifo(Block):
 
         row = staged(m, rows.read_data)
         tile_coding = staged(m, coding, enable=begin)
-        row_coding = delayed(m, tile_coding, SHIFT_CYCLES - 2, "coding")
+        row_coding = delayed(m, tile_coding, TILE_SHIFT_CYCLES - 2, "coding")
         weights = staged(m, Cat(operands(row, len(self.weights), row_coding, self._bfloat16)))
         m.d.comb += self.weights.eq(weights)
         if self._transposer:
             transposed = staged(m, runs.transposed, enable=tiles.o.ready)
-            m.d.comb += self.transposed.eq(delayed(m, transposed, SHIFT_CYCLES, "transposed"))
+            m.d.comb += self.transposed.eq(delayed(m, transposed, TILE_SHIFT_CYCLES, "transposed"))
         return m

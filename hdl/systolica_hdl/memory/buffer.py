@@ -9,14 +9,15 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import BUFFER_BANKS, Config
+from ..isa.geometry import BANK_HASH_BITS, BANKS_PER_PARITY
+from ..isa.latency import BUFFER_READ_CYCLES
 from ..parts.block import Block
 from ..parts.pipeline import delayed, lanes_below, named, select, staged
 from ..parts.ram import Ram
 from ..parts.streams import moves, stream_of
 
-READ_CYCLES = 5
-_PAIRS = BUFFER_BANKS // 2
-_PAIR_BITS = _PAIRS.bit_length() - 1
+READ_CYCLES = BUFFER_READ_CYCLES
+_PAIRS, _PAIR_BITS = BANKS_PER_PARITY, BANK_HASH_BITS
 
 
 def _bank_rows(config: Config) -> int:

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..control.issue import engine_signature, relayed, report
 from ..isa import Engine, Fault
+from ..isa.latency import STORE_FIFO_BEATS
 from ..parts.block import Block
 from ..parts.nest import Cursor
 from ..parts.pipeline import delayed, named, staged
@@ -23,8 +24,6 @@ from .ports import (
     memory_reader,
     memory_writer,
 )
-
-_STORE_BEATS = 16
 
 
 def _add_bursts(m: Module, config: Config, control: Any, windows: Any) -> Bursts:
@@ -153,8 +152,8 @@ class Store(Block):
     def _send_beats(self, m: Module, pieces: Any) -> None:
         config, width = self._config, self._config.port_bytes
         m.submodules.reads = reads = Skid(location_layout(config))
-        m.submodules.masks = masks = Fifo(width, _STORE_BEATS)
-        m.submodules.beats = beats = Fifo(8 * width, _STORE_BEATS)
+        m.submodules.masks = masks = Fifo(width, STORE_FIFO_BEATS)
+        m.submodules.beats = beats = Fifo(8 * width, STORE_FIFO_BEATS)
 
         # A beat is read only once its mask has a place, which keeps one for its data too.
         step = named(m, pieces.valid & reads.i.ready & masks.i.ready)

@@ -5,10 +5,10 @@ from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..isa import Segment
+from ..isa.latency import MAX_BURST_BEATS
 from ..parts.streams import flow, stream_of
 
 ADDRESS_BITS = 32
-MAX_BURST_BEATS = 16
 
 WINDOW = data.StructLayout({"base": ADDRESS_BITS, "size": ADDRESS_BITS})
 """A range of external memory, in bytes. The base is a multiple of the widest port."""

@@ -10,8 +10,9 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..control.issue import engine_signature, relayed, report
 from ..isa import Engine, Fault
+from ..isa.latency import OPEN_WEIGHT_READS
 from ..matrix.cell import cell_options
-from ..matrix.weight_fifo import RUNS_AHEAD, fill_port
+from ..matrix.weight_fifo import fill_port
 from ..parts.block import Block
 from ..parts.nest import Cursor, Nest
 from ..parts.pipeline import counted, delayed, named, staged
@@ -62,7 +63,7 @@ class WeightFetch(Block):
         issue, op, runs = self.control.issue, self.control.issue.payload, self.fill.runs
 
         walking = Signal()
-        unretired = Signal(range(2 * RUNS_AHEAD))
+        unretired = Signal(range(2 * OPEN_WEIGHT_READS))
         in_order = (Cat(op[mode] for mode in self._was) == Cat(self._was.values())) | (
             unretired == 0
         )

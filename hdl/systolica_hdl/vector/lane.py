@@ -8,12 +8,13 @@ from amaranth.lib.wiring import In, Out
 
 from ..config import TABLE_ENTRIES
 from ..isa import Function, Reduction, Term
+from ..isa.latency import scale_cycles
 from ..parts import floats
 from ..parts.block import Block
 from ..parts.pipeline import delayed, named, staged
 from ..parts.ram import Ram
 from .float_formula import FLOAT_CYCLES, FloatFormula
-from .scale import Scale, scale_cycles
+from .scale import Scale
 
 INT32 = signed(32)
 
@@ -41,11 +42,6 @@ def formula_layout(bfloat16: bool = False) -> data.StructLayout:
             **(for_floats if bfloat16 else {}),
         }
     )
-
-
-def lane_cycles(float_rounding: bool) -> int:
-    """From loading `source` to its `result`."""
-    return 9 + scale_cycles(float_rounding)
 
 
 def _leading_zeros(m: Module, value: Value) -> Value:

@@ -13,10 +13,6 @@ _FLOAT_BITS = 24
 _FRACTION_BITS = 31
 
 
-def scale_cycles(float_rounding: bool) -> int:
-    return 8 if float_rounding else 5
-
-
 def _excess(m: Module, value: Value, enable: Value) -> Value:
     """A mask of the low bits of `value` that a float32 has no room for."""
     high = value[_FLOAT_BITS:-1]

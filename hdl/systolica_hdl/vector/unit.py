@@ -8,13 +8,14 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..control.issue import engine_signature
 from ..isa import Channels, Element, Engine, Space
+from ..isa.latency import lane_cycles
 from ..matrix.accumulators import vector_port
 from ..memory.buffer import read_port, write_port
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed
 from ..parts.streams import first_cycle
 from .fetch import VectorFetch
-from .lane import OPERANDS, Lane, formula_layout, lane_cycles
+from .lane import OPERANDS, Lane, formula_layout
 from .writeback import Writeback
 
 

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..control.issue import operand_layout
 from ..isa import Element, Space, Vectors
+from ..isa.latency import RESULTS_IN_FLIGHT
 from ..matrix.accumulators import int32_lanes, vector_port
 from ..memory.buffer import write_port
 from ..parts.block import Block
@@ -16,9 +17,6 @@ from ..parts.pipeline import lanes_through, named, staged
 from ..parts.streams import Fifo, Skid, flow, stream_of
 from .elements import last_byte, pack
 from .lane import TABLE_WRITE
-
-RESULTS_IN_FLIGHT = 32
-"""More than the cycles from a target to its result, so that one a cycle can be kept up."""
 
 
 def target_layout(config: Config) -> data.StructLayout:

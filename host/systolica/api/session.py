@@ -11,8 +11,8 @@ import numpy as np
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
-from systolica_sim.backends import DoesNotFit, open_device, open_slice
-from systolica_sim.device import MAX_CYCLES, Device, Measurement
+from systolica_sim.backends import open_device, open_slice
+from systolica_sim.device import MAX_CYCLES, Device, DoesNotFit, Measurement
 from systolica_sim.golden import Golden
 from systolica_sim.slices import LinkErrors
 

@@ -1,11 +1,10 @@
 """The rows of the report's table: each layer's work, traffic and cycles."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from systolica_hdl.config import Config
 from systolica_hdl.isa import MatrixMultiply, ReadWeights
+from systolica_hdl.isa.geometry import active_cycles
 
 from ..runtime.profile import LayerProfile, moved_bytes
 from .timeline import Span, Timeline
@@ -44,7 +43,7 @@ def layer_rows(timeline: Timeline) -> list[LayerRow]:
 
 def _row(layer: LayerProfile, spans: list[Span], timeline: Timeline) -> LayerRow:
     config, ops = timeline.config, [span.op for span in spans]
-    active_cycles = sum(_active_cycles(op, config) for op in ops if isinstance(op, MatrixMultiply))
+    active_cycles = sum(active_cycles(op, config) for op in ops if isinstance(op, MatrixMultiply))
     issued_macs = active_cycles * timeline.result.program.peak_macs
     cycles, waits = layer.cycles or 0, layer.waits or {}
     by_state = dict.fromkeys(ARRAY_STATES, 0) | {"active": cycles - sum(waits.values())}
@@ -66,10 +65,3 @@ def _row(layer: LayerProfile, spans: list[Span], timeline: Timeline) -> LayerRow
         start=min((span.started for span in spans), default=None),
         end=max((span.retired for span in spans), default=None),
     )
-
-
-def _active_cycles(op: MatrixMultiply, config: Config) -> int:
-    """One for each row that enters. A depthwise line has extra ones, which fill its filter."""
-    line = op.counts[0] + (op.depth - 1) * op.depthwise
-    tiles = -(-op.width // config.lanes), -(-op.depth // config.array_size)
-    return line * math.prod((*op.counts[1:], *op.kernel, *tiles))

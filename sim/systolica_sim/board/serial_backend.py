@@ -8,8 +8,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Engine
 from systolica_hdl.registers import MAGIC, REGISTERS
 
-from ..backends import DoesNotFit
-from ..device import MAX_CYCLES, Progress
+from ..device import MAX_CYCLES, DoesNotFit, Progress
 from ..driver import Chip
 from .link import Link
 

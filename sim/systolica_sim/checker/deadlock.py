@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Engine, EngineInstruction, Link, MatrixMultiply, Message, ReadWeights
+from systolica_hdl.isa.geometry import weight_rows
+from systolica_hdl.isa.latency import OPEN_WEIGHT_READS
 from systolica_hdl.isa.links import link_words
 from systolica_hdl.topology import Topology
 
 from .steps import Problem, Step, by_engine
-
-OPEN_WEIGHT_READS = 8
-"""At most this many `read_weights` have started and still have rows that no product has taken."""
 
 
 @dataclass
@@ -38,12 +37,7 @@ class _Queue:
 
 
 def _weight_rows(step: Step, config: Config) -> int:
-    match op := step.op:
-        case ReadWeights():
-            return op.runs * op.depth
-        case MatrixMultiply():
-            return -(-op.width // config.lanes) * op.kernel[0] * op.kernel[1] * op.depth
-    return 0
+    return weight_rows(step.op, config) if isinstance(step.op, ReadWeights | MatrixMultiply) else 0
 
 
 class _Chip:

@@ -7,7 +7,7 @@ import numpy as np
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply, ReadWeights, Space
-from systolica_hdl.isa.footprint import lane_groups
+from systolica_hdl.isa.geometry import lane_groups
 
 from . import floats
 from .memory import Memory, blocks, signed

@@ -19,7 +19,7 @@ from systolica_hdl.isa import (
     Term,
     Vectors,
 )
-from systolica_hdl.isa.footprint import lane_groups
+from systolica_hdl.isa.geometry import lane_groups
 
 from . import floats
 from .memory import Memory, blocks, signed

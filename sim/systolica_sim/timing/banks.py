@@ -1,26 +1,16 @@
 """How often a reader of the buffer needs a bank that the array is reading."""
 
 from bisect import bisect_left
-from functools import cached_property, reduce
-from operator import xor
+from functools import cached_property
 
 from systolica_hdl.config import BUFFER_BANKS, Config
-from systolica_hdl.isa import Instruction
+from systolica_hdl.isa import Instruction, geometry
 from systolica_hdl.isa.footprint import footprint
 
 from .events import Tally
 
-_PAIRS = BUFFER_BANKS // 2
-_PAIR_BITS = _PAIRS.bit_length() - 1
 _EVEN_FROM_ROWS = 8 * BUFFER_BANKS
 """So many rows are taken to fill the banks evenly."""
-
-
-def _bank(row: int) -> int:
-    """The buffer's hash."""
-    pair, parity = divmod(row, 2)
-    digits = (pair >> k for k in range(0, pair.bit_length(), _PAIR_BITS))
-    return parity * _PAIRS + reduce(xor, digits, 0) % _PAIRS
 
 
 class Spread:
@@ -40,7 +30,7 @@ class Spread:
         ]
         if not 0 < sum(map(len, spans)) < _EVEN_FROM_ROWS:
             return [1 / BUFFER_BANKS] * BUFFER_BANKS
-        banks = [_bank(row) for span in spans for row in span]
+        banks = [geometry.buffer_bank(row) for span in spans for row in span]
         return [banks.count(bank) / len(banks) for bank in range(BUFFER_BANKS)]
 
 

@@ -3,13 +3,26 @@
 from collections.abc import Generator
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import WORD_BYTES, Engine, EngineInstruction, Halt, ScalarInstruction
+from systolica_hdl.isa import (
+    WORD_BYTES,
+    Engine,
+    EngineInstruction,
+    Halt,
+    ScalarInstruction,
+    latency,
+)
 
 from ..checker.steps import Step
-from . import latencies as cycles
 from .events import Process, Tally, Timed, Wait
 from .port import Port, cut
 from .scalar import ScalarUnit
+
+_SKID_WORDS = 2 * latency.SKID_BUFFER_DEPTH
+"""Words in the two skid buffers of the sequencer. The scalar unit has as many."""
+_QUEUE_HEAD_CYCLES = latency.QUEUE_WORD_CYCLES - 1
+"""From a word entering a queue to its being consumed. It takes effect in the next cycle."""
+_HALT_CYCLES = 1 + latency.DONE_CYCLES
+"""From `halt` passing the sequencer, which reports it a cycle later, to the end of the run."""
 
 
 class Queue:
@@ -30,7 +43,7 @@ class Queue:
         self.waits = []
         for word in range(step.words):
             dealt = yield from self.dealt.reach(self.consumed.total + 1)
-            self._turn = max(self._turn + 1, dealt + cycles.QUEUE)
+            self._turn = max(self._turn + 1, dealt + _QUEUE_HEAD_CYCLES)
             if word == step.words - 1:
                 self._turn = max(self._turn, cleared, self.released)
             elif word >= step.words - 1 - len(waits):
@@ -39,7 +52,7 @@ class Queue:
             if 0 <= (wait := word - (step.words - 1 - len(waits))) < len(waits):
                 engine, count = waits[wait]
                 retired = yield from queues[engine].retired.reach(count)
-                cleared = max(self._turn, retired) + cycles.WAIT
+                cleared = max(self._turn, retired) + latency.QUEUE_WAIT_CYCLES
                 self.waits.append((self._turn + 1, cleared, engine))
         self.started.append(self._turn + 1)
         return self._turn + 1
@@ -52,23 +65,23 @@ class Control:
         self.queues = [Queue() for _ in Engine]
         self.finished: float | None = None
         self._steps, self._code_bytes = steps, code_bytes
-        self._capacity = config.queue_words + cycles.QUEUE_HEAD_WORDS
+        self._capacity = config.queue_words + latency.SKID_BUFFER_DEPTH
         self._port, self._code = port, port.reader()
         self._words_per_beat = port.width_bytes // WORD_BYTES
         self._dealt = Tally()
         self._scalar = ScalarUnit() if config.scalar_unit else None
-        self._held = cycles.SEQUENCER_WORDS + cycles.SCALAR_UNIT_WORDS * config.scalar_unit
+        self._held = _SKID_WORDS + (_SKID_WORDS if config.scalar_unit else 0)
 
     def fetch(self) -> Process:
-        offered, asked = float(cycles.FIRST_FETCH), 0
+        offered, asked = float(latency.FETCH_FIRST_REQUEST_CYCLES), 0
         for beats in cut(0, self._code_bytes, self._port.width_bytes):
-            gone = asked + cycles.MAX_BURST_BEATS - cycles.FETCH_AHEAD_BEATS
+            gone = asked + latency.MAX_BURST_BEATS - latency.FETCH_AHEAD_BEATS
             if gone > 0:
                 words = gone * self._words_per_beat - self._held
-                arrived = (yield from self._code.arrived.reach(gone)) + cycles.FETCH_TO_WORD
+                arrived = (yield from self._code.arrived.reach(gone)) + latency.FETCH_WORD_CYCLES
                 offered = max(offered, arrived + 2, (yield from self._dealt.reach(words)) + 2)
             offered = yield from self._code.request(beats, offered)
-            offered, asked = offered + cycles.BURST_INTERVAL, asked + beats
+            offered, asked = offered + latency.BURST_INTERVAL_CYCLES, asked + beats
 
     def sequence(self) -> Process:
         now = 0.0
@@ -83,7 +96,7 @@ class Control:
                 if isinstance(op, ScalarInstruction):
                     self._leave(word, offered)
                     continue
-                now = max(now + 1, offered + cycles.SEQUENCER)
+                now = max(now + 1, offered + latency.SEQUENCER_CYCLES)
                 if isinstance(op, EngineInstruction):
                     queue = self.queues[op.engine]
                     room = yield from queue.consumed.reach(queue.dealt.total + 1 - self._capacity)
@@ -91,17 +104,19 @@ class Control:
                     queue.dealt.add(1, now)
                 elif step.is_barrier:
                     for queue, count in zip(self.queues, step.earlier, strict=True):
-                        now = max(now, (yield from queue.retired.reach(count)) + cycles.BARRIER)
+                        now = max(
+                            now, (yield from queue.retired.reach(count)) + latency.BARRIER_CYCLES
+                        )
                 if self._scalar:
                     self._scalar.dealt.append(now)
                 self._leave(word, now)
             if isinstance(op, Halt):
-                self.finished = now + cycles.HALT
+                self.finished = now + _HALT_CYCLES
                 return
 
     def _offered(self, word: int) -> Timed:
         arrived = yield from self._code.arrived.reach(word // self._words_per_beat + 1)
-        return arrived + cycles.FETCH_TO_WORD
+        return arrived + latency.FETCH_WORD_CYCLES
 
     def _leave(self, word: int, cycle: float) -> None:
         """Make room for fetch, unless the word is replayed."""

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Activate, MatrixMultiply, Message, ReadWeights, Transfer
+from systolica_hdl.isa import Activate, MatrixMultiply, Message, ReadWeights, Transfer, geometry
+from systolica_hdl.isa.latency import MAX_BURST_BEATS
 
 from ..checker.steps import Step
 from .contention import SLICE_CYCLES
-from .latencies import MAX_BURST_BEATS
 from .links import batches
-from .vector import BATCH_RESULTS, results
+from .vector import BATCH_RESULTS
 
 MAX_EVENTS = 1 << 26
 """Words, bursts, tiles and batches of vectors, on all the chips that are estimated together."""
@@ -23,16 +23,15 @@ def events_of(step: Step, config: Config) -> float:
         case Transfer():
             work = math.prod(op.counts) * math.ceil(op.size / config.port_bytes / MAX_BURST_BEATS)
         case ReadWeights():
-            work = op.runs * math.ceil(op.depth / config.array_size)
+            work = geometry.weight_tiles(op, config)
             if not op.from_buffer:
                 beats = op.depth * config.weight_pitch(op.operand_bytes) / config.weight_port_bytes
                 work += op.runs * math.ceil(beats / MAX_BURST_BEATS)
         case MatrixMultiply():
-            runs = math.ceil(op.width / config.lanes) * math.prod(op.kernel)
-            work = runs * math.ceil(op.depth / config.array_size)
+            work = geometry.weight_tiles(op, config)
         case Activate():
-            turns = math.ceil(op.width / config.lanes) * math.prod(op.counts)
-            work = max(results(op, config) / BATCH_RESULTS, turns / SLICE_CYCLES)
+            batches_written = geometry.result_vectors(op, config) / BATCH_RESULTS
+            work = max(batches_written, geometry.iterations(op, config) / SLICE_CYCLES)
         case Message():
             work = len(batches(op, config))
     return step.words + work

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import Engine, Link, Message
+from systolica_hdl.isa import Engine, Link, Message, latency
 from systolica_hdl.isa.links import link_words, word_cycles
 
 from ..checker.steps import Step
-from . import latencies as cycles
 from .contention import Ports, Rivals, contend
 from .control import Queue
 from .events import Process, Tally
@@ -20,8 +19,8 @@ class Wire:
     def __init__(self, config: Config) -> None:
         self.written, self.arrived, self.accepted, self.freed = Tally(), Tally(), Tally(), Tally()
         self.window, self._word_cycles = config.link_words, word_cycles(config)
-        self.way_back = config.link_latency_cycles + cycles.STATUS
-        self._way_there = config.link_latency_cycles + cycles.RECEIVER
+        self.way_back = config.link_latency_cycles + latency.LINK_STATUS_CYCLES
+        self._way_there = config.link_latency_cycles + latency.RECEIVER_CYCLES
         self.batches: list[int] = []
 
     def carry(self) -> Process:
@@ -32,8 +31,10 @@ class Wire:
             last = yield from self.written.reach(sent := sent + words)
             credit = yield from self.freed.reach(sent - self.window)
             span = words * self._word_cycles
-            start = max(free, first + cycles.TRANSMITTER)
-            free = max(start + span, max(last, credit) + cycles.TRANSMITTER + self._word_cycles)
+            start = max(free, first + latency.TRANSMITTER_CYCLES)
+            free = max(
+                start + span, max(last, credit) + latency.TRANSMITTER_CYCLES + self._word_cycles
+            )
             self.arrived.add(words, free + self._way_there, span)
             self.accepted.add(words, free + self._way_there + self.way_back, span)
 
@@ -55,7 +56,7 @@ def send(
     for step in steps:
         op = step.op
         assert isinstance(op, Message)
-        read = max(read, (yield from queue.issue(step, queues)) + cycles.LINK_WALK)
+        read = max(read, (yield from queue.issue(step, queues)) + latency.MESSAGE_START_CYCLES)
         if op.link not in wires:
             return
         wire = wires[op.link]
@@ -64,14 +65,14 @@ def send(
         rivals: Rivals = [array, *((reads, 1) for reads in readers)]
         for words in _batch_words(op, config):
             read = yield from contend(
-                max(read, handed - cycles.SEND_WORDS), words, rivals, late=True
+                max(read, handed - latency.SEND_FIFO_WORDS), words, rivals, late=True
             )
             room = yield from wire.accepted.reach(wire.written.total + words - wire.window)
-            earliest = max(handed, wire.way_back + cycles.LINK_UP) + words
-            handed = max(read + cycles.SEND_FIRST_WORD, earliest, room + 1)
+            earliest = max(handed, wire.way_back + latency.LINK_UP_CYCLES) + words
+            handed = max(read + latency.SEND_WORD_CYCLES, earliest, room + 1)
             wire.batches.append(words)
             wire.written.add(words, handed, words)
-        queue.released = max(read, handed - cycles.SEND_WORDS) - 1
+        queue.released = max(read, handed - latency.SEND_FIFO_WORDS) - 1
         queue.retired.add(1, handed)
 
 
@@ -83,7 +84,7 @@ def receive(
     for step in steps:
         op = step.op
         assert isinstance(op, Message)
-        now = max(now, (yield from queue.issue(step, queues)) + cycles.LINK_WALK)
+        now = max(now, (yield from queue.issue(step, queues)) + latency.MESSAGE_START_CYCLES)
         if op.link not in wires:
             return
         wire = wires[op.link]

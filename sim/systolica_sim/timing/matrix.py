@@ -1,26 +1,27 @@
 """The matrix engine, tile by tile."""
 
 import math
-from collections.abc import Iterator
 
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
 from systolica_hdl.isa import (
     Engine,
     MatrixMultiply,
     ReadWeights,
+    geometry,
+    latency,
 )
 
 from ..checker.steps import Step
-from . import latencies as cycles
 from .banks import Spread
 from .contention import Ports
 from .control import Queue
 from .events import Process, Tally, Timed
 from .transfers import WeightFetch
 
-
-def _heights(depth: int, size: int) -> Iterator[int]:
-    return (min(size, depth - row) for row in range(0, depth, size))
+_ROW_FREED_CYCLES = latency.TILE_SHIFT_CYCLES - latency.WEIGHT_ROW_CYCLES + 1
+"""From the decision to shift a tile in to its first row's place in the FIFO being free."""
+_RELEASE_CYCLES = latency.PRODUCT_GAP_CYCLES - latency.LOOP_NEST_CYCLES
+"""From a product's last row to the engine accepting the next instruction."""
 
 
 class Matrix:
@@ -38,17 +39,23 @@ class Matrix:
         fifo, rows, bus_free = self._fifo, 0, 0.0
         for index, step in enumerate(steps):
             assert isinstance(step.op, ReadWeights)
-            known = (yield from fifo.runs.reach(index + 1)) + cycles.NEST + cycles.ROW_TO_TILE
+            known = (
+                (yield from fifo.runs.reach(index + 1))
+                + latency.LOOP_NEST_CYCLES
+                + latency.TILE_READY_CYCLES
+            )
             for _ in range(step.op.runs):
-                for height in _heights(step.op.depth, self._config.array_size):
+                for height in geometry.tile_heights(step.op.depth, self._config):
                     rows += height
-                    whole = max(known, (yield from fifo.arrived.reach(rows)) + cycles.ROW_TO_TILE)
+                    whole = max(
+                        known, (yield from fifo.arrived.reach(rows)) + latency.TILE_READY_CYCLES
+                    )
                     taken = yield from self._swapped.reach(self._shifted.total)
                     begin = max(whole, bus_free, taken + 1)
-                    bus_free = begin + max(height, 2)
+                    bus_free = begin + max(height, latency.MIN_TILE_CYCLES)
                     self._whole.add(1, whole)
                     self._shifted.add(1, begin + 1)
-                    fifo.freed.add(height, begin + cycles.TILE_TO_FREED + height - 1, height)
+                    fifo.freed.add(height, begin + _ROW_FREED_CYCLES + height - 1, height)
             fifo.runs_cut.add(1, taken)
 
     def run(self, steps: list[Step]) -> Process:
@@ -60,15 +67,15 @@ class Matrix:
                 if end > now:
                     self._enter(begin, engine.name.lower())
                     self._enter(end, "instructions")
-            now = yield from self._stream(step.op, start + cycles.NEST)
+            now = yield from self._stream(step.op, start + latency.LOOP_NEST_CYCLES)
             self._enter(now, "instructions")
-            queue.released = now - 1 + cycles.SETUP_RELEASE
-            queue.retired.add(1, now - 1 + cycles.matrix_retire(self._config))
+            queue.released = now - 1 + _RELEASE_CYCLES
+            queue.retired.add(1, now - 1 + latency.matrix_retire_cycles(self._config))
 
     def _stream(self, op: MatrixMultiply, now: float) -> Timed:
         config, ports, size = self._config, self._ports, self._config.array_size
         pixels = math.prod(op.counts)
-        rows = pixels + (op.depth - 1) * op.depthwise * pixels // op.counts[0]
+        rows = geometry.streamed_rows(op.counts, op.depth, op.depthwise)
         loops = zip((*op.counts, *op.kernel), (*op.strides, *op.kernel_strides), strict=True)
         strides = [
             op.group_stride,
@@ -77,9 +84,9 @@ class Matrix:
         ]
         banks = ports.banks(op.address + op.x_start + op.y_start, strides)
         ports.array_banks.begin(Spread(op, config), now)
-        for group in range(-(-op.width // config.lanes)):
+        for group in range(geometry.group_count(op.width, config)):
             bank = (op.accumulator + group * pixels) // config.bank_rows % ACCUMULATOR_BANKS
-            for tile in range(math.prod(op.kernel) * -(-op.depth // size)):
+            for tile in range(math.prod(op.kernel) * geometry.tiles_per_run(op.depth, config)):
                 ready = yield from self._shifted.reach(self._swapped.total + 1)
                 if ready > now:
                     whole = self._whole.ends[int(self._swapped.total) + 1]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from systolica_hdl.config import Config
+from systolica_hdl.isa import latency
 
-from . import latencies as cycles
 from .events import Process, Tally, Timed
 
 MAX_TRAIN_BEATS = 128
@@ -14,7 +14,7 @@ _RECENT_CYCLES = 256
 
 
 def cut(
-    offset: int, size: int, width_bytes: int, most: int = cycles.MAX_BURST_BEATS
+    offset: int, size: int, width_bytes: int, most: int = latency.MAX_BURST_BEATS
 ) -> Iterator[int]:
     """The beats of each burst that a run of bytes is cut into."""
     beat, end = offset // width_bytes, -(-(offset + size) // width_bytes)
@@ -74,7 +74,7 @@ class Port:
         since = cycle - _RECENT_CYCLES
         others = self.read.during(since, math.inf) - reader.arrived.during(since, math.inf)
         shared = others * self._beat_cycles > _RECENT_CYCLES / 8
-        beats = cycles.MAX_BURST_BEATS if shared else MAX_TRAIN_BEATS
+        beats = latency.MAX_BURST_BEATS if shared else MAX_TRAIN_BEATS
         return min(beats, self._in_flight), self._most_bursts
 
     def manage_reads(self) -> Process:
@@ -84,30 +84,36 @@ class Port:
             served += 1
             asked = yield from self.requests.reach(served)
             room = yield from self._room(0, 0)
-            granted = max(asked, room + 2, granted + cycles.BURST_INTERVAL)
+            granted = max(asked, room + 2, granted + latency.BURST_INTERVAL_CYCLES)
             yield granted + 0.5  # after every request of that cycle
             while not self.readers[turn].wanted_beats:
                 turn = (turn + 1) % len(self.readers)
             reader = self.readers[turn]
             beats, bursts, reader.wanted_beats = reader.wanted_beats, reader.wanted_bursts, 0
-            passed, turn_beats = divmod(turn_beats + beats, cycles.MAX_BURST_BEATS)
+            passed, turn_beats = divmod(turn_beats + beats, latency.MAX_BURST_BEATS)
             turn = (turn + passed) % len(self.readers)
 
             first = max(
-                granted + cycles.MANAGER + self._latency, self._reads_end + self._beat_cycles
+                granted + latency.AXI_MANAGER_CYCLES + self._latency,
+                self._reads_end + self._beat_cycles,
             )
             self._reads_end = first + (beats - 1) * self._beat_cycles
             span = beats * self._beat_cycles
             if bursts > 1:  # a train ends no sooner than its last burst, which waits for room too
                 each = beats / bursts
                 room = yield from self._room(beats - each, min(bursts, self._most_bursts) - 1)
-                granted = max(room + 2, granted + (bursts - 1) * cycles.BURST_INTERVAL)
-                last = granted + cycles.MANAGER + self._latency + (each - 1) * self._beat_cycles
+                granted = max(room + 2, granted + (bursts - 1) * latency.BURST_INTERVAL_CYCLES)
+                last = (
+                    granted
+                    + latency.AXI_MANAGER_CYCLES
+                    + self._latency
+                    + (each - 1) * self._beat_cycles
+                )
                 self._reads_end = max(self._reads_end, last)
                 span = self._reads_end - first + self._beat_cycles
             self.read.add(beats, self._reads_end, span)
             self._answered_bursts.add(bursts, self._reads_end, span)
-            reader.arrived.add(beats, self._reads_end + cycles.MANAGER, span)
+            reader.arrived.add(beats, self._reads_end + latency.AXI_MANAGER_CYCLES, span)
             reader.granted.add(1, granted)
 
     def _room(self, beats: float, bursts: int) -> Timed:

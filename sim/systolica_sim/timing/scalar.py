@@ -2,11 +2,9 @@
 
 from collections import deque
 
-from systolica_hdl.isa import Branch, Instruction, Label, Operation, ReadScalar, Scalar
+from systolica_hdl.isa import Branch, Instruction, Label, Operation, ReadScalar, Scalar, latency
 
-from . import latencies as cycles
-
-_AHEAD_WORDS = 4
+_AHEAD_WORDS = 2 * latency.SKID_BUFFER_DEPTH
 """What the skid buffers between it and the sequencer's barrier hold."""
 
 
@@ -27,16 +25,16 @@ class ScalarUnit:
         start = max(self._free, offered + 1)
         match op:
             case Label():
-                self._free = start + cycles.LABEL
+                self._free = start + latency.LABEL_CYCLES
             case Scalar(operation=Operation.MULTIPLY):
-                self._free = start + cycles.MULTIPLY
+                self._free = start + latency.SCALAR_MULTIPLY_CYCLES
             case Scalar():
-                self._free = start + cycles.SCALAR
+                self._free = start + latency.SCALAR_CYCLES
             case Branch():
-                self._free = start + cycles.BRANCH
+                self._free = start + latency.BRANCH_CYCLES
             case ReadScalar():
-                asked = max(start, self.dealt[-1] - 1) + cycles.SCALAR_REQUEST
-                self._free = asked + cycles.BUFFER_READ + 1
+                asked = max(start, self.dealt[-1] - 1) + latency.READ_SCALAR_REQUEST_CYCLES
+                self._free = asked + latency.BUFFER_READ_CYCLES + 1
             case _:
                 self._free = max(start, self.dealt[0] + 1) + 1
         return self._free

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from systolica_hdl.isa import Transfer
+from systolica_hdl.isa.latency import MAX_BURST_BEATS
 
-from .latencies import MAX_BURST_BEATS
 from .port import cut
 
 MIN_RUNS, MIN_RUN_BEATS = 64, 256

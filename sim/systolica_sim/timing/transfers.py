@@ -3,17 +3,16 @@
 import itertools
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import Engine, ReadWeights, Transfer
+from systolica_hdl.isa import Engine, ReadWeights, Transfer, geometry, latency
 
 from ..checker.steps import Step
-from . import latencies as cycles
 from .contention import Ports, Rivals, contend, contend_in_bulk
 from .control import Queue
 from .events import Process, Tally, Timed
 from .port import MAX_TRAIN_BEATS, Port, Reader, cut
 from .trains import trains
 
-_RELEASE = cycles.BURST_INTERVAL - 1
+_RELEASE = latency.BURST_INTERVAL_CYCLES - 1
 """Operands are let go this long before the first burst of the last run is offered."""
 _FAR_AHEAD, _MOST_TILES_AT_ONCE = 8, 8
 """Weights from the buffer are timed n tiles at once while the FIFO holds `_FAR_AHEAD` times n."""
@@ -23,7 +22,7 @@ def retire_on_arrival(queue: Queue, arrived: Tally, totals: Tally, ends: list[fl
     """Retire instruction k once `arrived` has reached `ends[k]`; `totals` counts those known."""
     for index in itertools.count():
         yield from totals.reach(index + 1)
-        queue.retired.add(1, (yield from arrived.reach(ends[index])) + cycles.DMA_RETIRE)
+        queue.retired.add(1, (yield from arrived.reach(ends[index])) + latency.DMA_RETIRE_CYCLES)
 
 
 class Load:
@@ -39,15 +38,19 @@ class Load:
         total, taken = 0, 0.0
         for step in steps:
             assert isinstance(step.op, Transfer)
-            offered = (yield from self._queue.issue(step, self._queues)) + cycles.FIRST_BURST
+            offered = (
+                yield from self._queue.issue(step, self._queues)
+            ) + latency.FIRST_BURST_CYCLES
             longest = self._port.longest_train(self.reader, offered)
             for beats, bursts, runs in trains(step.op, self._port.width_bytes, *longest):
-                offered = max(offered, taken + cycles.BURST_INTERVAL)
+                offered = max(offered, taken + latency.BURST_INTERVAL_CYCLES)
                 if runs:
                     self._queue.released = offered - _RELEASE
                 taken = yield from self.reader.request(beats, offered, bursts)
                 if bursts > 1:
-                    taken = (yield from self.reader.last_grant()) - cycles.BURST_INTERVAL + 1
+                    taken = (
+                        (yield from self.reader.last_grant()) - latency.BURST_INTERVAL_CYCLES + 1
+                    )
                     if runs > 1:
                         self._queue.released = taken - _RELEASE
                 total += beats
@@ -61,7 +64,7 @@ def store(steps: list[Step], queues: list[Queue], port: Port, ports: Ports) -> P
     for step in steps:
         op = step.op
         assert isinstance(op, Transfer)
-        offered = (yield from queue.issue(step, queues)) + cycles.FIRST_BURST
+        offered = (yield from queue.issue(step, queues)) + latency.FIRST_BURST_CYCLES
         banks = ports.banks(
             op.address - op.offset % port.width_bytes,
             (*op.buffer_strides, *op.memory_strides, port.width_bytes),
@@ -73,11 +76,11 @@ def store(steps: list[Step], queues: list[Queue], port: Port, ports: Ports) -> P
         ]
         # Writes alternate with reads beat by beat, so a long train of them holds up no reader.
         for beats, bursts, runs in trains(op, port.width_bytes, MAX_TRAIN_BEATS, MAX_TRAIN_BEATS):
-            offered = max(offered, taken + cycles.BURST_INTERVAL)
+            offered = max(offered, taken + latency.BURST_INTERVAL_CYCLES)
             if runs:
                 queue.released = offered - _RELEASE
             taken, earlier_end = max(offered, earlier_end), read_end
-            room = yield from port.written.reach(port.written.total + 1 - cycles.STORE_BEATS)
+            room = yield from port.written.reach(port.written.total + 1 - latency.STORE_FIFO_BEATS)
             start = max(taken + 1, read_end, room)
             if bursts == 1:
                 read_end = yield from contend(start, beats, rivals)
@@ -85,16 +88,16 @@ def store(steps: list[Step], queues: list[Queue], port: Port, ports: Ports) -> P
                 read_end = yield from contend_in_bulk(start, beats, rivals)
                 # The next burst is taken when the train's last but one has been read.
                 each = beats / bursts
-                taken += (bursts - 1) * cycles.BURST_INTERVAL
+                taken += (bursts - 1) * latency.BURST_INTERVAL_CYCLES
                 read_end = max(read_end, taken + 1 + each)
                 earlier_end = read_end - (read_end - start) / bursts
                 taken = max(taken, 2 * earlier_end - read_end)
                 if runs > 1:
                     queue.released = taken - _RELEASE
             ports.store_reads.add(beats, read_end, read_end - start)
-            lag = cycles.STORE_FIRST_BEAT - 1 + cycles.MANAGER
+            lag = latency.STORE_FIRST_BEAT_CYCLES - 1 + latency.AXI_MANAGER_CYCLES
             answered = port.write(beats, start + lag, read_end - 1 + lag)
-        queue.retired.add(1, answered + cycles.MANAGER + cycles.DMA_RETIRE)
+        queue.retired.add(1, answered + latency.AXI_MANAGER_CYCLES + latency.DMA_RETIRE_CYCLES)
 
 
 class WeightFetch:
@@ -127,12 +130,14 @@ class WeightFetch:
             op = step.op
             assert isinstance(op, ReadWeights)
             start = yield from self._queue.issue(step, self._queues)
-            start = max(start, (yield from self.runs_cut.reach(index + 1 - cycles.RUNS_AHEAD)))
+            start = max(
+                start, (yield from self.runs_cut.reach(index + 1 - latency.OPEN_WEIGHT_READS))
+            )
             if (modes := (op.from_buffer, op.floating, op.transposed)) != was:
                 start = max(start, (yield from self._queue.retired.reach(index)) + 1)
             was = modes
             self.runs.add(1, start)
-            self._ends.append(self._asked_rows + op.depth * op.runs)
+            self._ends.append(self._asked_rows + geometry.weight_rows(op, self._config))
             self._known.add(1, start)
             source = self._from_buffer if op.from_buffer else self._from_memory
             self._queue.released = yield from source(op, start)
@@ -145,15 +150,15 @@ class WeightFetch:
         config, pitch = self._config, self._config.weight_pitch(op.operand_bytes)
         run_bytes, row_beats = op.depth * pitch, pitch // self._width
         most = min(
-            cycles.MAX_BURST_BEATS, config.array_size * config.weight_pitch(1) // self._width
+            latency.MAX_BURST_BEATS, config.array_size * config.weight_pitch(1) // self._width
         )
-        offered = released = start + cycles.FIRST_BURST + cycles.WEIGHT_REQUEST
+        offered = released = start + latency.FIRST_BURST_CYCLES + latency.WEIGHT_REQUEST_CYCLES
         for run in range(op.runs):
-            released = max(offered, self._taken) - cycles.WEIGHT_REQUEST
+            released = max(offered, self._taken) - latency.WEIGHT_REQUEST_CYCLES
             for beats in cut(op.offset + run * run_bytes, run_bytes, self._width, most):
                 room = yield from self._room(beats / row_beats)
                 self._row_beats.append(row_beats)
-                offered = max(offered, self._taken + cycles.BURST_INTERVAL, room + 2)
+                offered = max(offered, self._taken + latency.BURST_INTERVAL_CYCLES, room + 2)
                 self._taken = yield from self._reader.request(beats, offered)
         return released
 
@@ -161,7 +166,7 @@ class WeightFetch:
         ports, size = self._ports, self._config.array_size
         banks = ports.banks(op.address, op.strides)
         rivals: Rivals = [ports.array_rival(op, banks), (ports.vector_reads, 1)]
-        now, left = start + 1 + cycles.NEST, op.depth * op.runs
+        now, left = start + 1 + latency.LOOP_NEST_CYCLES, geometry.weight_rows(op, self._config)
         while left:
             # The further the FIFO is ahead of the array, the less each tile's own time matters.
             ahead_tiles = int(self._asked_rows - self.freed.by(now)) // size
@@ -170,6 +175,6 @@ class WeightFetch:
             first = max(now, (yield from self._room(rows)) + 3 - rows)
             now = yield from contend(first, reads, rivals)
             ports.weight_reads.add(reads, now, now - first)
-            self.arrived.add(rows, now + cycles.BUFFER_READ, now - first)
+            self.arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
             left -= rows
         return now

@@ -4,13 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from systolica_hdl.axi.manager import ReadManager, WriteManager
+from systolica_hdl.isa import latency
 from tests.support.bench import Bench
 from tests.support.neighbours import channel, drain
-
-READ_BURST_CYCLES = 2
-READ_BURST_INTERVAL_CYCLES = 2
-READ_BEAT_CYCLES = 1
-WRITE_CYCLES = 1
 
 IN_FLIGHT = 16
 
@@ -56,7 +52,7 @@ def read(lengths, stall=0, answer_from=0):
 def test_beats_reach_their_own_client():
     logs = read([1, 16, 3, 2, 9, 1], stall=0.5)
     arrivals = sorted(cycle for beats in logs.beats for cycle in beats.cycles)
-    assert arrivals == [cycle + READ_BEAT_CYCLES for cycle in logs.r.cycles]
+    assert arrivals == [cycle + latency.AXI_MANAGER_CYCLES for cycle in logs.r.cycles]
 
 
 def test_clients_take_turns_of_sixteen_beats():
@@ -66,8 +62,8 @@ def test_clients_take_turns_of_sixteen_beats():
 
 def test_a_burst_starts_every_other_cycle():
     logs = read([1] * 5)
-    assert logs.ar.cycles[0] - logs.sent[0].cycles[0] == READ_BURST_CYCLES
-    assert set(logs.ar.gaps()) == {READ_BURST_INTERVAL_CYCLES}
+    assert logs.ar.cycles[0] - logs.sent[0].cycles[0] == latency.AXI_MANAGER_CYCLES + 1
+    assert set(logs.ar.gaps()) == {latency.BURST_INTERVAL_CYCLES}
     assert not any(logs.idle[1 : logs.r.cycles[-1] + 1])
 
 
@@ -101,6 +97,6 @@ def test_every_write_burst_ends_even_if_abandoned(stall, given):
     assert responses == [1, 0, 0, 0, 0]
     assert busy.cycles == list(range(requests.cycles[0] + 1, b.cycles[-1] + 1))
     if not stall:
-        assert aw.cycles == [cycle + WRITE_CYCLES for cycle in requests.cycles]
-        assert w.cycles == [cycle + WRITE_CYCLES for cycle in beats.cycles]
+        assert aw.cycles == [cycle + latency.AXI_MANAGER_CYCLES for cycle in requests.cycles]
+        assert w.cycles == [cycle + latency.AXI_MANAGER_CYCLES for cycle in beats.cycles]
         assert set(w.gaps()) == {1}

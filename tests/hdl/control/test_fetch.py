@@ -3,11 +3,10 @@ import random
 import pytest
 
 from systolica_hdl.control.fetch import InstructionFetch
+from systolica_hdl.isa import latency
 from tests.support.bench import SMALL, Bench, number
 from tests.support.neighbours import memory_reads
 
-FIRST_REQUEST_CYCLES = 2
-WORD_CYCLES = 3
 AHEAD_BEATS = 64
 
 BASE = 4056
@@ -34,8 +33,8 @@ def test_exactly_the_window_is_read_and_errors_travel_with_words(count):
 
 def test_a_word_a_cycle():
     requests, beats, words = run(150)
-    assert requests.cycles[0] == FIRST_REQUEST_CYCLES
-    assert words.cycles == [cycle + WORD_CYCLES for cycle in beats.cycles]
+    assert requests.cycles[0] == latency.FETCH_FIRST_REQUEST_CYCLES
+    assert words.cycles == [cycle + latency.FETCH_WORD_CYCLES for cycle in beats.cycles]
     assert set(words.gaps()) == {1}
 
 

@@ -3,13 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from systolica_hdl.control.queue import TICKET_BITS, Queue
-from systolica_hdl.isa import Engine, Fault, Segment, WriteHostMemory
+from systolica_hdl.isa import Engine, Fault, Segment, WriteHostMemory, latency
 from systolica_hdl.isa.encoding import operand_words
 from tests.support.bench import SMALL, Bench, operands
-
-WORD_CYCLES = 4
-MET_WAIT_CYCLES = 3
-WAKE_CYCLES = 3
 
 STORE = WriteHostMemory(segment=Segment.WORK)
 
@@ -49,18 +45,20 @@ def test_words_become_instructions(stall):
     assert logs.pcs == list(range(len(ops)))
     if not stall:
         step = len(entries(STORE))
-        assert logs.issued.cycles == [step * (k + 1) - 1 + WORD_CYCLES for k in range(len(ops))]
+        assert logs.issued.cycles == [
+            step * (k + 1) - 1 + latency.QUEUE_WORD_CYCLES for k in range(len(ops))
+        ]
 
 
 def test_a_wait_that_is_already_met():
     logs = run([*entries(STORE), wait(0), {"issue": 1}])
-    assert logs.issued.gaps()[0] - 1 == MET_WAIT_CYCLES
+    assert logs.issued.gaps()[0] - 1 == latency.QUEUE_WAIT_CYCLES
 
 
 @pytest.mark.parametrize("ticket", [5, 0], ids=["plain", "wrapping"])
 def test_a_wait_holds_its_instruction_back(ticket):
     logs = run([wait(ticket), *entries(STORE)], counts=[(ticket - 1) % 2**TICKET_BITS] * 40 + [5])
-    assert logs.issued.cycles == [40 + WAKE_CYCLES]
+    assert logs.issued.cycles == [40 + latency.QUEUE_WAIT_CYCLES]
     assert set(logs.awaited) == {Engine.VECTOR}
 
 

@@ -3,11 +3,10 @@ import struct
 import pytest
 
 from systolica_hdl.control.scalar import ScalarUnit
-from systolica_hdl.isa import Branch, Condition, Label, Nop, Operation, Scalar, encode
+from systolica_hdl.isa import Branch, Condition, Label, Nop, Operation, Scalar, encode, latency
 from tests.support.bench import SMALL, Bench
 
 CONFIG = SMALL.updated({"scalar_unit": True})
-PASSING_CYCLES = 2
 COUNT = Scalar(Operation.ADD, 1, 1, immediate=1)
 
 
@@ -27,17 +26,19 @@ def run(*program, cycles=40):
     ("middle", "cycles"),
     [
         ([], 0),
-        ([Label(0)], 1),
-        ([COUNT], 2),
-        ([Scalar(Operation.MULTIPLY, 1)], 3),
-        ([Branch(0), Label(0)], 4 + 1),
-        ([Branch(0, Condition.LESS), Label(0)], 4 + 1),
+        ([Label(0)], latency.LABEL_CYCLES),
+        ([COUNT], latency.SCALAR_CYCLES),
+        ([Scalar(Operation.MULTIPLY, 1)], latency.SCALAR_MULTIPLY_CYCLES),
+        ([Branch(0), Label(0)], latency.BRANCH_CYCLES + latency.LABEL_CYCLES),
+        ([Branch(0, Condition.LESS), Label(0)], latency.BRANCH_CYCLES + latency.LABEL_CYCLES),
     ],
 )
 def test_each_word_takes_its_time(middle, cycles):
     taken, passed, _, stepping = run(Nop(), *middle, Nop())
     assert [word.pc for word in passed] == [0, len(middle) + 1]
-    assert passed.cycles == [taken.cycles[0] + PASSING_CYCLES + k for k in (0, cycles + 1)]
+    assert passed.cycles == [
+        taken.cycles[0] + latency.SCALAR_PASS_CYCLES + k for k in (0, cycles + 1)
+    ]
     assert (stepping.cycles[0], stepping.cycles[-1]) == (taken.cycles[0] + 1, passed.cycles[1])
 
 

@@ -5,10 +5,9 @@ import pytest
 
 from systolica_hdl import isa
 from systolica_hdl.control.sequencer import Sequencer
-from systolica_hdl.isa import Engine, Fault
+from systolica_hdl.isa import Engine, Fault, latency
 from tests.support.bench import SMALL, Bench
 
-DEAL_CYCLES = 2
 RETIRED_AT = 30
 
 
@@ -46,7 +45,9 @@ def test_words_reach_their_queues_with_tickets_and_program_counters(stall):
     ]
     if not stall:
         dealt = sorted(cycle for queue in logs.queues for cycle in queue.cycles)
-        assert dealt == [logs.sent.cycles[0] + pc + DEAL_CYCLES for pc in range(9) if pc != 3]
+        assert dealt == [
+            logs.sent.cycles[0] + pc + latency.SEQUENCER_CYCLES for pc in range(9) if pc != 3
+        ]
 
 
 @pytest.mark.parametrize("barrier", [isa.Sync(), isa.Interrupt(), isa.Halt()])

@@ -1,10 +1,8 @@
 import pytest
 
 from systolica_hdl.control.supervisor import Supervisor
-from systolica_hdl.isa import Fault
+from systolica_hdl.isa import Fault, latency
 from tests.support.bench import Bench
-
-SETTLE_CYCLES = 4  # from the end of a run to `done`, on an idle bus
 
 
 @pytest.mark.parametrize("idle_from", [0, 20])
@@ -27,7 +25,7 @@ def test_a_run_ends_once_the_bus_is_idle(port, value, ending, idle_from):
     done, starting = bench.pulses(block.done), bench.pulses(block.starting)
     finished, outcome = bench.watch(block.finished), bench.watch(block.outcome)
     bench.run(35)
-    end = max(10 + SETTLE_CYCLES, idle_from + 1)
+    end = max(10 + latency.DONE_CYCLES, idle_from + 1)
     assert (starting.cycles, done.cycles) == ([2, 30], [end])
     assert running.cycles[:9] == [*range(3, 11), 31]
     assert busy.cycles[: end - 2] == [*range(3, end), 31]

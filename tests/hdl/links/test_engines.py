@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from systolica_hdl.isa import Fault, Link, Receive, Send
+from systolica_hdl.isa import Fault, Link, Receive, Send, latency
 from systolica_hdl.links.engines import ReceiveEngine, SendEngine
 from tests.support import neighbours
 from tests.support.bench import SMALL, Bench, number, operands
 
-FIRST_WORD_SENT_CYCLES, SEND_RETIRE_CYCLES = 9, 1
-FIRST_WORD_TAKEN_CYCLES, RECEIVE_RETIRE_CYCLES = 2, 2
+FIRST_WORD_SENT_CYCLES = latency.MESSAGE_START_CYCLES + latency.SEND_WORD_CYCLES
+SEND_RETIRE_CYCLES, RECEIVE_RETIRE_CYCLES = 1, 2
 
 CONFIG = SMALL.updated({"links": True})
 WIDTH = CONFIG.link_bytes
@@ -61,7 +61,7 @@ def test_receive_writes_only_its_own_bytes(buffer_stall, port_stall):
     assert found == expected
     assert len(retired) == len(MESSAGES) and not faults
     if not buffer_stall + port_stall:
-        assert taken[Link.EAST].cycles[:38] == [FIRST_WORD_TAKEN_CYCLES + k for k in range(38)]
+        assert taken[Link.EAST].cycles[:38] == [latency.MESSAGE_START_CYCLES + k for k in range(38)]
         assert retired.cycles[0] == taken[Link.EAST].cycles[37] + RECEIVE_RETIRE_CYCLES
 
 

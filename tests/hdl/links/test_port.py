@@ -6,6 +6,7 @@ from amaranth import Module
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systolica_hdl.config import load_config
+from systolica_hdl.isa import latency
 from systolica_hdl.isa.links import MAX_RETRIES
 from systolica_hdl.links.checksum import sealed
 from systolica_hdl.links.port import LinkPort, words_port
@@ -70,7 +71,9 @@ def test_the_checksum_is_zlibs():
 def test_a_word_a_cycle_on_good_wires():
     sent, received, retries, dead = run(100)
     assert received == WORDS
-    assert received.cycles == [sent.cycles[0] + 6 + k for k in range(len(WORDS))]
+    # The word itself takes a cycle, in the register that drives the wire.
+    delay = latency.TRANSMITTER_CYCLES + 1 + latency.RECEIVER_CYCLES
+    assert received.cycles == [sent.cycles[0] + delay + k for k in range(len(WORDS))]
     assert retries == dead == []
 
 

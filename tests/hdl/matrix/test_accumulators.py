@@ -2,13 +2,13 @@ import random
 
 import pytest
 
+from systolica_hdl.isa import latency
 from systolica_hdl.matrix.accumulators import Accumulators
 from tests.support.bench import Bench, draw, wrap
 
 SUMS_LAG_CYCLES = 4
 UPDATE_TO_READ_CYCLES = 5
 WRITE_TO_READ_CYCLES = 1
-READ_CYCLES = 5
 
 
 class Rig:
@@ -31,7 +31,7 @@ class Rig:
         self.reads = self.bench.send(self.block.vector.read, rows, start=start)
         data = self.bench.watch(self.block.vector.data)
         self.bench.run(until=lambda: len(self.reads) == len(rows))
-        return [list(data[cycle + READ_CYCLES]) for cycle in self.reads.cycles]
+        return [list(data[cycle + latency.BUFFER_READ_CYCLES]) for cycle in self.reads.cycles]
 
 
 @pytest.mark.parametrize("between", ["idle", "other rows"])

@@ -8,17 +8,12 @@ import numpy as np
 import pytest
 from amaranth import Cat
 
-from systolica_hdl.isa import MatrixMultiply
+from systolica_hdl.isa import MatrixMultiply, latency
 from systolica_hdl.matrix.accumulators import SUMS_LAG_CYCLES
 from systolica_hdl.matrix.setup import Setup
 from systolica_hdl.matrix.unit import MatrixUnit
 from tests.support.bench import SMALL, Bench, operands, wrap
 from tests.support.neighbours import buffer_reads, fill_weights
-
-SETUP_CYCLES = 8
-IDLE_CYCLES_BETWEEN_INSTRUCTIONS = 4
-RETIRE_CYCLES_PAST_2N = 10
-SHORTEST_TILE_CYCLES = 2
 
 ACTIVE, WEIGHT_SHIFT, WEIGHT_STALL = 0b001, 0b010, 0b100
 N = SMALL.array_size
@@ -72,7 +67,7 @@ def run(ops, stall=0, start=0):
     assert found == expected
     assert not faults
     assert all(state.bit_count() <= 1 for state in states)
-    assert retired.cycles[-1] - active.cycles[-1] == 2 * N + RETIRE_CYCLES_PAST_2N
+    assert retired.cycles[-1] - active.cycles[-1] == latency.matrix_retire_cycles(SMALL)
     return SimpleNamespace(active=active, states=states)
 
 
@@ -97,7 +92,7 @@ def test_a_tile_takes_as_long_as_its_longer_side(pixels, height):
     op = MatrixMultiply(counts=(pixels,), strides=(5,), depth=height, kernel=(7,))
     result = run([op], start=30)
     starts = result.active.cycles[::pixels]
-    assert set(np.diff(starts)[1:]) == {max(pixels, height, SHORTEST_TILE_CYCLES)}
+    assert set(np.diff(starts)[1:]) == {latency.tile_cycles(pixels, height)}
     if pixels < height:
         assert set(result.states[starts[1] : starts[-1]]) == {ACTIVE, WEIGHT_SHIFT}
 
@@ -112,5 +107,7 @@ def test_setup_alone():
     values = bench.watch(setup.values, setup.has_target)
     bench.run(60)
     assert [bytes(row) for row in values] == 2 * [BUFFER[21 + 7 * k :][:N] for k in range(5)]
-    assert values.cycles == [tile + SETUP_CYCLES + k for tile in tiles.cycles for k in range(5)]
-    assert tiles.gaps()[0] - 5 == IDLE_CYCLES_BETWEEN_INSTRUCTIONS
+    assert values.cycles == [
+        tile + latency.MATRIX_SETUP_CYCLES + k for tile in tiles.cycles for k in range(5)
+    ]
+    assert tiles.gaps()[0] - 5 == latency.PRODUCT_GAP_CYCLES

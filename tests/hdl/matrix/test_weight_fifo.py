@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from amaranth import Cat
 
+from systolica_hdl.isa import latency
 from systolica_hdl.matrix.weight_fifo import WeightFifo
 from tests.support.bench import SMALL, Bench
 from tests.support.neighbours import fill_weights
 
-TILE_TO_LOAD_CYCLES = 7  # `tile` is offered a cycle after the decision
-SHORTEST_TILE_CYCLES = 2
+TILE_TO_LOAD_CYCLES = latency.TILE_SHIFT_CYCLES - 1  # `tile` is offered a cycle after the decision
 N = SMALL.array_size
 
 
@@ -45,7 +45,7 @@ def test_runs_are_cut_into_tiles(stall):
 @pytest.mark.parametrize("height", range(1, N + 1))
 def test_tiles_follow_at_their_height(height):
     tiles, _ = run([(height, 12, "int8", 0)], start=30)
-    assert set(tiles.gaps()[1:]) == {max(height, SHORTEST_TILE_CYCLES)}
+    assert set(tiles.gaps()[1:]) == {max(height, latency.MIN_TILE_CYCLES)}
 
 
 def test_each_tile_brings_its_own_type_and_direction():

@@ -2,11 +2,12 @@ import random
 
 import pytest
 
-from systolica_hdl.memory.buffer import UnifiedBuffer
+from systolica_hdl.isa import latency
+from systolica_hdl.isa.geometry import buffer_bank
+from systolica_hdl.memory.buffer import UnifiedBuffer, location_layout
 from tests.support.bench import SMALL, Bench, number
 from tests.support.neighbours import locations
 
-READ_CYCLES = 5
 WRITE_TO_READ_CYCLES = 2
 WIDTH = SMALL.row_bytes
 
@@ -15,7 +16,9 @@ def read(bench, port, addresses, **options):
     """A function that gives the cycle and the bytes of each read, once the bench has run."""
     sent = bench.send(port.request, [locations()[at] for at in addresses], **options)
     data = bench.watch(port.data)
-    return lambda: {t: data[t + READ_CYCLES].to_bytes(WIDTH, "little") for t in sent.cycles}
+    return lambda: {
+        t: data[t + latency.BUFFER_READ_CYCLES].to_bytes(WIDTH, "little") for t in sent.cycles
+    }
 
 
 def test_all_ports_at_any_address():
@@ -66,3 +69,9 @@ def test_no_stride_starves_a_reader(stride):
     bench.run(129)
     waits = 128 - sum(cycle < 128 for cycle in served.cycles)
     assert waits == (16 if stride == WIDTH else 32)  # even rows alone reach half of the banks
+
+
+def test_rows_lie_in_the_banks_that_the_instruction_set_states():
+    for row in range(SMALL.buffer_bytes // WIDTH):
+        location = location_layout(SMALL).from_bits(locations()[row * WIDTH])
+        assert location.banks == 1 << buffer_bank(row)

@@ -1,14 +1,12 @@
 import pytest
 from amaranth import C, signed
 
-from systolica_hdl.isa import Fault
+from systolica_hdl.isa import Fault, latency
 from systolica_hdl.memory.bursts import Bursts
 from systolica_hdl.parts.nest import Cursor
 from tests.support.bench import SMALL, Bench, wrap
 from tests.support.neighbours import WIDTH, beat_addresses
 
-FIRST_PIECE_CYCLES = 5
-PIECE_CYCLES = 2
 BASE = 4000
 
 
@@ -46,7 +44,10 @@ def test_pieces_cover_the_runs(size, offset, stall):
     assert [piece.note.final for piece in pieces] == [0] * (len(pieces) - 1) + [1]
     assert not faults
     if not stall:
-        assert (pieces.cycles[0], set(pieces.gaps())) == (FIRST_PIECE_CYCLES, {PIECE_CYCLES})
+        assert (pieces.cycles[0], set(pieces.gaps())) == (
+            latency.FIRST_BURST_CYCLES,
+            {latency.BURST_INTERVAL_CYCLES},
+        )
 
 
 @pytest.mark.parametrize(

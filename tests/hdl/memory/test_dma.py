@@ -4,15 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from systolica_hdl.isa import ReadHostMemory, Segment, WriteHostMemory
+from systolica_hdl.isa import ReadHostMemory, Segment, WriteHostMemory, latency
 from systolica_hdl.memory.dma import Load, Store
 from tests.support import neighbours
 from tests.support.bench import SMALL, Bench, operands
-
-FIRST_REQUEST_CYCLES = 5
-LOAD_RETIRE_CYCLES = 1
-STORE_FIRST_BEAT_CYCLES = 9
-STORE_RETIRE_CYCLES = 1
 
 BASE = 3968
 LONG = [{"size": 512}]
@@ -83,13 +78,13 @@ def run(cls, transfers, stall=0):
 @pytest.mark.parametrize("cls", [Load, Store])
 def test_unaligned_and_strided_runs(cls, stall):
     result = run(cls, AWKWARD, stall)
-    assert result.retire_cycles == (LOAD_RETIRE_CYCLES if cls is Load else STORE_RETIRE_CYCLES)
+    assert result.retire_cycles == latency.DMA_RETIRE_CYCLES
 
 
 @pytest.mark.parametrize("cls", [Load, Store])
 def test_a_beat_a_cycle_across_instructions(cls):
     result = run(cls, LONG * 2)
-    assert result.requests.cycles[0] == FIRST_REQUEST_CYCLES
+    assert result.requests.cycles[0] == latency.FIRST_BURST_CYCLES
     assert result.beats.gaps() == [1] * 127
     if cls is Store:
-        assert result.beats.cycles[0] - result.requests.cycles[0] == STORE_FIRST_BEAT_CYCLES
+        assert result.beats.cycles[0] - result.requests.cycles[0] == latency.STORE_FIRST_BEAT_CYCLES

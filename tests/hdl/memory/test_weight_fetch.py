@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from systolica_hdl.isa import ReadWeights
+from systolica_hdl.isa import ReadWeights, latency
 from systolica_hdl.memory.weight_fetch import WeightFetch
 from tests.support.bench import SMALL, Bench, number, operands
 from tests.support.neighbours import buffer_reads, memory_reads
-
-RETIRE_CYCLES = 1
 
 MEMORY, BUFFER = random.Random(0).randbytes(2048), random.Random(1).randbytes(1024)
 FROM_MEMORY = ReadWeights(offset=24, depth=7, runs=5, unsigned=True, zero_point=200)
@@ -69,4 +67,4 @@ def test_a_beat_a_cycle_from_memory(size):
     config = replace(SMALL, array_size=size, weight_fifo_tiles=8)
     _, beats, retired = run([replace(FROM_MEMORY, offset=0)] * 2, config)
     assert set(beats.gaps()) == {1}
-    assert retired.cycles[-1] - beats.cycles[-1] == RETIRE_CYCLES
+    assert retired.cycles[-1] - beats.cycles[-1] == latency.DMA_RETIRE_CYCLES

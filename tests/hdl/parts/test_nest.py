@@ -3,10 +3,9 @@ import itertools
 import pytest
 from amaranth import C, signed
 
+from systolica_hdl.isa import latency
 from systolica_hdl.parts.nest import Cursor, Nest
 from tests.support.bench import Bench, wrap
-
-FIRST_TURN_CYCLES = 2
 
 
 @pytest.mark.parametrize("stall", [0, 0.5])
@@ -32,5 +31,5 @@ def test_two_walks(counts, stall):
         expected.append((wrap(5 + i - 7 * j + 100 * k, 8), 9 + 3 * j, first, last, last == 7))
     assert [(t.every, t.middle, t.first, t.last, t.final) for t in turns] == 2 * expected
     if not stall:
-        cycles = range(FIRST_TURN_CYCLES, FIRST_TURN_CYCLES + len(expected))
+        cycles = range(latency.LOOP_NEST_CYCLES, latency.LOOP_NEST_CYCLES + len(expected))
         assert turns.cycles == [start + cycle for start in (0, 100) for cycle in cycles]

@@ -1,5 +1,6 @@
 import pytest
 
+from systolica_hdl.isa import latency
 from systolica_hdl.parts.streams import Fifo, Skid
 from tests.support.bench import Bench
 
@@ -8,9 +9,9 @@ FIFO_CYCLES = 1
 BLOCK_RAM_CYCLES = 2
 
 buffers = pytest.mark.parametrize(
-    ("make", "latency", "capacity"),
+    ("make", "delay", "capacity"),
     [
-        (lambda: Skid(8), SKID_CYCLES, 2),
+        (lambda: Skid(8), SKID_CYCLES, latency.SKID_BUFFER_DEPTH),
         (lambda: Fifo(8, 5), FIFO_CYCLES, 5),
         (lambda: Fifo(8, 5, block_ram=True), BLOCK_RAM_CYCLES, 5),
     ],
@@ -28,18 +29,18 @@ def run(block, stalls=(0, 0), start=0):
 
 
 @buffers
-def test_a_payload_a_cycle(make, latency, capacity):
+def test_a_payload_a_cycle(make, delay, capacity):
     _, got = run(make())
-    assert got.cycles == list(range(latency, latency + 100))
+    assert got.cycles == list(range(delay, delay + 100))
 
 
 @buffers
 @pytest.mark.parametrize("stalls", [(0.6, 0.2), (0.2, 0.5)])
-def test_stalls_lose_nothing(make, latency, capacity, stalls):
+def test_stalls_lose_nothing(make, delay, capacity, stalls):
     assert len(run(make(), stalls)[1]) == 100
 
 
 @buffers
-def test_capacity(make, latency, capacity):
+def test_capacity(make, delay, capacity):
     sent, _ = run(make(), start=20)
     assert sum(cycle < 20 for cycle in sent.cycles) == capacity

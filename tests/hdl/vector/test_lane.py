@@ -2,13 +2,10 @@ import itertools
 
 import pytest
 
-from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding, Term
+from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding, Term, latency
 from systolica_hdl.vector.lane import Lane
 from tests.support.arithmetic import scaled
 from tests.support.bench import Bench, draw, wrap
-
-CYCLES = 14
-FLOAT_CYCLES = 17
 
 PLAIN = {"bias": 0, "multiplier": 1, "shift": 0, "offset": 0, "low": INT32_MIN, "high": INT32_MAX}
 PLAIN |= {"rounding": Rounding.FLOOR, "function": Function.NONE, "reduction": Reduction.NONE}
@@ -24,7 +21,7 @@ def evaluate(source, bias, multiplier, shift, offset, low, high, rounding, funct
 def check(formulas, float_rounding=False, **options):
     """Each formula gets 12 elements, as fast as its slots load, in reductions of 4."""
     lane = Lane(float_rounding=float_rounding, **options)
-    bench, latency = Bench(lane), FLOAT_CYCLES if float_rounding else CYCLES
+    bench, delay = Bench(lane), latency.lane_cycles(float_rounding)
     looks_up = any(formula.get("function") == Function.LOOKUP for formula in formulas)
     entries = [{"valid": 1, "entry": k, "data": entry} for k, entry in enumerate(TABLE)] * looks_up
     bench.drive(lane.table_write, [*entries, 0])
@@ -44,9 +41,9 @@ def check(formulas, float_rounding=False, **options):
                 summing = formula["reduction"] == Reduction.SUM
                 value = wrap(total + value) if summing else max(total, value)
             else:
-                restarts.append(len(steps) - 1 + latency)
-            expected[len(steps) - 1 + latency] = value
-        steps += [(formula, 0, 0)] * latency
+                restarts.append(len(steps) - 1 + delay)
+            expected[len(steps) - 1 + delay] = value
+        steps += [(formula, 0, 0)] * delay
     ports = lane.formula, lane.load, lane.word
     for port, values in zip(ports, zip(*steps, strict=True), strict=True):
         bench.drive(port, values)

@@ -3,13 +3,10 @@ import random
 
 import pytest
 
-from systolica_hdl.isa import INT32_MAX, INT32_MIN, Rounding
+from systolica_hdl.isa import INT32_MAX, INT32_MIN, Rounding, latency
 from systolica_hdl.vector.scale import Scale
 from tests.support.arithmetic import scaled
 from tests.support.bench import Bench, draw
-
-CYCLES = 5
-FLOAT_CYCLES = 8
 
 
 def cases():
@@ -38,12 +35,12 @@ def cases():
 )
 def test_a_rounded_product_every_cycle(rounding, float_rounding):
     scale, factors = Scale(float_rounding=float_rounding), list(cases())
-    bench, latency = Bench(scale), FLOAT_CYCLES if float_rounding else CYCLES
+    bench, delay = Bench(scale), latency.scale_cycles(float_rounding)
     bench.drive(scale.rounding, [rounding])
     ports = scale.value, scale.multiplier, scale.shift
     for port, values in zip(ports, zip(*factors, strict=True), strict=True):
         bench.drive(port, values)
     results = bench.watch(scale.floor + scale.up)
-    bench.run(len(factors) + latency + 1)
+    bench.run(len(factors) + delay + 1)
     for cycle, case in enumerate(factors):
-        assert results[cycle + latency] == scaled(*case, rounding), case
+        assert results[cycle + delay] == scaled(*case, rounding), case

@@ -16,16 +16,13 @@ from systolica_hdl.isa import (
     Space,
     Term,
     Vectors,
+    latency,
 )
 from systolica_hdl.vector.elements import INTEGERS
 from systolica_hdl.vector.unit import VectorUnit
 from tests.support import neighbours
 from tests.support.arithmetic import scaled
 from tests.support.bench import SMALL, Bench, operands
-
-FIRST_VECTOR_CYCLES = 12
-RETIRE_CYCLES = 29
-FLOAT_RETIRE_CYCLES = 32
 
 N = SMALL.array_size
 DTYPES = dict(zip(INTEGERS, map(np.dtype, ["i1", "u1", "<i2", "<u2", "<i4"]), strict=True))
@@ -114,10 +111,11 @@ def test_each_further_beat_adds_a_cycle(floats):
     one = Activate(source=in_rows(0), result=Vectors(address=500), width=N)
     two_beats = Vectors(element=Element.INT32)
     ops = [one, replace(one, counts=(60,)), replace(one, source=two_beats, counts=(10,))]
-    _, _, retired, active = run(ops, replace(SMALL, float_requantization=floats))
-    latency = FLOAT_RETIRE_CYCLES if floats else RETIRE_CYCLES
-    assert (active.cycles[0], retired.cycles[0]) == (FIRST_VECTOR_CYCLES, latency)
-    assert retired.gaps() == [latency + 60, latency + 20]
+    config = replace(SMALL, float_requantization=floats)
+    _, _, retired, active = run(ops, config)
+    delay = latency.vector_retire_cycles(config)
+    assert (active.cycles[0], retired.cycles[0]) == (latency.VECTOR_FIRST_OPERAND_CYCLES, delay)
+    assert retired.gaps() == [delay + 60, delay + 20]
 
 
 @pytest.mark.parametrize("over", [0, 1])

@@ -1,11 +1,9 @@
 import pytest
 
-from systolica_hdl.isa import Element, Space
+from systolica_hdl.isa import Element, Space, latency
 from systolica_hdl.vector.writeback import Writeback
 from tests.support.bench import SMALL, Bench
 from tests.support.neighbours import buffer_writes
-
-OFFER_CYCLES = 2
 
 
 @pytest.mark.parametrize(("element", "beats"), [(Element.INT8, 1), (Element.INT32, 2)])
@@ -21,5 +19,7 @@ def test_a_result_takes_a_cycle_for_each_beat(element, beats):
     lanes = [lane for k in range(10) for lane in (-k, k, 100)]
     expected = b"".join(lane.to_bytes(element.bytes, "little", signed=True) for lane in lanes)
     assert buffer == expected.ljust(len(buffer), b"\0")
-    assert writes.cycles == [results.cycles[0] + OFFER_CYCLES + k for k in range(10 * beats)]
+    assert writes.cycles == [
+        results.cycles[0] + latency.WRITEBACK_CYCLES + k for k in range(10 * beats)
+    ]
     assert done.cycles == [writes.cycles[-1] + 1]

@@ -170,5 +170,10 @@ class Channels(IntEnum):
     BIAS = 1
     ALL = 2
 
+    @property
+    def term_bytes(self) -> tuple[int, ...]:
+        """The size of each term that a block holds for a lane, in the block's order."""
+        return {Channels.NONE: (), Channels.BIAS: (4,), Channels.ALL: (4, 4, 1)}[self]
+
     def block_bytes(self, lanes: int) -> int:
-        return (0, 4, 9)[self] * lanes
+        return sum(self.term_bytes) * lanes
