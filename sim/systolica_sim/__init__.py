@@ -1,11 +1,6 @@
 """Ways to run the device: the golden model, the timing model, the simulators and a board."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from systolica_hdl.lazy import lazy_imports
-
-if TYPE_CHECKING:
-    from .board.simulated import SimulatedBoard
-
-__all__ = ["SimulatedBoard"]
-__getattr__ = lazy_imports(__name__, __file__)
+# `__init__.pyi` lists the public names. Each loads on first use, so commands start quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+from .boards.board import Board as Board
+from .chip import Systolica as Systolica
+from .export import verilog as verilog
+from .matrix.array import SystolicArray as SystolicArray
+from .registers import REGISTERS as REGISTERS

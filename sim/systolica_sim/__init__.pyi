@@ -1,0 +1,1 @@
+from .board.simulated import SimulatedBoard as SimulatedBoard
