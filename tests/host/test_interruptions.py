@@ -49,7 +49,7 @@ wait
 """
 SIGNALLED = """
 import signal
-from systolica.interrupts import exiting_on_signals
+from systolica.runtime.interrupts import exiting_on_signals
 
 signal.signal(signal.SIGHUP, signal.SIG_IGN)
 with exiting_on_signals():

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from systolica.files.outputs import Outputs
-from systolica.interrupts import exiting_on_signals
+from systolica.runtime.interrupts import exiting_on_signals
 from systolica_hdl.errors import SystolicaError
 from tests.public_models.download import GITHUB, Unavailable, download, read_sources
 from tests.public_models.examples import INPUTS, expected_outputs, has_runtime

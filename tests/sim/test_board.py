@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import systolica
+from systolica.api.divergence import Divergence
 from systolica.cli import main
 from systolica.importers.matmul import matmul_graph
-from systolica.runtime.divergence import Divergence
 from systolica_hdl.boards.board import MEMORY_BYTES
 from systolica_hdl.boards.memory import LATENCY_CYCLES
 from systolica_hdl.boards.protocol import FLAG, Operation

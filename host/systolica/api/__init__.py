@@ -1,8 +1,8 @@
 """The functions that users call: they compile a model, run it or estimate it."""
 
-from ..runtime.divergence import Divergence
 from ..runtime.result import Result
 from .compiling import compile
+from .divergence import Divergence
 from .estimating import estimate
 from .multiplying import matmul
 from .running import run

@@ -17,13 +17,13 @@ from systolica_sim.golden import Golden
 from systolica_sim.slices import LinkErrors
 
 from ..files.outputs import Outputs, PathSource
-from ..runtime.divergence import Divergence, locate
 from ..runtime.mesh import Partitions, SliceSource
 from ..runtime.program import Program
 from ..runtime.result import Result
 from ..runtime.slice_program import JoinedChips, SliceProgram
 from ..runtime.tensors import Examples, Inputs, conversions, reset_states
 from .compiling import Taps, compile
+from .divergence import Divergence, locate
 from .loading import Model, Sizes, config_for
 
 OnProgress = Callable[[str, float | None], None]

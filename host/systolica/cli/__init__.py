@@ -14,7 +14,7 @@ import typer
 
 from systolica_hdl.errors import SystolicaError
 
-from ..interrupts import exiting_on_signals
+from ..runtime.interrupts import exiting_on_signals
 
 COMMANDS = (
     "demo",

@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from systolica_hdl.errors import SystolicaError
 
-from ..interrupts import deferring_signals
+from ..runtime.interrupts import deferring_signals
 from .points import Point, Row, Workload, code_digest, evaluate
 
 _RESUME = "finished points are kept, and the same command resumes"

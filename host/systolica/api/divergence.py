@@ -43,7 +43,7 @@ from systolica_sim.golden import Golden
 from systolica_sim.tiles import TileQueue
 
 from ..assembly import format_instruction
-from .program import Program
+from ..runtime.program import Program
 
 
 class Divergence(SystolicaError):
