@@ -16,8 +16,9 @@ def verify(graph: Graph) -> None:
     """Each tensor is written once and before it is read, and has the type that its operator gives
     for its inputs. Each state keeps its type."""
     known = set(graph.sources)
-    for count, node in enumerate(graph.nodes, 1):
-        require_operations(count, node.layer)
+    if graph.nodes:
+        require_operations(len(graph.nodes), graph.nodes[-1].layer)
+    for node in graph.nodes:
         try:
             for x in node.inputs:
                 _require_value(x, known)

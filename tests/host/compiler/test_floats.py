@@ -4,22 +4,37 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from systolica.graph import FLOAT32, Requantization
 
-from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir import (
+    FLOAT32,
+    Requantization,
+    Window,
+    dtype_named,
+)
 from systolica.ir.interpreter import interpret
 from systolica.numerics import float_math
+from systolica.ops.conv import ArrayConv
+from systolica.ops.matmul import ArrayMatMul
+from systolica.ops.movement import (
+    ConstantPad,
+    IndexedLoad,
+    Transpose,
+)
+from systolica.ops.pool import WindowReduce
+from systolica.ops.reduce import VectorReduce
 from systolica_hdl.config import KIB, PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Fault, MatrixMultiply, ReadWeights, Reduction, unrolled
 from systolica_sim.checker import check
 from systolica_sim.device import ChipFault
 from systolica_sim.golden import Golden
-from tests.support.graphs import graph_of, slid, tensor
+from tests.support import graphs
+from tests.support.graphs import changed, constant, graph_of, node, padded_evenly, tensor
 from tests.support.programs import execute
 from tests.support.tools import SMALL_V5E
 
+BFLOAT16 = dtype_named("bfloat16")
 MINI = PRESETS["v5e-mini"]
 CONFIGS = {
     "mini": MINI,
@@ -42,32 +57,19 @@ def real(*shape, data=None):
 
 
 def transposed(x, *permutation):
-    y = real(*(x.shape[axis] for axis in permutation))
-    return ir.Transpose(layer="transpose", inputs=(x,), output=y, permutation=permutation)
+    return node(Transpose(permutation), x)
 
 
 def matmul(a, b):
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    return ir.MatMul(layer="matmul", inputs=(a, b), output=real(*shape))
+    return node(ArrayMatMul.of_floats(), a, b)
 
 
 def elementwise(function, *operands):
-    inputs = tuple(x for x in operands if isinstance(x, ir.Tensor))
-    y = real(*np.broadcast_shapes(*(x.shape for x in inputs)))
-    return ir.Elementwise(layer="each", inputs=inputs, output=y, result=function(*operands))
+    return graphs.program(function(*operands), FLOAT32)
 
 
-def conv(rng, x, outputs, window=None, groups=1, **more):
-    window = window or ir.Window()
-    return ir.Conv(
-        layer="conv",
-        inputs=(x,),
-        output=real(*(slid(x.shape, window, outputs) if x.shape[3:] else (*x.shape[:-1], outputs))),
-        weights=small(rng, (outputs, *window.size, x.shape[-1] // groups)),
-        window=window,
-        groups=groups,
-        **{"requantization": Requantization.of_floats(), **more},
-    )
+def dense(rng, x, outputs):
+    return matmul(x, constant(small(rng, (x.shape[-1], outputs))))
 
 
 def assert_exact(graph, config, *inputs):
@@ -89,16 +91,15 @@ def test_convolutions(config):
         channels, size = int(rng.integers(1, 40)), tuple(rng.integers(1, 4, 2).tolist())
         stride, dilation, before = (tuple(rng.integers(1, 3, 2).tolist()) for _ in range(3))
         groups, outputs = ((1, int(rng.integers(1, 40))), (channels, channels))[case % 2]
-        node = conv(
-            rng,
-            real(1 + case % 3 // 2, 6, 7, channels),
-            outputs,
-            ir.Window(size=size, stride=stride, dilation=dilation, before=(before[0] - 1, 1)),
-            groups,
-            bias=small(rng, outputs),
+        x = real(1 + case % 3 // 2, 6, 7, channels)
+        window = Window(size=size, stride=stride, dilation=dilation, before=(before[0] - 1, 1))
+        op = ArrayConv(
+            window=padded_evenly(window, x),
             requantization=Requantization.of_floats(multiplier=0.5, low=-9.0),
+            element=FLOAT32,
         )
-        assert_exact(graph_of(node), config)
+        bias, weights = small(rng, outputs), small(rng, (outputs, *size, channels // groups))
+        assert_exact(graph_of(node(op, x, constant(weights), constant(bias))), config)
 
 
 @pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)])
@@ -143,26 +144,24 @@ def test_reductions_along_any_axes(config, reduction):
         ((700, 9), (0,)),
         ((1,), (0,)),
     ):
-        y = real(*(size for axis, size in enumerate(shape) if axis not in axes))
-        node = ir.ReduceAxes(
-            layer="reduce", inputs=(real(*shape),), output=y, axes=axes, reduction=reduction
-        )
-        assert_exact(graph_of(node), config)
+        each = Requantization.of_floats()
+        op = VectorReduce(axes=axes, reduction=reduction, each=each, element=FLOAT32)
+        assert_exact(graph_of(node(op, real(*shape))), config)
 
 
 def test_pools_and_padding(config):
-    x, window = real(1, 4, 4, 5), ir.Window(size=(2, 2), stride=(2, 2))
-    pad = ir.Pad(layer="pad", inputs=(x,), output=real(1, 6, 6, 5), before=(0, 1, 1, 0), value=-2)
-    ends = {"inputs": (pad.output,), "window": window}
-    largest = ir.MaxPool(layer="max", output=real(1, 3, 3, 5), **ends)
+    pad = node(ConstantPad({1: (1, 1), 2: (1, 1)}, -2), real(1, 4, 4, 5))
+    window, each = Window(size=(2, 2), stride=(2, 2)), Requantization.of_floats()
+    pool = WindowReduce(window=window, reduction=Reduction.MAX, each=each, element=FLOAT32)
+    largest = node(pool, pad.output)
     quarter = {4: Requantization.of_floats(multiplier=0.25)}
-    mean = ir.SumPool(layer="mean", output=real(1, 3, 3, 5), requantizations=quarter, **ends)
+    mean = changed(largest, reduction=Reduction.SUM, finish=quarter)
     assert_exact(graph_of(pad, largest, mean, outputs=[largest.output, mean.output]), config)
 
 
 def test_a_bias_a_scale_and_a_clamp_join_their_product():
     rng = np.random.default_rng(0)
-    nodes = [conv(rng, tensor((4, 8), ir.BFLOAT16), 8)]
+    nodes = [dense(rng, tensor((4, 8), BFLOAT16), 8)]
     for function, term in (
         (float_math.add, real(8, data=small(rng, 8))),
         (float_math.multiply, 0.25),
@@ -184,7 +183,7 @@ def test_random_chains_keep_their_bits(config):
         float_math.minimum,
     )
     for _ in range(25):
-        nodes = [conv(rng, real(3, 6), 5)]
+        nodes = [dense(rng, real(3, 6), 5)]
         values = [nodes[0].output, real(3, 5), real(3, 1), real(5, data=small(rng, 5) / 3)]
         for _ in range(6):
             other = (*values, 0.3, -1.7)[rng.integers(len(values) + 2)]
@@ -196,16 +195,15 @@ def test_random_chains_keep_their_bits(config):
 
 def test_what_only_products_read_is_stored_narrow():
     rng = np.random.default_rng(0)
-    first = conv(rng, tensor((4, 8), ir.BFLOAT16), 8)
-    code = assert_exact(graph_of(first, conv(rng, first.output, 8)), MINI)
+    first = dense(rng, tensor((4, 8), BFLOAT16), 8)
+    code = assert_exact(graph_of(first, dense(rng, first.output, 8)), MINI)
     assert [type(op) for op in code if isinstance(op, Activate | MatrixMultiply)] == [
         *(MatrixMultiply, Activate) * 2
     ]
 
 
 def gather(table, indices, axis):
-    shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
-    return ir.Gather(layer="gather", inputs=(table, indices), output=real(*shape), axis=axis)
+    return node(IndexedLoad(axis), table, indices)
 
 
 def test_rows_are_gathered_from_constants_and_from_activations(config):

@@ -3,31 +3,33 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir import (
+    VectorOp,
+    Window,
+)
 from systolica_hdl.config import KIB, Config
-from tests.support.graphs import conv, graph_of, tensor
+from tests.support import graphs
+from tests.support.graphs import changed, conv, graph_of, tensor
 from tests.support.programs import assert_compiles_exactly
 
 SMALL = Config(buffer_bytes=4 * KIB, accumulator_rows=128)
 JOINS = {
-    "one step": lambda y, x: ir.Step(x, bias=y, shift=1),
-    "sums first": lambda y, x: ir.Step(x, multiplier=3, offset=ir.Step(y, multiplier=5)),
-    "sums last": lambda y, x: ir.Step(y, multiplier=3, offset=ir.Step(x, multiplier=5)),
-    "both scaled": lambda y, x: ir.Step(ir.Step(x, shift=1), bias=ir.Step(y, shift=2)),
-    "sums twice": lambda y, x: ir.Step(ir.Step(y, multiplier=x, shift=7), offset=y),
+    "one step": lambda y, x: VectorOp(x, bias=y, shift=1),
+    "sums first": lambda y, x: VectorOp(x, multiplier=3, offset=VectorOp(y, multiplier=5)),
+    "sums last": lambda y, x: VectorOp(y, multiplier=3, offset=VectorOp(x, multiplier=5)),
+    "both scaled": lambda y, x: VectorOp(VectorOp(x, shift=1), bias=VectorOp(y, shift=2)),
+    "sums twice": lambda y, x: VectorOp(VectorOp(y, multiplier=x, shift=7), offset=y),
 }
 
 
 def residual(join, channels=12, groups=1, **requantization):
     rng = np.random.default_rng(0)
     first = conv(rng, tensor((2, 18, 16, 2)), channels, layer="first")
-    window = ir.Window(size=(3, 1), before=(1, 0))
+    window = Window(size=(3, 1), before=(1, 0))
     second = conv(rng, x := first.output, channels, window, groups, layer="second")
-    second = replace(second, requantization=replace(second.requantization, **requantization))
-    y = second.output
-    add = ir.Elementwise(layer="add", inputs=(y, x), output=tensor(y.shape), result=join(y, x))
-    return graph_of(first, second, add)
+    second = changed(second, requantization=replace(second.op.requantization, **requantization))
+    return graph_of(first, second, graphs.program(join(second.output, x), layer="add"))
 
 
 @pytest.mark.parametrize("join", JOINS)

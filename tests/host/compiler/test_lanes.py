@@ -1,22 +1,42 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from systolica.graph import Step, Window
 
-from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir import (
+    INT8,
+    INT16,
+    INT32,
+    Quantization,
+    Requantization,
+    Runtime,
+    Unsupported,
+    VectorOp,
+    Window,
+)
+from systolica.ir.interpreter import interpret
+from systolica.numerics import tflite
+from systolica.ops.movement import (
+    Concat,
+    ConstantPad,
+    Reinterpret,
+    Slice,
+    Transpose,
+)
+from systolica.ops.pool import WindowReduce
+from systolica.ops.softmax import Softmax
 from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Function, Rounding
-from tests.support.graphs import graph_of, slid, tensor
+from systolica_hdl.isa import Function, Reduction, Rounding
+from tests.support import graphs
+from tests.support.evaluate import primitives
+from tests.support.graphs import graph_of, node, padded_evenly, tensor
 from tests.support.programs import assert_compiles_exactly, random_values
 
 
-def node(kind, inputs, shape, dtype="int8", **options):
-    return kind(layer=kind.__name__, inputs=tuple(inputs), output=tensor(shape, dtype), **options)
-
-
 def copy(x):
-    return node(ir.Elementwise, [x], x.shape, x.dtype, result=Step(x))
+    return graphs.program(VectorOp(x), x.dtype)
 
 
 @pytest.fixture(params=["staged", "resident"])
@@ -40,36 +60,35 @@ def test_lane_program_with_broadcasts_and_two_tables(check):
 
     def make(x):
         wide, narrow = random_values(rng, 256, "int32"), random_values(rng, 256, "uint8")
-        a = Step(x, multiplier=row, shift=3, rounding=Rounding.AWAY)
-        b = Step(Step(column, bias=x, function=Function.LOOKUP, table=wide), shift=20, offset=a)
-        c = Step(Step(b, function=Function.LOOKUP, table=narrow), bias=a)
-        return node(ir.Elementwise, [x, row, column], x.shape, "int32", result=Step(c, low=b))
+        a = VectorOp(x, multiplier=row, shift=3, rounding=Rounding.AWAY)
+        b = VectorOp(
+            VectorOp(column, bias=x, function=Function.LOOKUP, table=wide), shift=20, offset=a
+        )
+        c = VectorOp(VectorOp(b, function=Function.LOOKUP, table=narrow), bias=a)
+        return graphs.program(VectorOp(c, low=b), "int32")
 
     check(make, (3, 5, 21))
 
 
 @pytest.mark.parametrize("permutation", [(0, 2, 1, 4, 3, 5), (5, 3, 1, 4, 2, 0)])
 def test_transpose_with_more_axes_than_loops(check, permutation):
-    shape = (2, 3, 4, 2, 3, 5)
-    moved = [shape[axis] for axis in permutation]
-    check(
-        lambda x: node(ir.Transpose, [x], moved, "int16", permutation=permutation), shape, "int16"
-    )
+    check(lambda x: node(Transpose(permutation), x), (2, 3, 4, 2, 3, 5), "int16")
 
 
 @pytest.mark.parametrize("step", [(1, 2, 1), (-1, -2, -3), (2, -1, 2)])
 def test_slice(check, step):
-    check(lambda x: node(ir.Slice, [x], (2, 3, 4), start=(1, 5, 10), step=step), (4, 11, 19))
+    axes = enumerate(zip((1, 5, 10), step, (2, 3, 4), strict=True))
+    ranges = {axis: range(start, start + by * count, by) for axis, (start, by, count) in axes}
+    check(lambda x: node(Slice(ranges), x), (4, 11, 19))
 
 
 def test_pad(check):
-    check(lambda x: node(ir.Pad, [x], (4, 9, 14), before=(0, 2, 1), value=-7), (3, 5, 11))
+    check(lambda x: node(ConstantPad({0: (0, 1), 1: (2, 2), 2: (1, 2)}, -7), x), (3, 5, 11))
 
 
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("axis", [0, 1])
 def test_concat(check, axis):
-    shape = (21, 7) if axis == 0 else (7, 21)
-    check(lambda x: node(ir.Concat, [x, tensor(x.shape), x], shape, axis=axis), (7, 7))
+    check(lambda x: node(Concat(axis), x, tensor(x.shape), x), (7, 7))
 
 
 POOLS = [
@@ -79,40 +98,76 @@ POOLS = [
 ]
 
 
+def pool(x, window, **attributes):
+    return node(WindowReduce(window=padded_evenly(window, x), **attributes), x)
+
+
 @pytest.mark.parametrize(("shape", "window"), POOLS)
 def test_max_pool(check, shape, window):
-    pooled = slid(shape, window, shape[3])
-    check(lambda x: node(ir.MaxPool, [x], pooled, "int16", window=window, low=9), shape, "int16")
+    largest = {"reduction": Reduction.MAX, "each": Requantization(low=9), "element": INT16}
+    check(lambda x: pool(x, window, **largest), shape, "int16")
 
 
 @pytest.mark.parametrize(("shape", "window"), POOLS)
 def test_sum_pool(check, shape, window):
-    scales = np.arange(shape[3]) // 3
-    hows = {n: ir.Requantization(multiplier=n + scales, shift=2, offset=1) for n in range(751)}
-    options = {"window": window, "input_zero": -5, "requantizations": hows}
-    check(lambda x: node(ir.SumPool, [x], slid(shape, window, shape[3]), "int32", **options), shape)
+    finish = {n: Requantization(multiplier=n, shift=2, offset=1) for n in range(751)}
+    sums = {"reduction": Reduction.SUM, "each": Requantization(offset=5), "element": INT32}
+    check(lambda x: pool(x, window, finish=finish, **sums), shape)
 
 
+def gemmlowp_softmax(x, exponentials, dtype):
+    """As TFLite's reference kernel has it, with three of Newton's steps in Q2.29."""
+
+    def product(a, b):
+        return (a * b + (1 << 30)) >> 31
+
+    def rounded(a, bits):
+        return (a + (1 << bits >> 1)) >> bits
+
+    x, limits = x.astype(np.int64), np.iinfo(dtype)
+    powers = exponentials.astype(np.int64)[x.max(-1, keepdims=True) - x]
+    total = rounded(powers, 12).sum(-1, keepdims=True)  # Q12.19
+    headroom = 32 - np.frexp(total)[1].astype(np.int64)
+    half = (total << headroom) >> 1
+    estimate = round(48 / 17 * 2**29) + product(half, round(-32 / 17 * 2**29))
+    for _ in range(3):
+        estimate += product(estimate, (1 << 29) - product(half, estimate)) << 2
+    quotient = product(np.minimum(estimate << 1, 2**31 - 1), powers)
+    return np.minimum(rounded(quotient, 43 - headroom - limits.bits) + limits.min, limits.max)
+
+
+@pytest.mark.parametrize("resident", [False, True])
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((1,), "int8"), ((3, 7, 5), "uint8"), ((2, 1200), "int16")]
 )
-def test_softmax(check, shape, dtype):
-    powers = (np.exp(-0.06 * np.arange(256)) * (2**31 - 1)).astype(np.int32)
-    check(lambda x: node(ir.Softmax, [x], shape, dtype, exponentials=powers), shape)
+def test_softmax(config, shape, dtype, resident):
+    x, limits, scale = tensor(shape), np.iinfo(dtype), 0.06
+    nodes = [copy(x)] if resident else []
+    typed = Reinterpret(quantization=Quantization(INT8, scale))
+    nodes.append(node(typed, nodes[0].output if resident else x))
+    probabilities = Quantization(limits.dtype, 2.0**-limits.bits, limits.min)
+    nodes.append(node(Softmax(len(shape) - 1, quantization=probabilities), nodes[-1].output))
+    if resident:
+        nodes.append(copy(nodes[-1].output))
+    graph = primitives(replace(graph_of(*nodes), runtime=Runtime.TFLITE_MICRO))
+    assert_compiles_exactly(graph, config)
+    values = random_values(np.random.default_rng(0), shape, "int8")
+    expected = gemmlowp_softmax(values, tflite.softmax_exponentials(scale), dtype)
+    np.testing.assert_array_equal(interpret(graph, values)[graph.outputs[0].tensor], expected)
 
 
 def test_what_the_chip_cannot_do_is_refused():
     x = tensor((4,))
 
     def compile_step(step, config):
-        compile_graph(graph_of(node(ir.Elementwise, [x], x.shape, result=step)), config)
+        compile_graph(graph_of(graphs.program(step)), config)
 
     with pytest.raises(SystolicaError, match="set float_requantization=true"):
-        compile_step(Step(x, rounding=Rounding.FLOAT), PRESETS["ulx3s"])
-    with pytest.raises(SystolicaError, match="two terms"):
-        compile_step(Step(x, bias=x, offset=x), Config())
-    deep = Step(x)
+        compile_step(VectorOp(x, rounding=Rounding.FLOAT), PRESETS["ulx3s"])
+    with pytest.raises(Unsupported, match="two terms"):
+        compile_step(VectorOp(x, bias=x, offset=x), Config())
+    deep = VectorOp(x)
     for _ in range(70):
-        deep = Step(Step(x), bias=deep)
+        deep = VectorOp(VectorOp(x), bias=deep)
     with pytest.raises(SystolicaError, match="raise buffer_bytes or accumulator_rows"):
         compile_step(deep, Config(accumulator_rows=64))

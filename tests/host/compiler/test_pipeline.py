@@ -4,14 +4,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir import (
+    VectorOp,
+    Window,
+)
+from systolica.ops.movement import (
+    ConstantPad,
+    Reshape,
+)
 from systolica_hdl.config import KIB, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import decode
 from systolica_sim.golden import Golden
+from tests.support import graphs
 from tests.support.evaluate import evaluate_layers
-from tests.support.graphs import conv, graph_of, tensor
+from tests.support.graphs import changed, conv, graph_of, node, tensor
 from tests.support.needs import ROOT
 from tests.support.programs import assert_compiles_exactly, execute, random_values
 
@@ -19,13 +27,12 @@ from tests.support.programs import assert_compiles_exactly, execute, random_valu
 def network(pad_value=None):
     """A padded 3×3 convolution and a pointwise one, whose outputs are added."""
     rng, x = np.random.default_rng(0), tensor((1, 12, 12, 8), name="x")
-    padded, total = tensor((1, 14, 14, 8), name="padded"), tensor((1, 12, 12, 16), name="sum")
-    long = conv(rng, padded, 16, ir.Window(size=(3, 3)), layer="long")
+    long = conv(rng, tensor((1, 14, 14, 8)), 16, Window(size=(3, 3)), layer="long")
     short = conv(rng, x, 16, layer="short")
-    value = long.input_zero if pad_value is None else pad_value
-    pad = ir.Pad(layer="pad", inputs=(x,), output=padded, before=(0, 1, 1, 0), value=value)
-    step = ir.Step(long.output, bias=short.output, shift=1)
-    add = ir.Elementwise(layer="add", inputs=(long.output, short.output), output=total, result=step)
+    value = long.op.input_zero if pad_value is None else pad_value
+    pad = node(ConstantPad({1: (1, 1), 2: (1, 1)}, value), x, layer="pad")
+    long = changed(long, pad.output)
+    add = graphs.program(VectorOp(long.output, bias=short.output, shift=1), layer="add")
     return graph_of(pad, long, short, add)
 
 
@@ -63,7 +70,7 @@ def test_an_unknown_tap_is_refused():
 def test_outputs_that_are_inputs_constants_or_each_other(config):
     graph = network()
     (x,), total = (port.tensor for port in graph.inputs), graph.nodes[-1].output
-    flat = ir.Reshape(layer="flat", inputs=(total,), output=tensor((144 * 16,)))
+    flat = node(Reshape((144 * 16,)), total)
     fixed = tensor((3,), data=np.array([1, -2, 3], "int8"))
     outputs = [x, fixed, total, flat.output, total, graph.nodes[1].output]
     assert_compiles_exactly(graph_of(*graph.nodes, flat, outputs=outputs), config)

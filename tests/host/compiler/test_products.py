@@ -1,14 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from systolica.graph import Elementwise, Requantization, Step, Window
 
-from systolica.compiler import compile_graph, matmul_graph
+from systolica.compiler import compile_graph
+from systolica.importers.matmul import matmul_graph
+from systolica.ir import INT32, Requantization, VectorOp, Window
 from systolica_hdl.config import KIB, MIB, PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import ReadWeights, decode
-from tests.support.graphs import conv, graph_of, tensor
+from tests.support import graphs
+from tests.support.graphs import changed, constant, conv, graph_of, tensor
 from tests.support.programs import assert_compiles_exactly, random_values
 
 
@@ -54,9 +54,10 @@ def test_random_convolution_between_two_others(config, seed):
     rng = np.random.default_rng([seed, config.identity])
     middle = random_conv(rng)
     assert_compiles_exactly(graph_of(middle), config)
-    (x,) = middle.inputs
+    x, weights, *_ = middle.inputs
     first = conv(rng, tensor((*x.shape[:3], 2)), x.shape[3], layer="first")
-    middle = conv(rng, first.output, len(middle.weights), middle.window, middle.groups)
+    groups = x.shape[3] // weights.shape[3]
+    middle = conv(rng, first.output, weights.shape[0], middle.op.window, groups)
     last = conv(rng, middle.output, 3, layer="last")
     assert_compiles_exactly(graph_of(first, middle, last), config)
 
@@ -65,21 +66,19 @@ def test_random_convolution_between_two_others(config, seed):
 def test_random_convolution_of_wide_operands(config, seed):
     """With zero points and sums that wrap, on an image that is staged and on one on chip."""
     rng = np.random.default_rng([seed, config.identity])
-    node = random_conv(rng)
+    narrow = random_conv(rng)
     types = [("int16", "int8"), ("uint8", "uint16"), ("uint16", "int16")][seed % 3]
-    x = tensor(node.inputs[0].shape, types[0])
-    node = replace(
-        node,
-        inputs=(x,),
-        output=tensor(node.output.shape, "int32"),
-        weights=random_values(rng, node.weights.shape, types[1]),
+    before = graphs.program(VectorOp(tensor(narrow.inputs[0].shape, types[0]), bias=1), types[0])
+    wide = changed(
+        narrow,
+        before.output,
+        constant(random_values(rng, narrow.inputs[1].shape, types[1])),
         input_zero=int(random_values(rng, (), types[0])),
         weight_zero=int(random_values(rng, (), types[1])),
         requantization=Requantization(),
+        element=INT32,
     )
-    source = tensor(x.shape, x.dtype)
-    before = Elementwise(layer="add", inputs=(source,), output=x, result=Step(source, bias=1))
-    assert_compiles_exactly(graph_of(node) if seed % 2 else graph_of(before, node), config)
+    assert_compiles_exactly(graph_of(wide) if seed % 2 else graph_of(before, wide), config)
 
 
 def test_wide_operands_need_their_hardware():
@@ -113,7 +112,7 @@ def test_a_batch_shares_each_weight_fetch():
     node = conv(rng, tensor((8, 3, 3, 64)), 64, Window(size=(3, 3)))
     code = compile_graph(graph_of(node), config).image.code
     reads = [x.instruction for x in decode(code, config) if isinstance(x.instruction, ReadWeights)]
-    assert sum(read.runs * read.depth for read in reads) * 16 == node.weights.size
+    assert sum(read.runs * read.depth for read in reads) * 16 == node.inputs[1].size
 
 
 def test_operands_that_do_not_multiply_are_refused():

@@ -6,45 +6,63 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from systolica import graph as ir
 from systolica.compiler import compile_graph
+from systolica.ir import (
+    INT16,
+    IOTensor,
+    State,
+    VectorOp,
+    Window,
+)
 from systolica.ir.interpreter import interpret
+from systolica.ops.matmul import ArrayMatMul
+from systolica.ops.movement import (
+    Concat,
+    Slice,
+)
 from systolica_hdl.config import KIB, PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Function, ReadHostMemory, ReadWeights, Segment, decode
 from systolica_sim.checker import check
 from systolica_sim.golden import Golden
-from tests.support.graphs import conv, graph_of, tensor
+from tests.support import graphs
+from tests.support.graphs import changed, constant, conv, graph_of, node, tensor
 from tests.support.programs import assert_compiles_exactly, random_values
 
 
-def sliced(x, start, shape, layer="slice"):
-    output = tensor(shape, x.dtype)
-    return ir.Slice(layer=layer, inputs=(x,), output=output, start=start, step=(1,) * len(shape))
+def sliced(x, axis, start, count):
+    return node(Slice({axis: range(start, start + count)}), x, layer="slice")
 
 
-def joined(parts, axis, layer="join"):
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    return ir.Concat(layer=layer, inputs=tuple(parts), output=tensor(shape), axis=axis)
+def joined(parts, axis):
+    return node(Concat(axis), *parts, layer="join")
+
+
+def dense(rng, depth, units):
+    """A random product with 16-bit results, and the constants that it takes."""
+    pointwise = conv(rng, tensor((1, 1, 1, depth)), units)
+    op, (_, weights, *bias) = pointwise.op, pointwise.inputs
+    zeros = {"input_zero": op.input_zero, "weight_zero": op.weight_zero}
+    product = ArrayMatMul(requantization=op.requantization, element=INT16, **zeros)
+    return product, constant(weights.stored[:, 0, 0].T), *bias
 
 
 def recurrent(steps, batch=1, features=12, units=20):
     """Two products and two tables at each step. The first hidden value is the second input."""
     rng = np.random.default_rng(0)
     x, h = tensor((batch, steps, features), name="x"), tensor((batch, 1, units), name="h")
-    products = [conv(rng, tensor((1, 1, 1, n)), units) for n in (features, units)]
+    products = [dense(rng, n, units) for n in (features, units)]
     tables = random_values(rng, (2, 256), "int8")
     nodes, hidden = [], []
     for step in range(steps):
-        nodes.append(now := sliced(x, (0, step, 0), (batch, 1, features)))
-        a, b = (tensor(h.shape, "int16") for _ in products)
-        for product, source, sums in zip(products, (now.output, h), (a, b), strict=True):
-            nodes.append(replace(product, inputs=(source,), output=sums))
-        gate = ir.Step(a, function=Function.LOOKUP, table=tables[0])
-        result = ir.Step(b, bias=gate, function=Function.LOOKUP, table=tables[1])
-        hidden.append(h := tensor(h.shape))
-        nodes.append(ir.Elementwise(layer="cell", inputs=(a, b), output=h, result=result))
+        nodes.append(now := sliced(x, 1, step, 1))
+        for (op, *constants), source in zip(products, (now.output, h), strict=True):
+            nodes.append(node(op, source, *constants))
+        a, b = (product.output for product in nodes[-2:])
+        gate = VectorOp(a, function=Function.LOOKUP, table=tables[0])
+        result = VectorOp(b, bias=gate, function=Function.LOOKUP, table=tables[1])
+        nodes.append(graphs.program(result, layer="cell"))
+        hidden.append(h := nodes[-1].output)
     return graph_of(*nodes, joined(hidden, 1))
 
 
@@ -82,9 +100,10 @@ def test_shared_weights_that_do_not_fit_are_stored_once():
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_a_kernel_shared_by_images_of_two_sizes(config, dtype):
     rng = np.random.default_rng(0)
-    first = conv(rng, tensor((1, 9, 9, 10)), 10, ir.Window(size=(3, 3)))
-    first = replace(first, weights=random_values(rng, first.weights.shape, dtype), weight_zero=3)
-    second = replace(first, inputs=(first.output,), output=tensor((1, 5, 5, 10)))
+    first = conv(rng, tensor((1, 9, 9, 10)), 10, Window(size=(3, 3)))
+    weights = constant(random_values(rng, first.inputs[1].shape, dtype))
+    first = changed(first, first.inputs[0], weights, weight_zero=3)
+    second = changed(first, first.output)
     assert_compiles_exactly(graph_of(first, second), config)
 
 
@@ -92,9 +111,7 @@ def test_a_kernel_shared_by_images_of_two_sizes(config, dtype):
 def test_only_contiguous_parts_are_aliases(config, axis, copies):
     rng = np.random.default_rng(0)
     first = conv(rng, tensor((1, 4, 4, 3)), 5)
-    start, shape = [0] * 4, list(first.output.shape)
-    start[axis], shape[axis] = 1, 2
-    part = sliced(first.output, tuple(start), shape)
+    part = sliced(first.output, axis, 1, 2)
     branches = [conv(rng, part.output, 6) for _ in range(2)]
     join = joined([branch.output for branch in branches], axis)
     graph = graph_of(first, part, *branches, join, conv(rng, join.output, 2))
@@ -103,7 +120,7 @@ def test_only_contiguous_parts_are_aliases(config, axis, copies):
 
 def test_a_tensor_joined_twice_and_to_its_own_part(config):
     first = conv(np.random.default_rng(0), x := tensor((1, 4, 2, 3)), 3)
-    part = sliced(first.output, (0, 1, 0, 0), (1, 2, 2, 3))
+    part = sliced(first.output, 1, 1, 2)
     inner = joined([first.output, part.output, first.output, x], 1)
     outer = joined([part.output, inner.output, first.output], 1)
     assert_compiles_exactly(graph_of(first, part, inner, outer), config)
@@ -117,10 +134,10 @@ def with_states(graph, *states):
 
 def test_states_carry_from_run_to_run(config):
     """`a` takes a new value and `b` the old one of `a`, though `a` is updated first."""
-    x, a, b, y = (tensor((2, 9), "int16", name) for name in "xaby")
-    result = ir.Step(ir.Step(a, multiplier=3, offset=x), bias=b)
-    plain = graph_of(ir.Elementwise(layer="sum", inputs=(x, a, b), output=y, result=result))
-    program = compile_graph(with_states(plain, ir.State(a, y, 5), ir.State(b, a, -7)), config)
+    x, a, b = (tensor((2, 9), "int16", name) for name in "xab")
+    total = graphs.program(VectorOp(VectorOp(a, multiplier=3, offset=x), bias=b), "int16")
+    plain, y = replace(graph_of(total), inputs=tuple(map(IOTensor.of, (x, a, b)))), total.output
+    program = compile_graph(with_states(plain, State(a, y, 5), State(b, a, -7)), config)
     assert check(program.image, config) == []
     device, rng = Golden(config), np.random.default_rng(0)
     device.load(program.image)
@@ -136,6 +153,6 @@ def test_states_carry_from_run_to_run(config):
 
 
 def test_a_state_must_keep_its_shape():
-    node = conv(np.random.default_rng(0), x := tensor((1, 1, 1, 3)), 4)
+    product = conv(np.random.default_rng(0), x := tensor((1, 1, 1, 3)), 4)
     with pytest.raises(SystolicaError, match="differ in shape or type"):
-        compile_graph(with_states(graph_of(node), ir.State(x, node.output, 0)), Config())
+        compile_graph(with_states(graph_of(product), State(x, product.output, 0)), Config())

@@ -5,30 +5,44 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from systolica import graph as ir
-from systolica.compiler import compile_graph, limits, matmul_graph
+from systolica import ir
+from systolica.compiler import compile_graph, limits
 from systolica.compiler.codegen import lowering
+from systolica.importers.matmul import matmul_graph
+from systolica.ir import (
+    INT8,
+    Graph,
+    Requantization,
+    VectorOp,
+    Window,
+)
+from systolica.ir.verifier import verify
+from systolica.ops.matmul import ArrayMatMul
+from systolica.ops.movement import (
+    IndexedLoad,
+)
+from systolica.ops.pool import WindowReduce
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Halt, ReadHostMemory, Segment, WriteHostMemory, encode
+from systolica_hdl.isa import Halt, ReadHostMemory, Reduction, Segment, WriteHostMemory, encode
 from systolica_sim.checker import check
 from systolica_sim.device import Image
-from tests.support.graphs import conv, graph_of, tensor
+from tests.support import graphs
+from tests.support.graphs import conv, graph_of, node, tensor
 
 MINI = load_config("v5e-mini", buffer_bytes=1 << 14)
 
 
-def node(kind, shape, *inputs, **fields):
-    return kind(layer="it", inputs=inputs, output=tensor(shape, inputs[0].dtype), **fields)
-
-
 IMAGE, FLOATS = tensor((2, 40, 40, 48)), tensor((3, 200, 200), "float32")
+MAX_POOL = WindowReduce(
+    window=Window(size=(30, 30)), reduction=Reduction.MAX, each=Requantization(), element=INT8
+)
 NODES = {
-    "convolution": conv(np.random.default_rng(0), IMAGE, 40, ir.Window(size=(3, 3))),
-    "sweep": node(ir.Elementwise, IMAGE.shape, IMAGE, result=ir.Step(IMAGE, shift=1)),
-    "pool": node(ir.MaxPool, (2, 11, 11, 48), IMAGE, window=ir.Window(size=(30, 30))),
-    "contraction": node(ir.MatMul, FLOATS.shape, FLOATS, FLOATS),
-    "lookup": node(ir.Gather, (3, 300, 200), FLOATS, tensor((300,), "int32", "ids"), axis=1),
+    "convolution": conv(np.random.default_rng(0), IMAGE, 40, Window(size=(3, 3))),
+    "sweep": graphs.program(VectorOp(IMAGE, shift=1), layer="it"),
+    "pool": node(MAX_POOL, IMAGE),
+    "contraction": node(ArrayMatMul.of_floats(), FLOATS, FLOATS),
+    "lookup": node(IndexedLoad(1), FLOATS, tensor((300,), "int32", "ids")),
 }
 
 
@@ -49,14 +63,15 @@ def test_instructions_beyond_the_count_are_refused_too(monkeypatch):
 
 
 def test_a_million_operators_are_refused():
+    nodes = (NODES["sweep"],) * 1_000_000
     with pytest.raises(SystolicaError, match=r"1,000,000 operations .* the limit is 262,144"):
-        ir.Graph(inputs=(), outputs=(), nodes=(NODES["sweep"],) * 1_000_000)
+        verify(Graph(inputs=(), outputs=(), nodes=nodes))
 
 
 def test_the_kernels_of_one_node_count_as_operations(monkeypatch):
-    monkeypatch.setattr(ir, "MAX_OPERATIONS", 100)
+    monkeypatch.setattr(ir.graph, "MAX_OPERATIONS", 100)
     indices = tensor((1000,), "int32", data=np.zeros(1000, np.int32))
-    graph = graph_of(node(ir.Gather, (1000, 40, 40, 48), IMAGE, indices, axis=0))
+    graph = graph_of(node(IndexedLoad(0), IMAGE, indices, layer="it"))
     with pytest.raises(SystolicaError, match="101 operations by layer it"):
         compile_graph(graph, PRESETS["edge-64"])
 
