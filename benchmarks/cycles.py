@@ -6,11 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from systolica.graph import Conv
 
 import systolica
+from systolica.compiler.pipeline import to_primitives
 from systolica.importers import import_model
 
+from .paper.standins import weight_bytes
 from .support import print_table, public_model, timed, tool
 
 NAMES = ("anomaly", "kws", "resnet8", "vww", "wakeword", "mobilenet_v2")
@@ -36,7 +37,7 @@ def row(name, config):
     program, seconds = timed(systolica.compile, path, config)
     result = systolica.run(program, inputs, backend="verilator")
     np.testing.assert_array_equal(result.output, expected)
-    weights = sum(node.weights.size for node in import_model(path).nodes if isinstance(node, Conv))
+    weights = weight_bytes(to_primitives(import_model(path)))
     limit = round(max(program.macs / config.peak_macs, weights / config.memory_bytes_per_cycle))
     peer = vela_cycles(path, config.peak_macs)
     ratios = f"{result.cycles / limit:.2f}", peer, f"{peer / result.cycles:.2f}"

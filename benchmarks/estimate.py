@@ -9,11 +9,12 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from systolica.graph import Conv
-
 from systolica.api import compile
+from systolica.compiler.pipeline import to_primitives
 from systolica.importers import import_model
 from systolica.importers.table import import_table
+from systolica.ops.conv import ArrayConv
+from systolica.ops.matmul import ArrayMatMul
 from tests.support.needs import ROOT
 
 from .support import print_table, public_model
@@ -82,13 +83,17 @@ def scalesim_python():
 def write_layers(model, folder):
     """SCALE-Sim's inputs for the model's products, which are all the layers that it knows."""
     lines = ["Layer name, H, W, Filter Height, Filter Width, Channels, Num Filter, Strides,"]
-    for node in import_model(model).nodes:
-        if isinstance(node, Conv):
-            filters, *kernel, channels = node.weights.shape
-            pixels, stride = node.output.shape[1:-1] or (1, 1), node.window.stride[0]
+    for node in to_primitives(import_model(model)).nodes:
+        if isinstance(node.op, ArrayConv):
+            filters, *kernel, channels = node.inputs[1].shape
+            pixels, stride = node.output.shape[1:-1], node.op.window.stride[0]
             padded = [(size - 1) * stride + taps for size, taps in zip(pixels, kernel, strict=True)]
             sizes = (*padded, *kernel, channels, filters, stride)
-            lines.append(",".join(map(str, (f"layer{len(lines)}", *sizes, ""))))
+        elif isinstance(node.op, ArrayMatMul):
+            sizes = (1, 1, 1, 1, *node.inputs[1].shape, 1)
+        else:
+            continue
+        lines.append(",".join(map(str, (f"layer{len(lines)}", *sizes, ""))))
     (folder / "layers.csv").write_text("\n".join(lines))
     assert compile(import_table(folder / "layers.csv")).macs == compile(model).macs
     (folder / "layout.csv").write_text("Layer name,\n")

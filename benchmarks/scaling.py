@@ -12,35 +12,31 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from systolica.graph import Conv, Graph, Port, Requantization, Tensor, Window
 
 import systolica
+from systolica.ir import INT8, Builder, IOTensor, Requantization, Tensor, Window
+from systolica.ops.conv import ArrayConv
 
 from .support import print_table
 
 FACTOR, MOST_RATIO = 10, 15
-INT8 = np.dtype(np.int8)
 
 
 def stack(layers, shape=(1, 56, 56, 64), taps=3, outputs=None):
     """A network of convolutions, which are all alike unless `outputs` is given."""
-    shapes = [shape, *[(*shape[:3], outputs or shape[3])] * layers]
-    tensors = [Tensor(f"t{k}", each, INT8) for k, each in enumerate(shapes)]
-    nodes = [
-        Conv(
-            layer=f"conv{k}",
-            inputs=(tensors[k],),
-            output=tensors[k + 1],
-            weights=np.random.default_rng(k).integers(
-                -128, 128, (shapes[k + 1][3], taps, taps, shapes[k][3]), INT8
-            ),
-            window=Window(size=(taps, taps), before=(taps // 2, taps // 2)),
-            requantization=Requantization(shift=12, low=-128, high=127),
-        )
-        for k in range(layers)
-    ]
-    ends = [(Port(name=t.name, tensor=t, dtype=INT8),) for t in (tensors[0], tensors[-1])]
-    return Graph(inputs=ends[0], outputs=ends[1], nodes=tuple(nodes))
+    conv = ArrayConv(
+        window=Window(size=(taps, taps)).padded_same(shape[1:3]),
+        requantization=Requantization(shift=12, low=-128, high=127),
+        element=INT8,
+    )
+    builder = Builder()
+    x = y = Tensor("x", shape, INT8)
+    for k in range(layers):
+        builder.begin(f"conv{k}", "Conv")
+        size = (outputs or shape[3], taps, taps, y.shape[3])
+        kernels = np.random.default_rng(k).integers(-128, 128, size, INT8)
+        y = builder.add(conv, y, builder.constant(kernels))
+    return builder.graph([IOTensor.of(x)], [IOTensor.of(y, "y")])
 
 
 def layers(count):

@@ -9,15 +9,20 @@ import math
 
 import numpy as np
 
-from systolica import graph as ir
+from systolica.ir import INT8, Builder, IOTensor, Requantization, Tensor, VectorOp, Window
+from systolica.ops.conv import ArrayConv
+from systolica.ops.pool import WindowReduce
+from systolica.ops.product import ArrayProduct
+from systolica.ops.vector import compute
+from systolica_hdl.isa import Reduction
 
-RELU = ir.Requantization(multiplier=1 << 30, shift=40, low=0, high=127)
-KERNEL = ir.Window(size=(3, 3), before=(1, 1))
+RELU = Requantization(multiplier=1 << 30, shift=40, low=0, high=127)
+KERNEL = Window(size=(3, 3), before=(1, 1), after=(1, 1))
 
 
 class _Chain:
     def __init__(self, *shape):
-        self.tensors, self.nodes = [ir.Tensor("input", shape, np.dtype("int8"))], []
+        self.tensors, self._builder = [Tensor("input", shape, INT8)], Builder()
         # Random, because the compiler keeps one copy of equal constants.
         self._rng = np.random.default_rng(0)
 
@@ -25,40 +30,34 @@ class _Chain:
     def shape(self):
         return self.tensors[-1].shape
 
-    def _add(self, kind, shape, reads=1, **fields):
-        name, inputs = f"layer{len(self.nodes)}", tuple(self.tensors[-reads:])
-        self.tensors.append(ir.Tensor(name, shape, np.dtype("int8")))
-        self.nodes.append(kind(layer=name, inputs=inputs, output=self.tensors[-1], **fields))
+    def _begin(self, operator):
+        self._builder.begin(f"layer{len(self._builder.nodes)}", operator)
 
     def conv(self, outputs, window):
-        shape = (outputs, *window.size, self.shape[3])
-        self._add(
-            ir.Conv,
-            (*self.shape[:3], outputs),
-            weights=self._rng.integers(-128, 128, shape, np.int8),
-            bias=self._rng.integers(-999, 999, outputs, np.int32),
-            window=window,
-            requantization=RELU,
-        )
+        self._begin("Conv")
+        weights = self._rng.integers(-128, 128, (outputs, *window.size, self.shape[3]), np.int8)
+        bias = self._rng.integers(-999, 999, outputs, np.int32)
+        op = ArrayConv(window=window, requantization=RELU, element=INT8)
+        constants = map(self._builder.constant, (weights, bias))
+        self.tensors.append(self._builder.add(op, self.tensors[-1], *constants))
 
     def gate(self):
         """The product of the last two tensors."""
-        product = ir.Step(self.tensors[-1], multiplier=self.tensors[-2], shift=7, high=127)
-        self._add(ir.Elementwise, self.shape, reads=2, result=product)
+        self._begin("Mul")
+        product = VectorOp(self.tensors[-1], multiplier=self.tensors[-2], shift=7, high=127)
+        self.tensors.append(compute(self._builder, product, INT8))
 
     def pool(self, whole):
-        batch, *image, channels = self.shape
-        if whole:
-            self._add(ir.MaxPool, (batch, 1, 1, channels), window=ir.Window(size=tuple(image)))
-        else:
-            self._add(ir.MaxPool, self.shape, window=KERNEL)
+        self._begin("MaxPool")
+        window = Window(size=self.shape[1:3]) if whole else KERNEL
+        op = WindowReduce(
+            window=window, reduction=Reduction.MAX, each=Requantization(), element=INT8
+        )
+        self.tensors.append(self._builder.add(op, self.tensors[-1]))
 
     def graph(self):
-        first, last = (
-            (ir.Port(name=each.name, tensor=each, dtype=each.dtype),)
-            for each in (self.tensors[0], self.tensors[-1])
-        )
-        return ir.Graph(inputs=first, outputs=last, nodes=tuple(self.nodes))
+        first, last = self.tensors[0], self.tensors[-1]
+        return self._builder.graph([IOTensor.of(first)], [IOTensor.of(last, "output")])
 
 
 def _spread(count, places):
@@ -68,7 +67,7 @@ def _spread(count, places):
 def dense(batch, width, layers, gates=0):
     chain = _Chain(batch, 1, 1, width)
     for following in _spread(gates, layers):
-        chain.conv(width, ir.Window())
+        chain.conv(width, Window())
         for _ in range(following):
             chain.gate()
     return chain.graph()
@@ -88,9 +87,10 @@ def stand_in(workload):
         if pools:
             chain.pool(whole=index == convs)
     for _ in range(denses):
-        chain.conv(width, ir.Window())
+        chain.conv(width, Window())
     return chain.graph()
 
 
 def weight_bytes(graph):
-    return sum(node.weights.size for node in graph.nodes if isinstance(node, ir.Conv))
+    """Of a graph of primitives whose weights have 8 bits."""
+    return sum(node.inputs[1].size for node in graph.nodes if isinstance(node.op, ArrayProduct))

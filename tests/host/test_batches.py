@@ -4,12 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from systolica.graph import Elementwise, Graph, Port, Step, Tensor
 
 import systolica
 from systolica import SystolicaError
 from systolica.cli import compile as compile_command
 from systolica.cli import run as run_command
+from systolica.ir import VectorOp
+from tests.support import graphs
 from tests.support.evaluate import evaluate_layers
 from tests.support.needs import model, need_tflite_micro
 from tests.support.random_networks import random_network, single_operator
@@ -86,8 +87,6 @@ def test_anomaly_keeps_the_array_busy_and_reports_one_example(tmp_path, capsys):
 
 @pytest.mark.parametrize(("batch", "message"), [(2, "'x' is a scalar"), (0, "from 1 to 65,536")])
 def test_what_cannot_be_a_batch_is_refused(batch, message):
-    x, y = (Tensor(name, (), np.dtype(np.int8)) for name in "xy")
-    inputs, outputs = ((Port(name=t.name, tensor=t, dtype=t.dtype),) for t in (x, y))
-    node = Elementwise(layer="copy", inputs=(x,), output=y, result=Step(x))
+    copy = graphs.program(VectorOp(graphs.tensor((), name="x")))
     with pytest.raises(SystolicaError, match=message):
-        systolica.compile(Graph(inputs=inputs, outputs=outputs, nodes=(node,)), batch=batch)
+        systolica.compile(graphs.graph_of(copy), batch=batch)

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from systolica.compiler import compile_graph, matmul_graph
+from systolica.compiler import compile_graph
 from systolica.importers import import_model
+from systolica.importers.matmul import matmul_graph
 from systolica_hdl.config import PRESETS
 from systolica_sim.backends import open_device
+from tests.support.evaluate import primitives
 from tests.support.needs import model
 from tests.support.programs import execute, random_values
 from tests.support.tools import tool
@@ -24,7 +26,7 @@ CAPS = {
 def run(graph, preset, x):
     tool("verilator")
     with open_device(PRESETS[preset], "verilator") as device:
-        (y,), measurement = execute(device, compile_graph(graph, device.config), x)
+        (y,), measurement = execute(device, compile_graph(primitives(graph), device.config), x)
     return y, measurement.counters.cycles
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from systolica.graph import Conv
 
 import systolica
 from systolica import SystolicaError
 from systolica.api import Divergence, Session
 from systolica.ir.interpreter import interpret
+from systolica.ops.product import ArrayProduct
 from systolica_hdl.isa import Segment
 from systolica_sim.golden import Golden
 from tests.support.needs import model, need_tflite_micro
@@ -57,8 +57,9 @@ def test_compiled_networks_of_lstms_carry_their_state(config):
 
 
 def test_time_steps_share_their_weights():
-    products = [node for node in stateful_network().graph().nodes if isinstance(node, Conv)]
-    assert len(products) > 2 == len({id(node.weights) for node in products})
+    nodes = stateful_network().graph().nodes
+    weights = [node.inputs[1] for node in nodes if isinstance(node.op, ArrayProduct)]
+    assert len(weights) > 2 == len(set(weights))
 
 
 def test_examples_are_independent_unless_asked(stream):

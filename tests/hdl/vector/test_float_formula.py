@@ -1,9 +1,8 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from tests.support.evaluate_floats import bits, step
 
+from systolica.ir import INT32, Tensor, VectorOp
+from systolica.numerics import formula
 from systolica_hdl.isa import Arithmetic, Function
 from systolica_hdl.vector.float_formula import TERMS, FloatFormula
 from tests.support.bench import Bench
@@ -17,7 +16,7 @@ CHANCES = np.array([6, 2, 8, 4, 4, 3, 3, 1, 1, 1, 1])
 @pytest.mark.parametrize("function", [Function.NONE, *list(Function)[Function.TO_INTEGER :]])
 def test_an_element_a_cycle(arithmetic, function):
     rng, unit = np.random.default_rng(function), FloatFormula()
-    operands = bits(rng.choice(VALUES, (6, 60), p=CHANCES / CHANCES.sum()))
+    operands = formula.to_bits(rng.choice(VALUES, (6, 60), p=CHANCES / CHANCES.sum()))
     if arithmetic == Arithmetic.FROM_INTEGER:
         operands[0] = rng.integers(-3, 3, 60)
     bench = Bench(unit)
@@ -27,7 +26,8 @@ def test_an_element_a_cycle(arithmetic, function):
         bench.drive(getattr(unit, name), values)
     results = bench.watch(unit.result.as_signed())
     bench.run(60 + CYCLES)
-    with np.errstate(all="ignore"):
-        expected = step(SimpleNamespace(arithmetic=arithmetic, function=function), *operands)
+    lanes = {name: Tensor(name, (60,), INT32) for name in ("source", *TERMS)}
+    op = VectorOp(**lanes, arithmetic=arithmetic, function=function)
+    expected = formula.run(op, dict(zip(lanes.values(), operands, strict=True)))
     assert results[CYCLES:] == expected.tolist()
     assert len(set(results)) > 1

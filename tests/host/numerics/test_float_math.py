@@ -5,13 +5,10 @@ import re
 
 import numpy as np
 import pytest
-from systolica.graph import FLOAT32, Elementwise, Tensor
-from systolica.importers.common import tensors_read
 
-from systolica.compiler.kernels.ir import steps_of
-from systolica.numerics import float_math
+from systolica.ir import FLOAT32, Tensor
+from systolica.numerics import float_math, formula
 from systolica.numerics.formula import flush
-from tests.support.evaluate import compute
 from tests.support.needs import ROOT
 
 TINY, HUGE = np.finfo(np.float32).tiny, np.finfo(np.float32).max
@@ -41,10 +38,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def lanes(function, *arrays):
     given = {Tensor("x", x.shape, x.dtype): x for x in arrays}
     result = function(*given)
-    assert all(sum(map(float_math.varies, vars(step).values())) <= 2 for step in steps_of(result))
-    inputs, output = tuple(tensors_read(result)), Tensor("y", (), FLOAT32)
-    node = Elementwise(layer="", inputs=inputs, output=output, result=result)
-    return compute(node, *(given.get(tensor, tensor.data) for tensor in inputs))
+    assert all(len(op.operands) <= 2 for op in result.in_order())
+    values = {x: given.get(x, x.data) for x in result.tensors()}
+    return formula.from_bits(formula.run(result, values))
 
 
 def arguments(count=50_000):
@@ -69,7 +65,7 @@ def largest_error(name, x, measure):
 def test_the_manual_has_the_cost_and_the_error_bound(name):
     page = (ROOT / "docs" / "floats.md").read_text(encoding="utf-8")
     row = re.search(rf"^\| `{name}` \| (\d+) \| (\S+) \| (\w+) \|", page, re.MULTILINE)
-    assert len(steps_of(getattr(float_math, name)(Tensor("x", (), FLOAT32)))) == int(row[1])
+    assert len(getattr(float_math, name)(Tensor("x", (), FLOAT32)).in_order()) == int(row[1])
     assert float(row[2]) / 2 < largest_error(name, arguments(), row[3]) <= float(row[2])
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from systolica.graph import FLOAT32, Tensor
 
-from systolica.compiler.kernels.ir import steps_of
+from systolica.ir import FLOAT32, Tensor
 from systolica.numerics import correctly_rounded
 from systolica.numerics.correctly_rounded import Divisor
 from systolica.numerics.formula import flush
-from tests.host.test_reals import SPECIAL, arguments, lanes
+from tests.host.numerics.test_float_math import SPECIAL, arguments, lanes
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -46,7 +45,7 @@ def test_the_manual_has_the_costs():
         ("| Square root", correctly_rounded.sqrt(a)),
         ("computed exponents", correctly_rounded.power(a, b)),
     ):
-        assert f"{row_end} | {len(steps_of(result))} |" in page
+        assert f"{row_end} | {len(result.in_order())} |" in page
 
 
 def test_square_roots():
