@@ -49,3 +49,12 @@ def require_instructions(count: int, layer: str, programs: int = 1) -> None:
             f"layer {layer}, and the limit is {MAX_SLICE_INSTRUCTIONS:,}; use fewer chips or "
             "larger ones"
         )
+
+
+def require_memory(size: int, config: Config) -> None:
+    """Refuse a program whose code and segments, `size` bytes in all, exceed external memory."""
+    if size > config.memory_bytes:
+        raise SystolicaError(
+            f"the program needs {size:,} bytes of a chip's external memory, and memory_bytes is "
+            f"{config.memory_bytes:,}; use a smaller batch, or more chips with --slice"
+        )

@@ -9,25 +9,13 @@ from dataclasses import dataclass
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Element, EngineInstruction, Instruction, Segment
-from systolica_hdl.isa.footprint import Region
 
 from ...ir import Tensor
 from ..limits import require_instructions, require_segment
 from ..loops import ceil_div
+from ..machine.accesses import Access
+from ..machine.ir import Task
 from ..memory.allocation import Place, Placement
-
-
-@dataclass(frozen=True)
-class Task:
-    """An instruction, and the layer that it works for.
-
-    A `prelude` runs just before it in the sequencer, and `reads` these regions.
-    """
-
-    instruction: EngineInstruction
-    layer: str
-    prelude: tuple[Instruction, ...] = ()
-    reads: tuple[Region, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,7 +65,7 @@ class Emitter:
         self,
         instruction: EngineInstruction,
         prelude: tuple[Instruction, ...] = (),
-        reads: tuple[Region, ...] = (),
+        reads: tuple[Access, ...] = (),
     ) -> None:
         self.tasks.append(Task(instruction, self.layer, prelude, reads))
         require_instructions(len(self.tasks), self.layer)

@@ -1,10 +1,10 @@
 """Rows of a table by computed indices: the scalar unit aims a load at each."""
 
 from systolica_hdl.isa import Operation, ReadHostMemory, ReadScalar, Scalar, Space, Sync
-from systolica_hdl.isa.footprint import Region
 
-from ..kernels.ir import GatherKernel
+from ..kernels.ir import GatherKernel, size_bytes
 from ..loops import MAX_COUNT, ceil_div, tiles
+from ..machine.accesses import Access
 from .emitter import Emitter, ProductTail
 from .staging import Slots
 
@@ -31,6 +31,7 @@ class GatherLowering:
         table, size = kernel.table, kernel.table.itemsize
         place = emitter.place(table.tensor)
         assert place.segment is not None
+        whole_table = Access.of(place.segment, place.address, size_bytes(table.tensor))
         to_offset = (
             Scalar(
                 operation=Operation.INDEX,
@@ -48,7 +49,10 @@ class GatherLowering:
         for box in tiles(kernel.output.shape, self.tile):
             first, (step,) = indices.load(kernel.indices.box(box[1:2]))
             rows = table.box([box[0], range(1), box[2]])
-            read = Region.of(Space.BUFFER, first, [(len(box[1]) * kernel.indices.itemsize, 1)])
+            reads = (
+                whole_table,
+                Access.of(Space.BUFFER, first, len(box[1]) * kernel.indices.itemsize),
+            )
             repeats = len(box[0]) > 1
             with outputs.store(kernel.output.box(box)) as (address, strides):
                 for at in range(len(box[1])):
@@ -63,6 +67,6 @@ class GatherLowering:
                         indexed=(("offset", _REGISTER),),
                     )
                     index = ReadScalar(result=_REGISTER, address=first + at * step)
-                    emitter.emit(
-                        load, prelude=(*[Sync()] * (at == 0), index, *to_offset), reads=(read,)
-                    )
+                    # The scalar unit must not read an index before the engines have written it.
+                    prelude = (index, *to_offset) if at else (Sync(), index, *to_offset)
+                    emitter.emit(load, prelude, reads)

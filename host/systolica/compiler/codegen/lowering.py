@@ -1,10 +1,9 @@
 """Kernels as one sequential program. All are tiled first, so its length is known in advance."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Protocol
 
-from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Rounding
 
@@ -16,11 +15,13 @@ from ..kernels.ir import (
     Kernel,
     VectorKernel,
 )
+from ..kernels.program import KernelProgram
 from ..limits import require_instructions
+from ..machine.ir import MachineProgram, Task
 from ..memory.allocation import Placement
 from .collectives import CollectiveLowering
 from .contractions import ContractionLowering
-from .emitter import Emitter, Task
+from .emitter import Emitter
 from .gather import GatherLowering
 from .products import ConvolutionLowering
 from .staging import load_constant
@@ -36,9 +37,8 @@ class Lowering(Protocol):
     def run(self) -> None: ...
 
 
-def lower(
-    kernels: Sequence[Kernel], placement: Placement, config: Config, programs: int
-) -> Emitter:
+def lower(program: KernelProgram, placement: Placement, programs: int) -> MachineProgram:
+    kernels, config = program.kernels, program.config
     emitter = Emitter(config, placement)
     scopes = list(zip(kernels, placement.floors, placement.kept, strict=True))
     lowerings, count = deque[Lowering](), 0
@@ -58,7 +58,7 @@ def lower(
         lowerings.popleft().run()
     if not config.float_requantization:
         _refuse_float_rounding(emitter.tasks)
-    return emitter
+    return MachineProgram(config, emitter.tasks, bytes(emitter.constants))
 
 
 def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowering:
@@ -81,7 +81,7 @@ def _beats(follower: Kernel | None, conv: Convolution) -> int:
         return 0
     if all(view.tensor is not conv.output.tensor for view in follower.inputs):
         return 0
-    return sum(len(step.operands) for step in follower.result.in_order())
+    return sum(len(step.operands) for step in follower.ops)
 
 
 def _refuse_float_rounding(tasks: Iterable[Task]) -> None:

@@ -114,6 +114,11 @@ class VectorKernel:
     output: View
     reduced: tuple[int, ...] = ()
 
+    @cached_property
+    def ops(self) -> list[VectorOp]:
+        """The ops in an order in which they can run, with `result` last."""
+        return self.result.in_order()
+
     @property
     def inputs(self) -> list[View]:
         return list(self.views.values())

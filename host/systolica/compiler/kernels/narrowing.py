@@ -1,6 +1,6 @@
 """Float operands of products as bfloat16, and transpositions of those by the array."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -18,6 +18,7 @@ from .ir import (
     View,
     copy,
 )
+from .program import KernelProgram
 
 
 def _across(kernel: Kernel, config: Config) -> int | None:
@@ -50,13 +51,16 @@ def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[Contr
             yield Contraction(layer=kernel.layer, left=None, right=right, output=output)
 
 
-def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -> list[Kernel]:
+def narrow(program: KernelProgram) -> KernelProgram:
     """Store as bfloat16 what only products read, and give them a rounded copy of the rest.
 
     No result changes, as a product would round its operands anyway.
     """
+    kernels, config = program.kernels, program.config
     exact = {
-        *ports,
+        *program.inputs,
+        *program.outputs,
+        *program.state_tensors,
         *(k.output.tensor for k in kernels if isinstance(k, GatherKernel | CollectiveKernel)),
     }
     for kernel in reversed(kernels):
@@ -117,4 +121,4 @@ def narrow(kernels: Sequence[Kernel], ports: Iterable[Tensor], config: Config) -
                 result.append(replace(kernel, views=views))
             case _:
                 result.append(kernel)
-    return result
+    return replace(program, kernels=result)

@@ -33,6 +33,7 @@ from .ir import (
     View,
     copy,
 )
+from .program import KernelProgram
 from .reductions import reduce_axes
 
 
@@ -56,7 +57,7 @@ class _Context:
         return self.view(tensor)
 
 
-def select_kernels(graph: Graph, config: Config) -> list[Kernel]:
+def select_kernels(graph: Graph, config: Config) -> KernelProgram:
     transposes = {node.output: node for node in graph.nodes if isinstance(node.op, Transpose)}
     context = _Context(config, storage(graph), transposes)
     kernels: list[Kernel] = []
@@ -64,10 +65,13 @@ def select_kernels(graph: Graph, config: Config) -> list[Kernel]:
         for kernel in _select(node.op, node, context):
             kernels.append(kernel)
             require_operations(len(kernels), node.layer)
-    read = {view.tensor for kernel in kernels for view in kernel.inputs}
-    read |= {context.view(y.tensor).tensor for y in graph.outputs}
-    unread = transposes.keys() - read
-    return [kernel for kernel in kernels if kernel.output.tensor not in unread]
+    inputs = tuple(x.tensor for x in graph.inputs)
+    outputs = tuple(context.view(y.tensor).tensor for y in graph.outputs)
+    # A transposition needs no kernel if its readers all take the original through strides.
+    unread = transposes.keys() - {view.tensor for kernel in kernels for view in kernel.inputs}
+    unread -= set(outputs)
+    kernels = [kernel for kernel in kernels if kernel.output.tensor not in unread]
+    return KernelProgram(config, kernels, inputs, outputs, graph.states)
 
 
 @singledispatch

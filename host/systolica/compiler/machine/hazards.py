@@ -1,88 +1,130 @@
-"""What must come before what, found from the bytes that instructions touch."""
+"""Data hazards between instructions, and the waits between engines that resolve them."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from systolica_hdl.config import Config
-from systolica_hdl.isa import MAX_DISTANCE, Engine, ReadHostMemory, Segment
-from systolica_hdl.isa.footprint import Region, footprint
-from systolica_sim.checker.grains import Grains
+from systolica_hdl.errors import SystolicaError
+from systolica_hdl.isa import MAX_DISTANCE, Engine
 
-from ..codegen.emitter import Task
+from .accesses import Access, accesses
+from .ir import MachineProgram
 
-
-def _distinct(marks: np.ndarray) -> list[int]:
-    """The values in `marks`, some more than once. They come in long runs."""
-    flat = marks.ravel()
-    return [int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()]
+MAX_BLOCKS = 1 << 29
+"""The most blocks that the scoreboard of one memory tracks. Each takes four bytes."""
+_NOBODY = -1
 
 
-def dependencies(
-    tasks: Sequence[Task], sizes: Mapping[Segment, int], config: Config
-) -> list[set[int]]:
-    """For each task, earlier ones that it must follow, directly or through these.
+class _Scoreboard:
+    """The last task that wrote each block of one memory, and each engine's last to read it since.
 
-    Each grain of memory remembers its last writer, and its last reader on each engine. Reads by
-    one engine keep their order, so that the last stands for them all.
+    A block is the largest size that no access splits. Many blocks have the same users, so each
+    holds only an index into `_users`, whose entries are a reader for each engine and then a writer.
     """
-    grains = Grains((task.instruction for task in tasks), sizes, config)
-    last: dict[str, dict[Engine | None, np.ndarray]] = defaultdict(dict)
 
-    def marks(region: Region, reader: Engine | None) -> np.ndarray:
-        if reader not in last[region.key]:
-            last[region.key][reader] = np.zeros(grains.count[region.key], np.int32)
-        return grains.of(region).view(last[region.key][reader])
+    def __init__(self, memory: str, all_accesses: Sequence[Access]) -> None:
+        strides = {stride for access in all_accesses for _, stride in access.loops}
+        edges = {edge for access in all_accesses for edge in (access.start, access.length)}
+        self._block = math.gcd(*strides, *edges)
+        size = max(access.stop for access in all_accesses)
+        if size // self._block > MAX_BLOCKS:
+            raise SystolicaError(
+                f"the {memory.lower()} segment's {size:,} bytes move in pieces of {self._block}, "
+                f"and the limit is {MAX_BLOCKS:,} pieces; use a smaller batch, or rows of a "
+                "multiple of 4 bytes"
+            )
+        self._entries = np.zeros(size // self._block, np.int32)
+        self._users = [(_NOBODY,) * (len(Engine) + 1)]
+        self._successor = np.empty(0, np.int32)  # scratch space, from old entries to new ones
 
-    found = []
-    for number, task in enumerate(tasks, 1):
-        reads, writes = footprint(task.instruction, config)
-        if (
-            isinstance(op := task.instruction, ReadHostMemory)
-            and op.indexed
-            and op.segment.writable
-        ):
-            reads = [Region.of(op.segment, 0, [(sizes[op.segment], 1)])]
-        touched = [(r, op.engine) for r in (*reads, *task.reads) if r.key in grains.size]
-        earlier = {0, number}
-        for region, engine in touched:
-            earlier.update(_distinct(marks(region, None)), _distinct(marks(region, engine)))
-            marks(region, engine)[...] = number
-        for region in writes:
-            for reader in {None, *last[region.key]}:
-                earlier.update(_distinct(view := marks(region, reader)))
-                if reader is None or view.any():
-                    view[...] = number if reader is None else 0
-        found.append({other - 1 for other in earlier - {0, number}})
-    return found
+    def _blocks(self, access: Access) -> tuple[np.ndarray, set[int]]:
+        """A writable view of the entries under `access`, and the distinct ones among them."""
+        block, item = self._block, self._entries.itemsize
+        shape, strides = [access.length // block], [item]
+        for count, stride in access.loops:
+            shape.insert(0, count)
+            strides.insert(0, stride // block * item)
+        view = np.ndarray(shape, np.int32, self._entries, access.start // block * item, strides)
+        flat = view.ravel()
+        return view, {flat.item(0), *flat[1:][flat[1:] != flat[:-1]].tolist()}
+
+    def read(self, access: Access, task: int, engine: Engine) -> list[int]:
+        """Record a read, and return the tasks that it must follow.
+
+        Those are the writers and this engine's earlier readers. Keeping an engine's reads in order
+        lets a later write wait for the last one alone.
+        """
+        view, entries = self._blocks(access)
+        if len(self._successor) < len(self._users):
+            self._successor = np.empty(2 * len(self._users), np.int32)
+        earlier, added = [], dict[tuple[int, ...], int]()
+        for entry in entries:
+            users = self._users[entry]
+            earlier += users[-1], users[engine]
+            users = (*users[:engine], task, *users[engine + 1 :])
+            self._successor[entry] = added.setdefault(users, len(self._users) + len(added))
+        view[...] = self._successor.take(view) if len(added) > 1 else len(self._users)
+        self._users += added
+        return earlier
+
+    def write(self, access: Access, task: int) -> list[int]:
+        """Record a write, and return the tasks that it must follow: all that used these blocks."""
+        view, entries = self._blocks(access)
+        view[...] = len(self._users)
+        self._users.append((_NOBODY,) * len(Engine) + (task,))
+        return [user for entry in entries for user in self._users[entry]]
 
 
-def place_waits(
-    tasks: Sequence[Task], after: Sequence[set[int]], order: Sequence[int]
-) -> list[Task]:
-    """The tasks in `order`, each with the waits between engines that nothing else implies."""
-    position: dict[int, int] = {}
-    # known[e][i][f]: how many of f's instructions have retired when e's i-th starts
-    known = {engine: [[0] * len(Engine)] for engine in Engine}
-    placed = []
-    for index in order:
-        task = tasks[index]
-        engine, needed = task.instruction.engine, dict.fromkeys(Engine, 0)
-        for other in after[index]:
-            source = tasks[other].instruction.engine
-            needed[source] = max(needed[source], position[other])
-        retired = list(known[engine][-1])
-        del needed[engine]
-        for source, count in needed.items():
-            retired = list(map(max, retired, known[source][count]))
+def find_dependencies(program: MachineProgram) -> MachineProgram:
+    """Find each task's read-after-write, write-after-read and write-after-write dependencies."""
+    touched = [accesses(task.instruction, program.config) for task in program.tasks]
+    by_memory: dict[str, list[Access]] = defaultdict(list)
+    for task, (reads, writes) in zip(program.tasks, touched, strict=True):
+        reads += task.reads
+        for access in (*reads, *writes):
+            by_memory[access.memory].append(access)
+    written = {access.memory for _, writes in touched for access in writes}
+    scoreboards = {memory: _Scoreboard(memory, by_memory[memory]) for memory in sorted(written)}
+
+    dependencies = []
+    for index, (task, (reads, writes)) in enumerate(zip(program.tasks, touched, strict=True)):
+        earlier = set[int]()
+        for access in reads:
+            if scoreboard := scoreboards.get(access.memory):
+                earlier.update(scoreboard.read(access, index, task.instruction.engine))
+        for access in writes:
+            earlier.update(scoreboards[access.memory].write(access, index))
+        dependencies.append(earlier - {_NOBODY, index})
+    return replace(program, dependencies=dependencies)
+
+
+def place_waits(program: MachineProgram) -> MachineProgram:
+    """Make each instruction wait for its dependencies on other engines.
+
+    An engine runs its own instructions in order. Vector clocks drop each wait that others imply:
+    `clocks[e][i][f]` is how many of engine f's instructions have retired when e's i-th one starts.
+    """
+    clocks = {engine: [[0] * len(Engine)] for engine in Engine}
+    positions: list[tuple[Engine, int]] = []  # each task's engine, and its number there from 1
+    tasks = []
+    for task, earlier in zip(program.tasks, program.dependencies, strict=True):
+        engine = task.instruction.engine
+        needed = dict(sorted(positions[other] for other in earlier))  # the last on each engine
+        needed.pop(engine, None)
+        retired = list(clocks[engine][-1])
+        for source, number in needed.items():
+            retired = list(map(max, retired, clocks[source][number]))
         waits = []
-        for source, count in needed.items():
-            if count > retired[source]:
-                retired[source] = count
-                waits.append((source, min(len(known[source]) - count, MAX_DISTANCE)))
-        position[index] = len(known[engine])
-        known[engine].append(retired)
-        placed.append(replace(task, instruction=replace(task.instruction, after=tuple(waits))))
-    return placed
+        for source, number in needed.items():
+            if number > retired[source]:
+                retired[source] = number
+                waits.append((source, min(len(clocks[source]) - number, MAX_DISTANCE)))
+        positions.append((engine, len(clocks[engine])))
+        clocks[engine].append(retired)
+        if waits:
+            task = replace(task, instruction=replace(task.instruction, after=tuple(waits)))
+        tasks.append(task)
+    return replace(program, tasks=tasks)

@@ -6,7 +6,7 @@ count × step over the loops around it.
 """
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from systolica_hdl.config import Config
@@ -29,10 +29,8 @@ from systolica_hdl.isa.flow import MAX_REPLAYED_WORDS
 from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS
 from systolica_hdl.isa.words import wrapped
 
+from .ir import Listing, MachineProgram
 from .repeats import Repeats
-
-Owned = tuple[Instruction, int]
-"""An instruction, and the index of the layer that it works for."""
 
 FIRST_REGISTER = 3
 """Those below belong to the lowerings."""
@@ -59,7 +57,7 @@ class _Node:
     instructions: int = 1
     works: bool = False
     op: Instruction | None = None
-    layer: int = 0
+    layer: str = ""
     names: tuple[str, ...] = ()
     steps: tuple[tuple[int, ...], ...] = ()
     iterations: int = 1
@@ -84,20 +82,26 @@ class _Node:
         return replace(self, steps=(*self.steps[:depth], own, *self.steps[depth:]))
 
 
-def roll_loops(listing: Sequence[Owned], config: Config) -> list[Owned]:
+def roll_loops(program: MachineProgram) -> Listing:
     """A shorter program that gives the sequencer the same instructions, for the same layers."""
+    config = program.config
+    listing = [
+        (op, task.layer) for task in program.tasks for op in (*task.prelude, task.instruction)
+    ]
+    if not config.scalar_unit:
+        return listing
     instructions = [op for op, _ in listing]
     used = {register for op in instructions for register in _registers(op)}
     free = [r for r in range(FIRST_REGISTER, SCALAR_REGISTERS) if r not in used]
-    if not config.scalar_unit or len(free) < _MAX_DEPTH + 2:
-        return list(listing)
+    if len(free) < _MAX_DEPTH + 2:
+        return listing
     operand_count = sum(word_count(cls, config) for cls in ENGINE_INSTRUCTIONS.values())
     roller = _Roller(operand_count, len(free) - _MAX_DEPTH - 1)
     nodes = roller.roll(list(_leaves(listing, config)), 0)
 
     first_label = max((op.number for op in instructions if isinstance(op, Label)), default=-1) + 1
     writer = _Writer(free[:_MAX_DEPTH], free[_MAX_DEPTH:], first_label)
-    rolled: list[Owned] = []
+    rolled: Listing = []
     at, budget = 0, MAX_REPLAYED_WORDS
     for node in nodes:
         if node.body and node.executed <= budget:
@@ -116,7 +120,7 @@ def _registers(op: Instruction) -> list[int]:
     return [getattr(op, name, 0) for name in names]
 
 
-def _leaves(listing: Sequence[Owned], config: Config) -> Iterator[_Node]:
+def _leaves(listing: Listing, config: Config) -> Iterator[_Node]:
     held: dict[type, list[int | None]] = {}
     shapes: dict[Hashable, int] = {}
     for at, (op, layer) in enumerate(listing):
@@ -235,7 +239,7 @@ class _Writer:
         self._labels = itertools.count(first_label)
         self._sums: dict[tuple[int, ...], int] = {}
 
-    def write(self, node: _Node, depth: int) -> Iterator[Owned]:
+    def write(self, node: _Node, depth: int) -> Iterator[tuple[Instruction, str]]:
         if node.op:
             yield from ((op, node.layer) for op in self._instruction(node, node.op))
             return

@@ -8,6 +8,7 @@ the port's idle time, and lane programs run between the requantizations of the l
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from systolica_hdl.isa import (
 )
 
 from .. import timing
-from ..codegen.emitter import Task
+from .ir import MachineProgram, Task
 
 READS_AHEAD = 8
 """How many `read_weights` can have run before their products."""
@@ -129,14 +130,13 @@ class _Clock:
         return self.products[-READS_AHEAD][0] if len(self.products) >= READS_AHEAD else 0
 
 
-def schedule(
-    tasks: Sequence[Task], after: Sequence[set[int]], config: Config
-) -> tuple[list[int], list[set[int]]]:
+def schedule(program: MachineProgram) -> MachineProgram:
     """An order for `tasks`, and their dependencies with some added that keep loads to their time.
 
     Products keep their order, and each `read_weights` stays just before its product. Nothing
     moves past a send or a receive, since their order is agreed with other chips.
     """
+    tasks, after, config = program.tasks, program.dependencies, program.config
     clock, floor, latest = _Clock(config), 0.0, 0.0
     times: list[_Times] = []
 
@@ -163,7 +163,13 @@ def schedule(
         latest = max([latest, *(each.start for each in times[-1:])])
 
     order = sorted(range(len(tasks)), key=lambda index: times[index].start)
-    return order, _paced(tasks, after, times, timing.memory_latency(config))
+    paced = _paced(tasks, after, times, timing.memory_latency(config))
+    new_index = {old: new for new, old in enumerate(order)}
+    return replace(
+        program,
+        tasks=[tasks[index] for index in order],
+        dependencies=[{new_index[other] for other in paced[index]} for index in order],
+    )
 
 
 def _paced(

@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ...ir import State, Tensor
+from ...ir import Tensor
 from ..kernels.ir import Kernel, VectorKernel, View, size_bytes
-
-Aliases = dict[Tensor, tuple[Tensor, int]]
-"""For each tensor that has no bytes of its own, the one that holds it and the offset there."""
+from ..kernels.program import KernelProgram
 
 
 def _copied(kernel: Kernel) -> View | None:
@@ -32,17 +31,15 @@ def _gathered_early(kernels: Sequence[Kernel]) -> list[Kernel]:
     return [kernels[at] for at in sorted(range(len(kernels)), key=times.__getitem__)]
 
 
-def remove_copies(
-    kernels: Sequence[Kernel], ports: Iterable[Tensor], states: Iterable[State]
-) -> tuple[list[Kernel], Aliases]:
+def remove_copies(program: KernelProgram) -> KernelProgram:
     """The kernels without the copies between contiguous bytes, and the aliases that replace them.
 
     A tensor is written once, so its aliases keep their values. States are not, and have none.
     """
-    changing = {tensor for state in states for tensor in (state.before, state.after)}
-    external = set(ports)
+    kernels, changing = program.kernels, program.state_tensors
+    external = {*program.inputs, *program.outputs}
     readers = Counter(view.tensor for kernel in kernels for view in kernel.inputs)
-    aliases: Aliases = {}
+    aliases: dict[Tensor, tuple[Tensor, int]] = {}
 
     def aliased(source: View, output: View) -> bool:
         old, new = source.tensor, output.tensor
@@ -70,4 +67,4 @@ def remove_copies(
         for kernel in _gathered_early(kernels)
         if not ((source := _copied(kernel)) and aliased(source, kernel.output))
     ]
-    return needed, {tensor: resolved(tensor) for tensor in aliases}
+    return replace(program, kernels=needed, aliases={x: resolved(x) for x in aliases})

@@ -9,11 +9,11 @@ from typing import TypeVar
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
-from ...ir import State, Tensor
+from ...ir import Tensor
 from ..kernels.ir import GatherKernel, Kernel, size_bytes
+from ..kernels.program import KernelProgram
 from ..limits import require_segment
 from ..loops import round_up
-from .aliases import Aliases
 from .constants import reusable_constants
 
 Key = TypeVar("Key")
@@ -106,26 +106,18 @@ def _keep_constants(
     return [{data: at for data in used if (at := addresses.get(data)) is not None} for used in uses]
 
 
-def place(
-    kernels: Sequence[Kernel],
-    inputs: Iterable[Tensor],
-    outputs: Iterable[Tensor],
-    states: Sequence[State],
-    aliases: Aliases,
-    config: Config,
-) -> Placement:
+def allocate(program: KernelProgram) -> Placement:
     """Place the largest tensors first, each at the lowest address that is free for its life."""
+    kernels, config, holder = program.kernels, program.config, program.holder
     places: dict[Tensor, Place] = {}
     sizes = dict.fromkeys((Segment.INPUT, Segment.OUTPUT, Segment.WORK), 0)
-    for segment, tensors in zip(sizes, (inputs, outputs, [s.before for s in states]), strict=True):
+    external = (program.inputs, program.outputs, [state.before for state in program.states])
+    for segment, tensors in zip(sizes, external, strict=True):
         for tensor in tensors:
             places[tensor] = Place(segment, round_up(sizes[segment], config.port_bytes))
             sizes[segment] = places[tensor].address + size_bytes(tensor)
-    places |= {state.after: places[state.before] for state in states}
+    places |= {state.after: places[state.before] for state in program.states}
     reserved = round_up(sizes[Segment.WORK], config.port_bytes)
-
-    def holder(tensor: Tensor) -> Tensor:
-        return aliases[tensor][0] if tensor in aliases else tensor
 
     def holders(kernel: Kernel) -> list[Tensor]:
         roots = (holder(view.tensor) for view in (*kernel.inputs, kernel.output))
@@ -144,8 +136,16 @@ def place(
         elif (address := work.allocate(size, *lives[tensor], math.inf)) is not None:
             places[tensor] = Place(Segment.WORK, reserved + address)
             sizes[Segment.WORK] = max(sizes[Segment.WORK], reserved + address + size)
-    for tensor, (root, offset) in aliases.items():
+    for tensor, (root, offset) in program.aliases.items():
         places[tensor] = Place(places[root].segment, places[root].address + offset)
     for segment, size in sizes.items():
         require_segment(segment, size)
     return Placement(places, sizes, [buffer.top(at) for at in range(len(kernels))], kept)
+
+
+def print_placement(placement: Placement) -> str:
+    return "\n".join(
+        f"{tensor.name}: {size_bytes(tensor)} bytes at {place.address} of "
+        f"{'buffer' if place.segment is None else place.segment.name.lower()}"
+        for tensor, place in placement.places.items()
+    )

@@ -1,13 +1,11 @@
 """The constants that kernels read, in the form in which the chip takes them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from systolica_hdl.config import Config
 from systolica_hdl.isa import Channels, Element
 
 from ...ir import Tensor, VectorOp, is_float
@@ -22,6 +20,7 @@ from ..kernels.ir import (
     plane_count,
 )
 from ..kernels.mappings import Mapping
+from ..kernels.program import KernelProgram
 from ..loops import round_up
 
 
@@ -65,7 +64,7 @@ def weight_planes(rows: np.ndarray, pitch: int) -> np.ndarray:
     return planes
 
 
-def share_weights(kernels: Sequence[Kernel], config: Config) -> list[Kernel]:
+def share_weights(program: KernelProgram) -> KernelProgram:
     """Lay out once the weights that several dense convolutions use, whatever their tilings."""
 
     def key(kernel: Kernel) -> tuple[int, int] | None:
@@ -73,7 +72,8 @@ def share_weights(kernels: Sequence[Kernel], config: Config) -> list[Kernel]:
             return id(kernel.weights), kernel.weight_zero
         return None
 
-    uses, lanes = Counter(map(key, kernels)), config.lanes
+    config = program.config
+    uses, lanes = Counter(map(key, program.kernels)), config.lanes
     layouts: dict[tuple[int, int], Tensor] = {}
 
     def shared(kernel: Kernel) -> Kernel:
@@ -86,7 +86,7 @@ def share_weights(kernels: Sequence[Kernel], config: Config) -> list[Kernel]:
             layouts[name] = constant("weights", weight_planes(rows, pitch)).tensor
         return replace(kernel, shared_weights=layouts[name])
 
-    return list(map(shared, kernels))
+    return replace(program, kernels=list(map(shared, program.kernels)))
 
 
 def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
@@ -99,6 +99,6 @@ def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
         if channel_terms(kernel) != Channels.NONE:
             tensors.append(channel_blocks(kernel, lanes).tensor)
     elif isinstance(kernel, VectorKernel):
-        tables = (table_entries(s) for s in kernel.result.in_order() if s.table is not None)
+        tables = (table_entries(s) for s in kernel.ops if s.table is not None)
         tensors += [constant("table", table).tensor for table in tables]
     return list(dict.fromkeys(tensor.content for tensor in tensors))

@@ -2,25 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
-from ...ir import FLOAT32, State
+from ...ir import FLOAT32
 from ..kernels.ir import Convolution, Epilogue, Kernel, VectorKernel, View
-from .aliases import Aliases
-from .allocation import Placement
+from ..kernels.program import KernelProgram
+from .allocation import allocate
 
 MAX_OPERANDS = 2
 """Tensors that an epilogue may read beside the sums. Each takes staging from the products."""
 
 
 def _fused(conv: Convolution, vector: VectorKernel) -> Convolution | None:
-    sums, how, ops = conv.output.tensor, conv.requantization, vector.result.in_order()
+    sums, how, ops = conv.output.tensor, conv.requantization, vector.ops
     names = [name for name, view in vector.views.items() if view.tensor is sums]
     if len(names) != 1 or vector.reduced or any(op.table is not None for op in ops):
         return None
@@ -40,26 +39,22 @@ def _fused(conv: Convolution, vector: VectorKernel) -> Convolution | None:
     return replace(conv, output=View.of(vector.output.tensor, conv.output.shape), epilogue=epilogue)
 
 
-def fuse(
-    kernels: Sequence[Kernel],
-    placement: Placement,
-    aliases: Aliases,
-    states: Sequence[State],
-    config: Config,
-) -> list[Kernel]:
+def fuse_epilogues(program: KernelProgram) -> KernelProgram:
     """Join a vector kernel to the convolution before it, if one of its tensors is spilled.
 
     The convolution's output then never exists, and the kernel's transfers overlap the products.
     A kernel on resident tensors does better apart: the scheduler fits it into idle time.
     """
+    kernels, aliases, config = program.kernels, program.aliases, program.config
     if config.buffer_bytes < 256 * config.lanes:  # no room to stage for both at once
-        return list(kernels)
+        return program
     readers = Counter(view.tensor for kernel in kernels for view in kernel.inputs)
     overlaid = {*aliases, *(holder for holder, _ in aliases.values())}
-    updates = {state.after for state in states}  # they overwrite what the products may read
+    updates = {state.after for state in program.states}  # they overwrite what the products may read
+    unfused_placement = cache(lambda: allocate(program))
 
     def segment(view: View) -> Segment | None:
-        place = placement.places.get(view.tensor)
+        place = unfused_placement().places.get(view.tensor)
         return place.segment if place else None
 
     result: list[Kernel] = []
@@ -79,4 +74,4 @@ def fuse(
             result[-1] = fused
         else:
             result.append(kernel)
-    return result
+    return replace(program, kernels=result)
