@@ -18,7 +18,7 @@ def exact_run(name, preset, **conditions):
     ours = systolica.run(program, inputs[:1], backend="verilator").cycles
     given = Examples.of(program, inputs).segment(0)
     run = Run(image=program.image, input=given, max_cycles=20 * ours, **conditions)
-    (outcome,) = perform(program.config, [run], "verilator")
+    (outcome,) = perform(program.target, [run], "verilator")
     np.testing.assert_array_equal(program.outputs[0].read(outcome.output)[0], expected[0])
     return outcome, ours
 

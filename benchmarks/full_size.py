@@ -23,7 +23,7 @@ with TemporaryDirectory() as os.environ["SYSTOLICA_CACHE"]:
     result, run_seconds = timed(systolica.matmul, a, b, "v1", backend="verilator")
 np.testing.assert_array_equal(result.output, a.astype(np.int32) @ b.astype(np.int32))
 
-estimated = estimate(result.program.image.code, result.program.config).counters.cycles
+estimated = estimate(result.program.image.code, result.program.target).counters.cycles
 print(f"Equal to numpy: {result.cycles:,} cycles ({estimated:,} estimated) in {run_seconds:.0f} s.")
 usage = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
 print(f"{sum(u.ru_utime + u.ru_stime for u in usage):.0f} s of CPU in all;", end=" ")

@@ -14,7 +14,7 @@ RUNS = 9
 def simulation(preset, backend, model):
     with TemporaryDirectory() as os.environ["SYSTOLICA_CACHE"]:
         program = systolica.compile(public_model(model)[0], preset)
-        device, setup = timed(open_device, program.config, backend)
+        device, setup = timed(open_device, program.target, backend)
         with device:
             device.load(program.image)
             runs = [timed(device.run) for _ in range(RUNS)]

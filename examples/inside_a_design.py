@@ -89,7 +89,7 @@ class Design(wiring.Component):
 
     def __init__(self, program: systolica.Program, given: bytes) -> None:
         super().__init__()
-        config, image = program.config, program.image
+        config, image = program.target, program.image
         windows = {
             "code": image.code,
             "constants": image.constants,
@@ -121,7 +121,7 @@ class Design(wiring.Component):
 def read_a_digit(picture: np.ndarray) -> np.ndarray:
     """The ten scores."""
     program = systolica.compile(systolica.digits_graph(), "tiny")
-    design, width = Design(program, picture.tobytes()), program.config.port_bytes
+    design, width = Design(program, picture.tobytes()), program.target.port_bytes
     output = bytearray()
 
     async def testbench(ctx: SimulatorContext) -> None:

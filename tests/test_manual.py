@@ -92,7 +92,7 @@ def test_the_c_snippet_compiles(tmp_path):
     ((_, text),) = snippets("docs/integration.md", "c")
     program = systolica.compile(model("kws.tflite"))
     systolica.save_c_arrays(program, tmp_path / "kws.h")
-    for name, source in (driver_files(program.config) | {"snippet.c": text}).items():
+    for name, source in (driver_files(program.target) | {"snippet.c": text}).items():
         (tmp_path / name).write_text(source)
     subprocess.run(
         ["cc", "-std=c99", "-Wall", "-Werror", "-c", "snippet.c"], cwd=tmp_path, check=True

@@ -53,7 +53,7 @@ def _member(port: Any, name: str) -> Any:
 @cache
 def _tour() -> _Sampled:
     program = systolica.compile(_FOLDER / "tour.s")
-    with _SampledSlice(program.config, Loopback()) as machine:
+    with _SampledSlice(program.target, Loopback()) as machine:
         (chip,) = machine.chips
         for page in _FOLDER.glob("*.md"):
             for path, signals in _TIMING.findall(page.read_text(encoding="utf-8")):

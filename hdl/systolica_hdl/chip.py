@@ -14,6 +14,7 @@ from .control.counters import Counters
 from .control.queue import ENGINE_STATE
 from .control.supervisor import Supervisor
 from .core import ACTIVITY, Core
+from .extensions import extension_mask
 from .isa import Engine, Link
 from .links.port import LinkPort, link_pins
 from .memory.ports import bursts_in_flight
@@ -26,6 +27,7 @@ LINK_NAMES = [f"link_{link.name.lower()}" for link in Link]
 
 
 def _fields(register: str, value: Value) -> Any:
+    """A view of `value` that has the fields of the named register as attributes."""
     layout = data.StructLayout(REGISTERS[register].fields)
     return layout(value[: layout.size])
 
@@ -76,6 +78,7 @@ class Systolica(Block):
     def _memory_ports(
         self, m: Module, core: Core, supervisor: Supervisor, counters: Counters
     ) -> None:
+        """Join the core's memory clients to the AXI managers, and count the bytes that move."""
         config = self.config
         buses = {"reads": (self.m_axi, [core.instructions, core.loads])}
         if config.has_weight_port:
@@ -113,7 +116,7 @@ class Systolica(Block):
         ]
 
     def _links(self, m: Module, core: Core, control: Any, status: Any) -> None:
-        """The ports outlive a run, so chips need not start or halt together."""
+        """The link ports are outside the core's reset, so chips need not start or halt together."""
         ports = [LinkPort(self.config) for _ in Link]
         for name, port, words in zip(LINK_NAMES, ports, core.links, strict=True):
             m.submodules[name] = ResetInserter(~control.enable)(port)
@@ -125,14 +128,17 @@ class Systolica(Block):
         m.d.comb += [status.retries.eq(retries), status.dead.eq(Cat(p.words.dead for p in ports))]
 
     def _registers(self, m: Module, core: Core, supervisor: Supervisor, counters: Counters) -> None:
-        m.submodules.registers = file = RegisterFile()
+        """Give each register of the map its storage, or the signal that it shows."""
+        m.submodules.registers = file = RegisterFile(extended=bool(self.config.extensions))
         connect(m, flipped(self.s_axil), file.axi)
-        values, written, ones = file.values, file.written, file.data & file.mask
+        values, written = file.values, file.written
+        written_ones = file.data & file.mask
 
         def store(name: str, writable_bits: int, when: Any = 1) -> Value:
+            """A register that keeps what the host writes to `writable_bits` while `when` holds."""
             register = Signal(32, name=name)
             with m.If(getattr(written, name) & when):
-                m.d.sync += register.eq((register & ~file.mask | ones) & writable_bits)
+                m.d.sync += register.eq((register & ~file.mask | written_ones) & writable_bits)
             m.d.comb += getattr(values, name).eq(register)
             return register
 
@@ -151,13 +157,15 @@ class Systolica(Block):
         events: Any = Signal(data.StructLayout(REGISTERS["irq_pending"].fields))
         pending = Signal(len(events.as_value()))
         enabled = store("irq_enable", (1 << len(pending)) - 1)
-        cleared = Mux(written.irq_pending, ones, 0) | supervisor.starting.replicate(len(pending))
+        cleared = Mux(written.irq_pending, written_ones, 0) | supervisor.starting.replicate(
+            len(pending)
+        )
         m.d.sync += [
             pending.eq(pending & ~cleared | events.as_value()),
             self.irq.eq((pending & enabled).any()),
         ]
 
-        command, status = _fields("command", ones), _fields("status", values.status)
+        command, status = _fields("command", written_ones), _fields("status", values.status)
         m.d.comb += [
             events.done.eq(supervisor.done),
             events.signal.eq(core.interrupting),
@@ -172,6 +180,12 @@ class Systolica(Block):
             status.fault.eq(supervisor.outcome.cause),
             *(getattr(values, name).eq(getattr(counters.counts, name)) for name in COUNTERS),
         ]
+        if self.config.extensions:
+            m.d.comb += [
+                status.extended.eq(1),
+                values.extensions.eq(extension_mask(self.config.extensions)),
+                values.architecture.eq(self.config.architecture),
+            ]
         for engine in Engine:
             name = f"{engine.name.lower()}_state"
             state = _fields(name, getattr(values, name))

@@ -4,12 +4,13 @@ import math
 import os
 import tomllib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from .errors import SystolicaError, unknown
+from .extensions import EXTENSIONS
 from .files import PathSource, read_text, reading
 
 KIB = 1 << 10
@@ -20,17 +21,31 @@ BUFFER_BANKS = 8
 TABLE_ENTRIES = 256
 MAX_RTL_ARRAY_SIZE = 256
 
-_EXTENSIONS = {
+_V5E_OPTIONS_OFF = {
     "arrays": 1,
-    **dict.fromkeys(("bfloat16", "transposer", "scalar_unit", "links"), False),
-    **dict.fromkeys(("link_words", "link_bytes"), 0),
+    "bfloat16": False,
+    "transposer": False,
+    "scalar_unit": False,
+    "links": False,
+    "link_words": 0,
+    "link_bytes": 0,
 }
-"""What a v5e has and a TPU v1 has not, each with the value that leaves it out."""
+"""What a v5e has and a TPU v1 lacks, each with the value that leaves it out."""
+
+_TIMING_ONLY_KEYS = ("reads_in_flight",)
+"""Release 1.0's keys that shape the RTL, but that no program can depend on. The sizes of queues
+and FIFOs are not among them: a program that fits one size can deadlock on a smaller one."""
 
 
 def _key(default: Any, doc: str, low: float = 0, high: float = 1, *, chip: bool = True) -> Any:
-    """A config key. `chip` is false for those that describe the chip's surroundings."""
+    """Declare a config key. `chip` is false for one that describes the chip's surroundings."""
     return field(default=default, metadata={"doc": doc, "low": low, "high": high, "chip": chip})
+
+
+def _digest(keys: Mapping[str, int]) -> int:
+    """The CRC-32 of the keys that are not zero. Released chips hold it, so it cannot change."""
+    text = ",".join(f"{key}={value:d}" for key, value in sorted(keys.items()) if value)
+    return zlib.crc32(text.encode())
 
 
 def plain(value: Any) -> Any:
@@ -71,6 +86,10 @@ class Config:
     link_bytes_per_cycle: float = _key(1.0, "rate of a link, each way", 1 / 16, 4096, chip=False)
     link_latency_cycles: int = _key(32, "latency of a link", 1, 100_000, chip=False)
     clock_mhz: float = _key(100.0, "turns cycles into seconds in reports", 0.001, 1e5, chip=False)
+    # Release 1.0's keys end here. A later key must mean 1.0's behaviour when it is zero or false.
+    extension_registers: bool = _key(
+        True, "registers that list the extensions; any other extension brings them too"
+    )
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -95,7 +114,7 @@ class Config:
 
     @property
     def preset(self) -> str | None:
-        """The preset that this was made from, if known. It is no key: it serves only messages."""
+        """The preset that this was made from, if known. Only messages use it; it is not a key."""
         return vars(self).get("_preset")
 
     def _made_from(self, preset: str | None) -> "Config":
@@ -167,22 +186,64 @@ class Config:
 
     @property
     def hardware(self) -> dict[str, int]:
-        """Everything that shapes the RTL. Chips that agree on it run each other's programs."""
-        keys = {key.name: getattr(self, key.name) for key in fields(self) if key.metadata["chip"]}
-        keys |= {key: getattr(self, key) * self.links for key in ("link_words", "link_bytes")}
-        keys = {key: value for key, value in keys.items() if value != _EXTENSIONS.get(key)}
+        """Everything that shapes the RTL, by key. Equal dicts give equal Verilog."""
+        later = {key.name for key in fields(self) if key.metadata["chip"]} & set(NEW_KEYS_OFF)
+        return self._base_hardware | {
+            key: getattr(self, key) for key in sorted(later) if getattr(self, key)
+        }
+
+    @property
+    def _base_hardware(self) -> dict[str, int]:
+        """The part of `hardware` that release 1.0 had."""
+        keys = {
+            key.name: getattr(self, key.name)
+            for key in fields(self)
+            if key.metadata["chip"] and key.name not in NEW_KEYS_OFF
+        }
+        keys["link_words"] = self.link_words if self.links else 0
+        keys["link_bytes"] = self.link_bytes if self.links else 0
+        keys = {key: value for key, value in keys.items() if value != _V5E_OPTIONS_OFF.get(key)}
         weight_port = self.weight_port_bytes if self.has_weight_port else 0
         return keys | {"port_bytes": self.port_bytes, "weight_port_bytes": weight_port}
 
     @property
+    def _architectural_keys(self) -> dict[str, int]:
+        """The part of `hardware` that every program depends on."""
+        keys = self._base_hardware
+        # Weights are laid out for the width of their port, whether or not they share it.
+        keys["weight_port_bytes"] = self.weight_port_bytes
+        return {key: value for key, value in keys.items() if key not in _TIMING_ONLY_KEYS}
+
+    @property
     def identity(self) -> int:
-        """A 32-bit digest of `hardware`, which the chip shows in a register."""
-        text = ",".join(f"{key}={value:d}" for key, value in sorted(self.hardware.items()) if value)
-        return zlib.crc32(text.encode())
+        """A 32-bit digest of the hardware keys that release 1.0 had, which its drivers check."""
+        return _digest(self._base_hardware)
+
+    @property
+    def architecture(self) -> int:
+        """A 32-bit digest of the keys that every program depends on.
+
+        A program runs on any chip that has its `architecture` and its `required_extensions`.
+        """
+        return _digest(self._architectural_keys)
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """The keys of the extensions that are on. A chip with none is a release 1.0 chip."""
+        return frozenset(key for key in EXTENSIONS if getattr(self, key))
+
+    @property
+    def required_extensions(self) -> frozenset[str]:
+        """Those of `extensions` that code for this config may use, and so needs in a chip."""
+        return frozenset(key for key in self.extensions if EXTENSIONS[key].used_by)
+
+    def with_extensions(self, keys: Collection[str]) -> "Config":
+        """A copy that has these extensions on, and all others off."""
+        return self.updated({key: key in keys for key in EXTENSIONS})
 
     def differences(self, there: "Config") -> str:
-        """In words, how the hardware `there` differs from this."""
-        theirs, ours = (_EXTENSIONS | config.hardware for config in (there, self))
+        """In words, how the architecture `there` differs from this one. Empty if it does not."""
+        theirs, ours = (_V5E_OPTIONS_OFF | config._architectural_keys for config in (there, self))
         return ", ".join(
             f"{key} is {value} there and {ours[key]} here"
             for key, value in theirs.items()
@@ -198,14 +259,25 @@ class Config:
         return replace(self, **settings)._made_from(self.preset)  # type: ignore[arg-type]
 
 
+_KEYS = {key.name: key for key in fields(Config)}
+_RELEASE_1_0_KEYS = list(_KEYS)[: list(_KEYS).index("extension_registers")]
+
+NEW_KEYS_OFF: Mapping[str, Any] = {
+    name: type(key.default)(0) for name, key in _KEYS.items() if name not in _RELEASE_1_0_KEYS
+}
+"""The keys that release 1.0 did not have, each with the value that leaves it off."""
+
 DEFAULT_PRESET = "edge-64"
 
 _V5E: dict[str, Any] = {
     "arrays": 4,
-    **dict.fromkeys(("bfloat16", "transposer", "scalar_unit", "links"), True),
+    "bfloat16": True,
+    "transposer": True,
+    "scalar_unit": True,
+    "links": True,
 }
 
-PRESETS: Mapping[str, Config] = {
+CURRENT_PRESETS: Mapping[str, Config] = {
     "tiny": Config(
         array_size=4,
         buffer_bytes=16 * KIB,
@@ -261,8 +333,29 @@ PRESETS: Mapping[str, Config] = {
     ),
 }
 
-for _name, _config in PRESETS.items():
-    _config._made_from(_name)
+RELEASE_1_0_SUFFIX = "-1.0"
+
+PRESETS: Mapping[str, Config] = {
+    **{name: config._made_from(name) for name, config in CURRENT_PRESETS.items()},
+    **{
+        name + RELEASE_1_0_SUFFIX: config.updated(NEW_KEYS_OFF)._made_from(
+            name + RELEASE_1_0_SUFFIX
+        )
+        for name, config in CURRENT_PRESETS.items()
+    },
+}
+"""Today's chips, and as `NAME-1.0` the same chips as release 1.0 made them."""
+
+
+def default_target(needs: Config) -> Config:
+    """The chip that runs a stored program when the user names none.
+
+    It has the extensions that the program needs, and those of today's preset of its architecture.
+    """
+    presets = (p for p in CURRENT_PRESETS.values() if p.architecture == needs.architecture)
+    offered = next((preset.extensions for preset in presets), {"extension_registers"})
+    return needs.with_extensions(needs.extensions | offered)
+
 
 ConfigSource = Config | PathSource | Mapping[str, object]
 
@@ -281,7 +374,8 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, /, **settings: object) ->
     if isinstance(source, str) and source.lower() in PRESETS:
         return PRESETS[source.lower()].updated(settings)
     path = Path(source)
-    if not path.suffix and len(path.parts) < 2 and not os.path.lexists(path):
+    is_bare_name = len(path.parts) < 2 and not path.suffix.strip(".0123456789")
+    if is_bare_name and not os.path.lexists(path):
         raise unknown("preset", str(source), PRESETS)
     with reading(path):
         try:
@@ -297,7 +391,12 @@ def _from_keys(given: Mapping[str, object], settings: dict[str, object]) -> Conf
     keys = {str(key).lower(): value for key, value in given.items()}
     if len(keys) < len(given):
         raise SystolicaError("a key is given twice, in different letter case")
+    names_preset = "preset" in keys
     preset = str(keys.pop("preset", DEFAULT_PRESET)).lower()
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
+    # A preset supplies the keys that are not given. With no preset, or with all of release 1.0's
+    # keys, the description is complete in itself, and a later key that it lacks is off.
+    if not names_preset or keys.keys() >= set(_RELEASE_1_0_KEYS):
+        keys = {**NEW_KEYS_OFF, **keys}
     return PRESETS[preset].updated(keys | settings)

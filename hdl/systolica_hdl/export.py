@@ -57,7 +57,7 @@ BLOCKS: dict[str, Callable[[Config], Block]] = {
     "receive": ReceiveEngine,
     "sequencer": Sequencer,
     "queue": lambda config: Queue(config, Engine.MATRIX),
-    "registers": lambda config: RegisterFile(),
+    "registers": lambda config: RegisterFile(extended=bool(config.extensions)),
     "core": Core,
 }
 """The blocks that can be exported alone, each as the module `systolica_NAME`."""

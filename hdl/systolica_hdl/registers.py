@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from .extensions import EXTENSION_BITS
 from .isa import Engine, Link, Segment
 from .isa.links import RETRY_BITS
 
@@ -12,7 +13,7 @@ REGISTER_ADDRESS_BITS = 12
 
 
 class ArrayState(IntEnum):
-    """What the array does in a cycle. The first seven wait for the engine of the same number."""
+    """What the array does in a cycle. In the first seven it waits for the engine of that name."""
 
     LOAD = 0
     WEIGHTS = 1
@@ -29,15 +30,20 @@ class ArrayState(IntEnum):
 
 @dataclass(frozen=True)
 class Register:
-    """A 32-bit register. `fields` gives widths in bits, from bit 0 up."""
+    """A 32-bit register. `fields` gives widths in bits, from bit 0 up.
+
+    One that is `extended` exists only on a chip with extensions, whose `status.extended` is set.
+    """
 
     name: str
     offset: int
     access: str
     doc: str
     fields: dict[str, int] = field(default_factory=dict)
+    extended: bool = False
 
     def shift(self, name: str) -> int:
+        """The position of a field's lowest bit."""
         names = list(self.fields)
         return sum(self.fields[earlier] for earlier in names[: names.index(name)])
 
@@ -62,7 +68,7 @@ _EVENTS = {"done": 1, "signal": 1}
 
 _MAP = [
     Register("magic", 0x00, "r", f"always {MAGIC:#x}"),
-    Register("identity", 0x04, "r", "digest of the configuration; a program must match it"),
+    Register("identity", 0x04, "r", "digest of the hardware keys that release 1.0 had"),
     Register(
         "command",
         0x08,
@@ -75,8 +81,9 @@ _MAP = [
         0x0C,
         "r",
         "`busy` lasts until the last burst has ended; then either `halted` is set, or `fault` "
-        "has a cause, or neither after a reset",
-        {"busy": 1, "halted": 1, "reserved": 6, "fault": 4},
+        "has a cause, or neither after a reset. `extended` never changes: it says that "
+        "`extensions` and `architecture` exist",
+        {"busy": 1, "halted": 1, "reserved": 6, "fault": 4, "extended": 1},
     ),
     Register("pc", 0x10, "r", "the word that the sequencer is at, or that a fault belongs to"),
     Register("irq_enable", 0x14, "rw", "the events that raise `irq`", _EVENTS),
@@ -101,6 +108,21 @@ _MAP = [
         "r",
         "with links: retries since `enable`, and a bit for each port that is dead",
         {"retries": 24, "dead": len(Link)},
+    ),
+    Register(
+        "extensions",
+        0x28,
+        "r",
+        "with `status.extended`: a bit for each extension that the chip has",
+        {"present": EXTENSION_BITS},
+        extended=True,
+    ),
+    Register(
+        "architecture",
+        0x2C,
+        "r",
+        "with `status.extended`: digest of the keys that every program depends on",
+        extended=True,
     ),
     *(
         Register(f"{window}_{part}", 0x40 + 8 * k + 4 * j, "rw", doc.format(window))

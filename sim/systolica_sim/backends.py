@@ -2,7 +2,7 @@
 
 from os import PathLike, fspath
 
-from systolica_hdl.config import DEFAULT_PRESET, Config
+from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.topology import Topology
 
@@ -14,9 +14,21 @@ BACKENDS = ("golden", "amaranth", "verilator", "serial")
 BOARD_PRESET = "ulx3s"
 
 
-def default_preset(backend: str | None) -> str:
-    """What a model is compiled for when no configuration is named."""
-    return BOARD_PRESET if backend == "serial" else DEFAULT_PRESET
+def backend_config(
+    config: ConfigSource | None, backend: str | None, port: str | PathLike[str] | None = None
+) -> Config:
+    """What a model is compiled for: `config`, or else the back end's default.
+
+    A board on `port` is asked which preset it holds and which extensions it has.
+    """
+    if backend != "serial":
+        return load_config(config or DEFAULT_PRESET)
+    if port is None:
+        return load_config(config or BOARD_PRESET)
+    from .board.serial_backend import board_config
+
+    named = load_config(config) if config else None
+    return board_config(fspath(port), named, default=load_config(BOARD_PRESET))
 
 
 def _chosen(backend: str | None) -> str:

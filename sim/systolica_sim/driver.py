@@ -1,9 +1,12 @@
 """The host's side of a chip: it writes memory and registers, starts the chip and waits."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import extensions_in
 from systolica_hdl.isa import Engine, Fault, Segment
 from systolica_hdl.memory.ports import ADDRESS_BITS, MAX_BURST_BEATS
 from systolica_hdl.registers import COUNTERS, REGISTERS, WINDOW_NAMES
@@ -19,6 +22,29 @@ from .device import (
     Progress,
     Trace,
 )
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a chip's registers say that it is. A release 1.0 chip reports no `architecture`."""
+
+    identity: int
+    architecture: int | None = None
+    extensions: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, read_register: Callable[[str], int]) -> "Capabilities":
+        """Ask a chip. A release 1.0 chip is not asked for registers that it would refuse."""
+        identity = read_register("identity")
+        if not read_register("status") & REGISTERS["status"].mask("extended"):
+            return cls(identity)
+        extensions = extensions_in(read_register("extensions"))
+        return cls(identity, read_register("architecture"), extensions)
+
+    def has_architecture_of(self, config: Config) -> bool:
+        if self.architecture is None:
+            return self.identity == config.identity
+        return self.architecture == config.architecture
 
 
 def lay_out(image: Image, config: Config) -> tuple[dict[str, range], int]:
@@ -105,7 +131,7 @@ class Chip(Device):
         self.write_register("command", REGISTERS["command"].mask("start"))
 
     def outcome(self) -> Measurement:
-        """The measurement of a run, or the error. One that has not ended is stopped."""
+        """The run's measurement. Raises `ChipFault`, or stops a busy chip and raises `Hang`."""
         status = self.read_fields("status")
         if status["busy"]:
             report = self._describe_hang()
@@ -130,7 +156,7 @@ class Chip(Device):
         if self.read_register("cycles") >= self.max_cycles:
             return f"the program was stopped after its limit of {self.max_cycles:,} cycles, {place}"
         lines = [f"the program hangs {place}"]
-        stuck = {
+        awaited_while_busy = {
             Engine.WEIGHTS: "room in the weight FIFO",
             Engine.MATRIX: "weights",
             Engine.VECTOR: "its operands",
@@ -140,7 +166,7 @@ class Chip(Device):
         for engine in Engine:
             state = self.read_fields(f"{engine.name.lower()}_state")
             if state["busy"]:
-                awaited = stuck.get(engine, "external memory")
+                awaited = awaited_while_busy.get(engine, "external memory")
             elif state["waiting"]:
                 awaited = f"the {Engine(state['awaited']).name.lower()} engine"
             else:
@@ -150,7 +176,11 @@ class Chip(Device):
                 f"and waits for {awaited}"
             )
         if len(lines) == 1:
-            causes = ["the scalar unit is in a loop that gives none"] * self.config.scalar_unit
-            causes += ["a send's last words wait for room in a link"] * self.config.links
-            lines += [f"  no engine has work, and {' or '.join(causes)}"] * bool(causes)
+            causes = []
+            if self.config.scalar_unit:
+                causes.append("the scalar unit is in a loop that gives none")
+            if self.config.links:
+                causes.append("a send's last words wait for room in a link")
+            if causes:
+                lines.append(f"  no engine has work, and {' or '.join(causes)}")
         return "\n".join(lines)

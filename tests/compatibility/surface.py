@@ -14,6 +14,7 @@ from systolica.runtime.profile import LayerProfile
 from systolica.runtime.program import Binding
 from systolica.synthesis import Synthesis
 from systolica.training.trainer import TrainingStep
+from systolica_hdl.extensions import EXTENSIONS
 from systolica_hdl.registers import Register
 from systolica_sim.device import Image
 from systolica_sim.rtl.switching import Switching
@@ -21,9 +22,10 @@ from systolica_sim.rtl.switching import Switching
 ATTRIBUTES = {
     systolica.ChipFault: "chip fault pc",
     systolica.Divergence: "instruction layer place",
-    systolica.Config: "alignment identity lanes peak_macs port_bytes updated",
+    systolica.Config: "alignment architecture extensions identity lanes peak_macs port_bytes "
+    "updated",
     systolica.Mesh: "shape size",
-    systolica.Program: "batch config image inputs macs outputs states taps",
+    systolica.Program: "batch config image inputs macs outputs states taps target",
     systolica.Result: "backend batch batch_cycles cycles examples layers link_retries macs notes "
     "output outputs program seconds stats switching taps tops utilization",
     systolica.Session: "close program reset run",
@@ -79,6 +81,8 @@ def _commands():
 def _hardware():
     for name, config in systolica.PRESETS.items():
         yield f"preset {name} has the identity {config.identity:#010x}"
+        yield f"preset {name} has the architecture {config.architecture:#010x}"
+    yield from (f"extension {key} is bit {each.bit}" for key, each in EXTENSIONS.items())
     for name, register in systolica_hdl.REGISTERS.items():
         yield f"register {name} at {register.offset:#04x}, {register.access}"
         yield from (

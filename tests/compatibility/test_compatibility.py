@@ -44,5 +44,7 @@ def test_a_program_gives_the_same_results(path, backend):
         tool(backend)
     with np.load(path.with_suffix(".npz")) as arrays:
         result = systolica.run(path, arrays["input"], backend=backend, carry_state=True)
+        assert result.program.target.extensions, "it ran on today's chip"
+        assert not result.program.config.extensions
         for name, found in (result.outputs | result.taps).items():
             np.testing.assert_array_equal(found, arrays[name], strict=True)

@@ -29,7 +29,8 @@ from tests.support.programs import random_values
 from tests.support.tools import tool
 
 TINY = PRESETS["tiny"]
-HALTED = REGISTERS["status"].mask("halted")
+IDLE = REGISTERS["status"].mask("extended")
+HALTED = IDLE | REGISTERS["status"].mask("halted")
 A, B = random_values(np.random.default_rng(0), (2, 12, 12), "int8")
 PRODUCT = (A.astype(np.int32) @ B).astype("<i4").tobytes()
 
@@ -84,7 +85,7 @@ def test_a_good_run_follows_a_reset_in_mid_burst(product, how):
     long_bursts = Run(image=image(TINY, *copy), input=b"\1" * 512, stall_seed=4, max_cycles=2000)
     runs = [run for c in "rw" for run in (replace(long_bursts, reset=(how, c)), product)]
     outcomes = perform(TINY, runs)
-    assert [outcome.registers["status"] for outcome in outcomes] == [0, HALTED] * 2
+    assert [outcome.registers["status"] for outcome in outcomes] == [IDLE, HALTED] * 2
     assert outcomes[1].output == outcomes[3].output == PRODUCT
     assert sum(outcomes[0].output) == 0 < sum(outcomes[2].output) < 128
 

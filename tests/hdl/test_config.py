@@ -3,7 +3,7 @@ from amaranth.hdl import Fragment
 from amaranth.hdl._mem import MemoryInstance
 
 from systolica_hdl.chip import Systolica
-from systolica_hdl.config import KIB, PRESETS, load_config
+from systolica_hdl.config import CURRENT_PRESETS, KIB, PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 
 
@@ -43,7 +43,7 @@ def test_identity_follows_the_hardware_and_not_its_surroundings():
     config = load_config()
     assert load_config(memory_latency_cycles=9, clock_mhz=50).identity == config.identity
     assert load_config(memory_bytes_per_cycle=16).identity != config.identity
-    assert len({preset.identity for preset in PRESETS.values()}) == len(PRESETS)
+    assert len({preset.identity for preset in PRESETS.values()}) == len(CURRENT_PRESETS)
 
 
 def memories(fragment, path=()):

@@ -133,7 +133,7 @@ def test_a_config_takes_numpy_numbers_and_dicts():
     wanted = load_config("tiny", array_size=8, links=True, clock_mhz=50)
     keys = {"array_size": np.int64(8), "links": np.True_, "clock_mhz": np.float32(50)}
     assert repr(load_config({"preset": "tiny", **keys})) == repr(wanted)
-    assert systolica.compile(systolica.digits_graph(), asdict(wanted)).config == wanted
+    assert systolica.compile(systolica.digits_graph(), asdict(wanted)).target == wanted
     assert "module" in systolica_hdl.verilog({"preset": "tiny"}, "array")
     with pytest.raises(SystolicaError, match="or a dict, not 8"):
         load_config(8)

@@ -33,7 +33,7 @@ def program():
         taps=(replace(tensor, name="", zero_point=-3),),
         layers=tuple(Layer(name=n, operator="ADD", shape=(1,), macs=0) for n in (AWKWARD, "7")),
         instruction_layers=tuple(generator.randint(0, 1) for _ in code),
-    )
+    ).without_unused_extensions()
 
 
 def test_text_and_files_give_the_same_program_back(program, tmp_path):

@@ -16,6 +16,7 @@ from systolica_hdl.boards.memory import LATENCY_CYCLES
 from systolica_hdl.boards.protocol import FLAG, Operation
 from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import MissingExtension
 from systolica_hdl.isa import (
     Engine,
     Fault,
@@ -25,11 +26,13 @@ from systolica_hdl.isa import (
     WriteHostMemory,
 )
 from systolica_hdl.registers import REGISTERS
+from systolica_sim import backends
 from systolica_sim.backends import open_device
 from systolica_sim.board import link, serial_backend
 from systolica_sim.board.simulated import SimulatedBoard
 from systolica_sim.device import ChipFault, Hang, Image
 from tests.support.chips import assert_multiplies, image, matrices
+from tests.support.extensions import copying_program, register_extension
 from tests.support.needs import model
 from tests.support.programs import execute
 from tests.support.tools import tool
@@ -213,6 +216,49 @@ def test_another_chip_is_named(board, monkeypatch):
     monkeypatch.setattr(serial_backend, "MAGIC", 0x53595300)
     with pytest.raises(SystolicaError, match=r"magic number 0x535953.., not 0x53595300"):
         open_device(ULX3S, "serial", port=board.port)
+
+
+def answer_as_release_1_0(monkeypatch):
+    """The board's registers, without the status bit and the two that it announces."""
+    read = serial_backend._read_register
+
+    def read_released(line, name):
+        assert not REGISTERS[name].extended, "release 1.0 answers this with an error"
+        hidden = REGISTERS["status"].mask("extended") if name == "status" else 0
+        return read(line, name) & ~hidden
+
+    monkeypatch.setattr(serial_backend, "_read_register", read_released)
+
+
+def test_a_model_is_compiled_for_what_the_board_reports(board, monkeypatch):
+    a, b = matrices(2, 3, 2)
+
+    def target(config=None):
+        result = systolica.matmul(a, b, config, backend="serial", port=board.port)
+        np.testing.assert_array_equal(result.output, a.astype(np.int32) @ b)
+        return result.program.target
+
+    monkeypatch.setattr(backends, "BOARD_PRESET", "tiny")  # the board's word counts, not this
+    assert target() == ULX3S
+    assert target("ulx3s-1.0") == PRESETS["ulx3s-1.0"]
+    assert target(ULX3S.updated({"reads_in_flight": 99})).reads_in_flight == 99
+    answer_as_release_1_0(monkeypatch)
+    assert target() == target("ulx3s") == PRESETS["ulx3s-1.0"]
+
+
+def test_a_board_refuses_only_a_program_that_needs_more_than_it_has(board, monkeypatch):
+    register_extension(monkeypatch)
+    x = np.arange(4, dtype=np.int8)
+
+    def run(uses_extension):
+        program = copying_program(ULX3S, uses_extension=uses_extension)
+        return systolica.run(program, x, backend="serial", port=board.port).output
+
+    np.testing.assert_array_equal(run(True), x)
+    answer_as_release_1_0(monkeypatch)
+    np.testing.assert_array_equal(run(False), x)
+    with pytest.raises(MissingExtension, match=r"which the board on .* lacks; give the model"):
+        run(True)
 
 
 def test_a_port_serves_one_host(board, chip):

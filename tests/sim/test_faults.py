@@ -269,7 +269,7 @@ def test_a_reset_at_any_moment_leaves_a_working_chip(chip):
         chip.advance(cycles)
         chip.write_register("command", command.mask("reset"))
         assert chip.wait(None)
-        assert chip.read_register("status") == 0
+        assert chip.read_register("status") == REGISTERS["status"].mask("extended")
         cut_short += 0 < chip.read_register("written_bytes") < 2000
         assert_works(chip)
     assert cut_short > 10

@@ -1,4 +1,4 @@
-"""The AXI4-Lite subordinate."""
+"""The AXI4-Lite subordinate through which a host reads and writes the registers."""
 
 from typing import Any
 
@@ -17,13 +17,16 @@ class RegisterFile(Block):
 
     A read answers with its member of `values` after 3 cycles. A write pulses its member of
     `written` after 2 cycles, with `data`, and with `mask` set in the bytes that have strobes.
-    An address that has no such register gets a subordinate error.
+    An address that has no such register gets a subordinate error (SLVERR). Without `extended`,
+    the map is release 1.0's, which lacks the registers that describe extensions.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, extended: bool = True) -> None:
+        registers = [each for each in REGISTERS.values() if extended or not each.extended]
+
         def ports(access: str, bits: int) -> wiring.Signature:
             return wiring.Signature(
-                {name: Out(bits) for name, entry in REGISTERS.items() if access in entry.access}
+                {each.name: Out(bits) for each in registers if access in each.access}
             )
 
         super().__init__(
@@ -43,6 +46,7 @@ class RegisterFile(Block):
         return m
 
     def _read(self, m: Module) -> None:
+        """Three stages: latch the address, decode it, and select the register's value."""
         axi, names = self.axi, list(self.values.signature.members)
         reading = Signal()
         m.d.comb += axi.arready.eq(~reading)
@@ -63,6 +67,7 @@ class RegisterFile(Block):
             m.d.sync += [axi.rvalid.eq(0), reading.eq(0)]
 
     def _write(self, m: Module) -> None:
+        """AXI sends address and data in either order, so each is held until both have come."""
         axi, names = self.axi, list(self.written.signature.members)
         has_address = Signal()
         has_data = Signal()

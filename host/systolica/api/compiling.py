@@ -53,7 +53,7 @@ def compile(
     if mesh and not (isinstance(model, Graph) or is_model_file(model)):
         raise SystolicaError("a program is already built for its chips; give the model itself")
     if isinstance(model, Program):
-        program = replace(model, config=target_config(model.config, config, settings))
+        program = model.for_target(target_config(model.target, config, settings))
     elif isinstance(model, Graph) or not is_program_file(model):
         from ..compiler.graph.batching import batched
         from ..compiler.pipeline import compile_graph, to_primitives
@@ -71,7 +71,7 @@ def compile(
         else:
             program = compile_graph(batched(graph, size), target, **tapped)
         validate_batch(program := replace(program, batch=int(size)))
-        return program
+        return program.without_unused_extensions()
     elif Path(model).suffix.lower() in ASSEMBLY_SUFFIXES:
         verify(program := assemble(Path(model), config, **settings))
     else:

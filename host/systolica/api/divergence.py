@@ -124,7 +124,7 @@ class _Probe:
     """Builds the probes of one program, and reads what they store."""
 
     def __init__(self, program: Program) -> None:
-        self.config, self.original = program.config, program.image
+        self.config, self.original = program.target, program.image
         self.program = []
         self.used = dict.fromkeys(Space, 1) | {Space.TABLE: TABLE_ENTRIES}
         for located in follow(program.image.code, self.config):

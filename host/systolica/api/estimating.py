@@ -55,5 +55,5 @@ def estimate(
         examples=program.batch,
         outputs={},
         taps={},
-        measurement=together(timing.estimate_slice(codes, program.config, topology)),
+        measurement=together(timing.estimate_slice(codes, program.target, topology)),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
-from systolica_sim.backends import default_preset
+from systolica_sim.backends import backend_config
 
 from ..assembly import ASSEMBLY_SUFFIXES
 from ..files.inputs import Archive, Inputs, in_order, open_inputs
@@ -65,11 +65,13 @@ def is_model_file(model: Model) -> TypeGuard[PathSource]:
 
 
 def config_for(
-    model: Model, config: ConfigSource | None, backend: str | None
+    model: Model, config: ConfigSource | None, backend: str | None, port: PathSource | None = None
 ) -> ConfigSource | None:
-    """`config`, or else the back end's default, unless the model is a program and has its own."""
-    built = isinstance(model, Program) or (not isinstance(model, Graph) and is_program_file(model))
-    return config or (None if built else default_preset(backend))
+    """What to compile `model` for: `config`, or else the back end's default. A board on `port` is
+    asked what it holds. A program is already compiled, and has its own default."""
+    if not (isinstance(model, Graph) or is_model_file(model)):
+        return config
+    return backend_config(config, backend, port)
 
 
 def is_program_file(path: PathSource) -> bool:

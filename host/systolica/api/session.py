@@ -41,10 +41,12 @@ def _open(
     if not isinstance(program, SliceProgram):
         if link_errors:
             raise SystolicaError("link errors need links between chips; give a slice too")
-        return open_device(program.config, backend, port=port, **options)
+        # A simulator is built as the target. A board need only have what the program uses.
+        config = program.config if backend == "serial" else program.target
+        return open_device(config, backend, port=port, **options)
     backend = backend if port is None else "serial"
     chips = open_slice(
-        program.config, program.topology, backend, link_errors=link_errors, **options
+        program.target, program.topology, backend, link_errors=link_errors, **options
     )
     return JoinedChips(program, chips)
 
@@ -83,7 +85,7 @@ class Session:
             raise SystolicaError(f"{wanted} needs an RTL back end: amaranth or verilator")
         self._report = on_progress or (lambda *_: None)
         self._report("compiling", None)
-        config = config_for(model, config, backend)
+        config = config_for(model, config, backend, port)
         self._outputs = Outputs()
         with self._outputs.watching():
             self.program = program = compile(

@@ -48,7 +48,7 @@ def assemble(
     """The program that `text` describes, or the file that it names.
 
     `config` and `settings` say which chip it is for. If the text has a `.config` line too, they
-    must describe the same chip.
+    must have the same architecture.
     """
     if isinstance(text, str) and not _is_file_name(text):
         return _assemble(text, config, settings)
@@ -147,7 +147,7 @@ class _Assembler:
             ),
         )
         validate(program)
-        return program
+        return program.without_unused_extensions()
 
     def _number(self, word: str, low: int, high: int) -> int:
         value: int = scalar(int, word, self.symbols)

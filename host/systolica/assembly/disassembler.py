@@ -64,7 +64,7 @@ def describe_config(config: Config) -> list[str]:
 
 
 def _header(program: Program) -> Iterator[str]:
-    yield wrap([".config", *describe_config(program.config)])
+    yield wrap([".config", *describe_config(program.target)])
     if program.batch > 1:
         yield f".batch {program.batch}"
     for segment in Segment:

@@ -75,7 +75,7 @@ def announce(program: "Program", path: Path) -> None:
     image, batch = program.image, program.batch
     batches = f", in batches of {batch}" if batch > 1 else ""
     print(
-        f"Wrote {path} for {' '.join(describe_config(program.config))}{batches}: "
+        f"Wrote {path} for {' '.join(describe_config(program.target))}{batches}: "
         f"{len(image.code):,} bytes of code, {len(image.constants):,} of constants; "
         f"it needs {image.work_bytes:,} bytes of work memory."
     )

@@ -78,7 +78,7 @@ def print_layers(result: Result) -> None:
 
 
 def print_summary(result: Result, *, checked: bool = False) -> None:
-    config = result.program.config
+    config = result.program.target
     examples = f"{result.examples} example{'s' * (result.examples != 1)}"
     if result.batch > 1:
         padded = " (the last one padded)" if result.examples % result.batch else ""

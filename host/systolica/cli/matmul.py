@@ -17,7 +17,7 @@ from .options import (
     Stats,
     Vcd,
     Wrap,
-    chosen_config,
+    parse_settings,
     parse_slice,
 )
 
@@ -45,7 +45,7 @@ def command(
     check: Check = False,
 ) -> None:
     """Multiply two matrices on the chip."""
-    from systolica_sim.backends import default_preset
+    from systolica_sim.backends import backend_config
 
     from ..api import matmul
     from . import console
@@ -58,7 +58,7 @@ def command(
             result = matmul(
                 a,
                 b,
-                chosen_config(config or default_preset(backend), settings),
+                backend_config(config, backend, port).updated(parse_settings(settings)),
                 **parse_slice(slice, wrap, shards),
                 backend=backend,
                 port=port,

@@ -90,7 +90,7 @@ Port = Annotated[
     str | None,
     Option(
         metavar="DEVICE",
-        help="The board's serial port, for --backend serial, whose default hardware is ulx3s.",
+        help="The board's serial port, for --backend serial. A model is compiled for that board.",
     ),
 ]
 Vcd = Annotated[Path | None, Option(metavar="FILE.vcd", help="Write a waveform.")]

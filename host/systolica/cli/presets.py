@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
+from systolica_hdl.config import CURRENT_PRESETS, DEFAULT_PRESET, Config
 
 from .options import ConfigName, Settings, Wrap, chosen_config
 from .tables import print_table
@@ -43,11 +43,12 @@ def command(
         print_table("<<", [(f'preset = "{chosen.preset}"', "# what the keys below change"), *rows])
         return
     table = [
-        (key.name, *(json.dumps(getattr(preset, key.name)) for preset in PRESETS.values()))
+        (key.name, *(json.dumps(getattr(preset, key.name)) for preset in CURRENT_PRESETS.values()))
         for key in fields(Config)
     ]
-    print_table("<" + ">" * len(PRESETS), [("", *PRESETS), *table])
-    print(f"\nThe default is {DEFAULT_PRESET}. Add --config NAME to see what the keys mean.\n")
+    print_table("<" + ">" * len(CURRENT_PRESETS), [("", *CURRENT_PRESETS), *table])
+    print(f"\nThe default is {DEFAULT_PRESET}. Add --config NAME to see what the keys mean.")
+    print(f"NAME-1.0, such as {DEFAULT_PRESET}-1.0, is the chip of release 1.0: no extensions.\n")
     slices = [("slice", "also called", "hosts", "rings")]
     for topology in map(Topology, SHAPES):
         hosts = topology.host(topology.chips - 1) + 1
@@ -59,17 +60,20 @@ def command(
 
 
 def _drawing(topology: "Topology") -> str:
+    """The slice as a grid of text, with its links."""
     rows, columns = topology.shape
     width = len(f"{topology.chips - 1}/{topology.host(topology.chips - 1)}")
     edge = "<" if topology.is_ring(1) else " "
 
-    def between(mark: str) -> str:
+    def vertical_links(mark: str) -> str:
         return f"  {'   '.join([mark.center(width)] * columns)}".rstrip()
 
     lines = []
     for row in range(rows):
         chips = range(row * columns, (row + 1) * columns)
         names = " - ".join(f"{chip}/{topology.host(chip)}".center(width) for chip in chips)
-        lines += [between("|"), f"{edge} {names} {edge.replace('<', '>')}".rstrip()]
-    lines = [between("^"), *lines[1:], between("v")] if topology.is_ring(0) else lines[1:]
+        lines += [vertical_links("|"), f"{edge} {names} {edge.replace('<', '>')}".rstrip()]
+    lines = (
+        [vertical_links("^"), *lines[1:], vertical_links("v")] if topology.is_ring(0) else lines[1:]
+    )
     return "\n".join([f"The {topology} slice, as chip/host. Arrows wrap around.", *lines])

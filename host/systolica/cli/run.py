@@ -118,7 +118,7 @@ def command(
                 batch = batch_for(model, given, inputs, mesh_for(**chips))
             program = api.compile(
                 model,
-                config_for(model, config, backend),
+                config_for(model, config, backend, port),
                 settings=keys,
                 batch=batch,
                 sizes=given,

@@ -52,7 +52,7 @@ def command(
             arrays = read_inputs(inputs, program) if inputs else None
         verilog = export_verilog(
             output,
-            program.config if program else chosen_config(config, settings),
+            program.target if program else chosen_config(config, settings),
             model=program,
             inputs=arrays,
             carry_state=carry_state,

@@ -1,4 +1,4 @@
-"""The folder that an FPGA engineer starts from."""
+"""Exporting the chip as a folder of Verilog, a C driver and a testbench."""
 
 from pathlib import Path
 
@@ -43,7 +43,7 @@ def export_verilog(
             report("making the testbench's vectors", None)
             sizes = None if inputs is None else sizes_for(model, inputs)
             program = compile(model, config, sizes=sizes)
-            require_buildable(chip := program.config)
+            require_buildable(chip := program.target)
             verify(program)
             files = driver_files(chip) | testbench_files(program, inputs, carry_state=carry_state)
         elif model is None and inputs is None:

@@ -1,4 +1,4 @@
-"""C for a processor beside the chip: the driver, and programs as arrays."""
+"""C source for the host CPU: the bare-metal driver, and compiled programs as arrays."""
 
 import math
 import re
@@ -8,6 +8,7 @@ import numpy as np
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import extension_mask
 
 from ..files.outputs import Outputs, PathSource
 from ..runtime.program import Binding, Program
@@ -29,8 +30,11 @@ RESULTS = {
     "TOO_SMALL": "a buffer is smaller than the program needs",
     "MISALIGNED": "a buffer does not start at a multiple of SYSTOLICA_ALIGNMENT",
     "OUT_OF_REACH": "a buffer ends beyond the first 4 GiB of the bus",
+    "MISSING_EXTENSION": "the program needs an extension that the chip lacks; compile it for this "
+    "chip, which is NAME-1.0 if it has no extensions",
 }
-"""What the driver's functions return, in the order of `enum systolica_result`."""
+"""What the driver's functions return. The order gives `enum systolica_result` its values, so a
+new result goes last."""
 
 
 def driver_files(config: Config) -> dict[str, str]:
@@ -39,6 +43,7 @@ def driver_files(config: Config) -> dict[str, str]:
 
 
 def program_source(program: Program, file_name: str) -> str:
+    """The program as C arrays. The file's name gives the arrays' prefix and their linkage."""
     path = PurePath(file_name)
     if path.name.lower() in _DRIVER:
         raise SystolicaError(f"{path.name} is the driver's name; name the file after the model")
@@ -46,6 +51,8 @@ def program_source(program: Program, file_name: str) -> str:
     return render(
         "program.c",
         program=program,
+        required=sorted(program.config.required_extensions),
+        required_mask=extension_mask(program.config.required_extensions),
         name=name if name[:1].isalpha() else f"model_{name}".rstrip("_"),
         is_header=path.suffix.lower() == ".h",
         tensors={"input": program.inputs, "output": (*program.outputs, *program.taps)},
@@ -73,4 +80,5 @@ def state_fills(program: Program) -> list[tuple[int, int, int]]:
 
 
 def size_of(binding: Binding) -> int:
+    """The bytes that a tensor takes in the chip's memory."""
     return math.prod(binding.shape) * binding.memory_type.itemsize

@@ -1,24 +1,25 @@
-"""The templates, and the ways that data enters C and Verilog."""
+"""The Jinja templates, and the filters that escape data for C and Verilog."""
 
 import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from systolica_hdl.extensions import EXTENSIONS
 from systolica_hdl.isa import Engine, Fault
 from systolica_hdl.registers import COUNTERS, MAGIC, REGISTERS, WINDOW_NAMES
 
-_BYTES_IN_A_LINE = 16
+_BYTES_PER_LINE = 16
 
 
 def quoted(text: str) -> str:
-    """A string literal of both languages. Users' names go nowhere else, not even into comments."""
+    """A string literal for C or Verilog. Users' names appear only in these, never in comments."""
     escaped = re.sub(rb"[^\w .,:;/()-]|/(?=/)", lambda m: b"\\%03o" % m[0][0], text.encode())
     return f'"{escaped.decode()}"'
 
 
 def hex_lines(data: bytes) -> list[str]:
-    starts = range(0, len(data), _BYTES_IN_A_LINE)
-    return [data[start : start + _BYTES_IN_A_LINE].hex(" ") for start in starts]
+    starts = range(0, len(data), _BYTES_PER_LINE)
+    return [data[start : start + _BYTES_PER_LINE].hex(" ") for start in starts]
 
 
 _TEMPLATES = Environment(
@@ -34,6 +35,7 @@ _TEMPLATES.globals |= {
     "counters": COUNTERS,
     "window_names": WINDOW_NAMES,
     "magic": MAGIC,
+    "extensions": EXTENSIONS,
     "engines": list(Engine),
     "faults": list(Fault),
 }

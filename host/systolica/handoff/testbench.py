@@ -26,7 +26,7 @@ def testbench_files(
     Each example starts from a reset state, or with `carry_state` from the one before.
     """
     require_carriable(program, carry_state)
-    config, image = program.config, program.image
+    config, image = program.target, program.image
     if inputs is None:
         given = [np.random.default_rng(0).bytes(image.input_bytes)]
     else:

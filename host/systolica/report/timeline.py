@@ -49,7 +49,7 @@ class Timeline:
             whole = Layer(name="program", operator="", shape=(), macs=program.macs)
             program = replace(program, layers=(whole,), instruction_layers=(0,))
             result = replace(result, program=program)
-        self.result, self.config = result, program.config
+        self.result, self.config = result, program.target
         self.chips = program.peak_macs // program.config.peak_macs
         assert result.measurement
         self.counters = result.measurement.counters

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import MissingExtension, extensions_used
 from systolica_hdl.isa import EngineInstruction, decode, unrolled
 from systolica_sim.device import Image
 
@@ -92,6 +94,10 @@ class Program:
     `taps` are layers' outputs that the program also leaves in the output segment, by layer name.
     `states` lie in the work segment, where each run leaves them for the next.
     Each tensor holds `batch` examples along its leading axis.
+
+    `config` has on only the extensions that the code uses, and the program runs on any chip that
+    has those. `target` is the chip chosen to run it, which has `spare_extensions` too. That choice
+    is not stored with the program, and does not count when programs are compared.
     """
 
     config: Config
@@ -103,6 +109,30 @@ class Program:
     layers: tuple[Layer, ...] = ()
     instruction_layers: tuple[int, ...] = ()
     batch: int = 1
+    spare_extensions: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @property
+    def target(self) -> Config:
+        return self.config.with_extensions(self.config.extensions | self.spare_extensions)
+
+    def used_extensions(self) -> frozenset[str]:
+        """The extensions that the code uses, found by decoding it."""
+        return extensions_used(each.instruction for each in decode(self.image.code, self.config))
+
+    def without_unused_extensions(self) -> Self:
+        """The same program and target, with a `config` that asks for no more than the code uses."""
+        needs = self.config.with_extensions(self.used_extensions())
+        return replace(self, config=needs).for_target(self.target)
+
+    def for_target(self, chip: Config) -> Self:
+        """The program as it runs on `chip`, which must have the same architecture."""
+        needed = self.config.required_extensions
+        if missing := needed - chip.extensions:
+            settings = " ".join(f"--set {key}=true" for key in sorted(missing))
+            remedy = f"compile the model for this chip, or add {settings}"
+            raise MissingExtension(missing, "this configuration", remedy)
+        config = chip.with_extensions(needed)
+        return replace(self, config=config, spare_extensions=chip.extensions - needed)
 
     @property
     def macs(self) -> int:

@@ -4,12 +4,19 @@ import json
 import struct
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from systolica_hdl.config import DEFAULT_PRESET, Config, ConfigSource, load_config
+from systolica_hdl.config import (
+    DEFAULT_PRESET,
+    NEW_KEYS_OFF,
+    Config,
+    ConfigSource,
+    default_target,
+    load_config,
+)
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.files import read_bytes, reading
 from systolica_hdl.isa import Segment
@@ -38,21 +45,28 @@ def target_config(
 ) -> Config:
     """The config that the user asks for: by default the one that a program was built for.
 
-    It may differ from that one in the chip's surroundings, but not in the chip.
+    It must have the same architecture. `Program.for_target` checks the extensions.
     """
     config = load_config(source or built_for or DEFAULT_PRESET, **settings)
-    if built_for and built_for.hardware != config.hardware:
+    if built_for and (differences := config.differences(built_for)):
         raise SystolicaError(
-            f"the program was built for another configuration: {config.differences(built_for)}; "
+            f"the program was built for another configuration: {differences}; "
             "build it again for this one, or name no configuration"
         )
     return config
 
 
 def program_bytes(program: Program) -> bytes:
-    """The contents of a `.tpu` file. Equal programs give equal bytes."""
+    """The contents of a `.tpu` file. Equal programs give equal bytes.
+
+    New config keys that are off are left out, so release 1.0 opens a program that needs none.
+    """
     program.require_one_chip("saved")
     description = asdict(program)
+    del description["spare_extensions"]
+    for key, off in NEW_KEYS_OFF.items():
+        if description["config"][key] == off:
+            del description["config"][key]
     parts = [description["image"].pop(name) for name in ("code", "constants")]
     text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
     body = b"".join(parts := [text.encode(), *parts])
@@ -68,10 +82,10 @@ def save_program(program: Program, path: PathSource) -> None:
 def load_program(
     path: PathSource, config: ConfigSource | None = None, /, **settings: object
 ) -> Program:
-    """Read a `.tpu` file. If a configuration is given, it must describe the same chip."""
+    """Read a `.tpu` file. If a configuration is given, it must be a chip that runs the program."""
     with reading(path):
         program = _parse(read_bytes(path, _MAX_FILE_BYTES))
-    return replace(program, config=target_config(program.config, config, settings))
+    return program.for_target(target_config(default_target(program.config), config, settings))
 
 
 def _parse(data: bytes) -> Program:
@@ -94,28 +108,40 @@ def _parse(data: bytes) -> Program:
     try:
         description = json.loads(body[:code_start])
         description["image"] |= {"code": body[code_start:code_end], "constants": body[code_end:]}
-        program: Program = _build(Program, description)
+        description["config"] = _with_all_keys(description["config"])
+        program: Program = _from_json(Program, description)
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise SystolicaError(f"its description is damaged ({error}); compile it again") from error
     validate(program)
     return program
 
 
-def _build(kind: Any, value: Any) -> Any:
-    """JSON's `value` as the annotated type `kind`."""
+def _with_all_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the new keys that it lacks turned off."""
+    keys = {**NEW_KEYS_OFF, **stored}
+    if unknown := keys.keys() - {key.name for key in fields(Config)}:
+        raise SystolicaError(
+            f"it needs {min(unknown)!r}, which this version of Systolica does not know; "
+            "use a newer version, or compile it again"
+        )
+    return keys
+
+
+def _from_json(kind: Any, value: Any) -> Any:
+    """Convert a parsed JSON value to the type `kind`, or raise `TypeError`."""
     if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
         types = {field.name: field.type for field in fields(kind)}
-        return kind(**{name: _build(types[name], item) for name, item in value.items()})
+        return kind(**{name: _from_json(types[name], item) for name, item in value.items()})
     if get_origin(kind) is tuple:
         if isinstance(value, list):
-            return tuple(_build(get_args(kind)[0], item) for item in value)
+            return tuple(_from_json(get_args(kind)[0], item) for item in value)
     elif isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind)):
         return value
     raise TypeError(f"unexpected {type(value).__name__}")
 
 
 def validate(program: Program) -> None:
-    """Refuse a program whose description the runtime could not follow."""
+    """Refuse a program whose segments, tensors or batch are inconsistent."""
     for segment in Segment:
         if not 0 <= program.image.size(segment) <= MAX_SEGMENT_BYTES:
             name = segment.name.lower()

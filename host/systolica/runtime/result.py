@@ -105,7 +105,7 @@ class Result:
             **(asdict(self.measurement.counters) if self.measurement else {}),
             "cycles": self.cycles,
             "batch_cycles": self.batch_cycles,
-            "config": asdict(self.program.config),
+            "config": asdict(self.program.target),
             "layers": [_measured(asdict(layer)) for layer in self.layers],
         }
         if self.switching:

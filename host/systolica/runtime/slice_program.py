@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 from systolica_hdl.topology import Topology
 from systolica_sim.device import Device, Image, Measurement, Progress
@@ -72,6 +73,17 @@ class SliceProgram(Program):
     def peak_macs(self) -> int:
         return self.config.peak_macs * len(self.chips)
 
+    def used_extensions(self) -> frozenset[str]:
+        return frozenset().union(*(chip.used_extensions() for chip in self.chips))
+
+    def for_target(self, chip: Config) -> Self:
+        whole = super().for_target(chip)
+        chips = tuple(
+            replace(each, config=whole.config, spare_extensions=whole.spare_extensions)
+            for each in self.chips
+        )
+        return replace(whole, chips=chips)
+
     def parts(self, segment: Segment) -> Iterator[tuple[Binding, int, Binding, tuple[slice, ...]]]:
         """Each whole tensor in a segment, with each chip, its binding there, and its box."""
         for ends in _ENDS[segment]:
@@ -94,7 +106,7 @@ class JoinedChips(Device):
     """A slice as one device, whose segments hold whole tensors. It only copies their parts."""
 
     def __init__(self, program: SliceProgram, slice: Slice) -> None:
-        super().__init__(program.config)
+        super().__init__(program.target)
         self.name, self._program, self.slice = slice.name, program, slice
 
     def load(self, image: Image) -> None:

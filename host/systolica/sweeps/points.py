@@ -91,7 +91,7 @@ def grid(
         name = str(path) if namesakes > 1 else path.name
         workload = Workload(name, path.suffix.lower(), _content(path))
         own = is_program_file(path) and not config
-        base = compile(path).config if own else load_config(config or DEFAULT_PRESET)
+        base = compile(path).target if own else load_config(config or DEFAULT_PRESET)
         for combination in itertools.product(*map(dict.fromkeys, vary.values())):
             chosen = dict(zip(vary, combination, strict=True))
             changes = fixed | chosen

@@ -1,4 +1,4 @@
-"""The host's end of `systolica_hdl.boards.protocol`."""
+"""The host's end of the board's serial protocol, `systolica_hdl.boards.protocol`."""
 
 import time
 import zlib
@@ -28,6 +28,7 @@ def _crc(message: bytes) -> bytes:
 
 
 def frame(message: bytes) -> bytes:
+    """The message and its CRC between two flag bytes, with HDLC's byte stuffing."""
     body = message + _crc(message)
     for plain, escaped in _ESCAPES:
         body = body.replace(plain, escaped)
@@ -76,10 +77,10 @@ class Link:
     def request(
         self, operation: Operation, address: int = 0, argument: int = 0, data: bytes = b""
     ) -> bytes:
-        """The data of the reply."""
+        """Return the data of the reply. A damaged reply or a timeout repeats the request."""
         self._sequence = (self._sequence + 1) % 256
         message = header(self._sequence, operation, address, argument) + data
-        echo, heard = message[:2], False
+        echo, received_any = message[:2], False
         for _ in range(ATTEMPTS):
             try:
                 self._line.write(frame(message))
@@ -92,25 +93,26 @@ class Link:
                 raise SystolicaError(
                     f"the board on {self.port} refused {operation.name.lower()} at {address:#x}"
                 )
-            heard |= any_bytes
+            received_any |= any_bytes
             self.retries += 1
+        symptom = "no sound reply" if received_any else "no reply"
         raise SystolicaError(
-            f"{'no sound reply' if heard else 'no reply'} from {self.port} in {ATTEMPTS} attempts; "
+            f"{symptom} from {self.port} in {ATTEMPTS} attempts; "
             "check the cable, and that the board holds a bitstream from `systolica synth`"
         )
 
     def _await_reply(self, echo: bytes) -> tuple[bytes | None, bool]:
         """The reply, or None after a damaged frame or the timeout; and whether anything came."""
-        deadline, heard = time.monotonic() + TIMEOUT_SECONDS, False
+        deadline, received_any = time.monotonic() + TIMEOUT_SECONDS, False
         while time.monotonic() < deadline:
             fresh = self._line.read(max(1, self._line.in_waiting))
-            heard |= bool(fresh)
+            received_any |= bool(fresh)
             *bodies, self._unread = (self._unread + fresh).split(_FLAG)
             messages = [unframe(body) for body in bodies if body]
             for message in messages:
-                # A sound frame with another echo is a late reply to an earlier request.
+                # An intact frame with another echo is a late reply to an earlier request.
                 if message and message.startswith(echo) and len(message) > len(echo):
-                    return message, heard
+                    return message, received_any
             if None in messages:
                 break
-        return None, heard
+        return None, received_any

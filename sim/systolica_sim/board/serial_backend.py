@@ -1,15 +1,18 @@
 """The chip on a board, through its serial port."""
 
 import time
+from contextlib import closing
+from functools import partial
 
 from systolica_hdl.boards.protocol import MAX_WRITE_BYTES, Operation
 from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import MissingExtension
 from systolica_hdl.isa import Engine
 from systolica_hdl.registers import MAGIC, REGISTERS
 
 from ..device import MAX_CYCLES, DoesNotFit, Progress
-from ..driver import Chip
+from ..driver import Capabilities, Chip
 from .link import Link
 
 QUIET_SECONDS = 2.0
@@ -20,7 +23,7 @@ _SIGNS_OF_LIFE = [*_STATES, "pc", "active_cycles", "read_bytes", "written_bytes"
 
 
 class SerialChip(Chip):
-    """Opening it checks that the board holds this configuration, and stops whatever runs there."""
+    """Opening it checks that the board runs this configuration's code, and stops any run there."""
 
     name = "serial"
 
@@ -29,7 +32,7 @@ class SerialChip(Chip):
         self.link = Link(port)
         try:
             self.memory_bytes = int.from_bytes(self.link.request(Operation.MEMORY_SIZE), "little")
-            self._check_identity()
+            self._check_board()
             self.write_register("command", REGISTERS["command"].mask("reset"))
         except BaseException:
             self.close()
@@ -39,8 +42,7 @@ class SerialChip(Chip):
         self.link.close()
 
     def read_register(self, name: str) -> int:
-        value = self.link.request(Operation.READ_REGISTER, REGISTERS[name].offset)
-        return int.from_bytes(value, "little")
+        return _read_register(self.link, name)
 
     def write_register(self, name: str, value: int) -> None:
         self.link.request(Operation.WRITE_REGISTER, REGISTERS[name].offset, value)
@@ -84,23 +86,54 @@ class SerialChip(Chip):
             raise SystolicaError(f"the board on {self.link.port} was reset in mid-run; run again")
         return True
 
-    def _check_identity(self) -> None:
-        board = f"the board on {self.link.port}"
-        if (magic := self.read_register("magic")) != MAGIC:
+    def _check_board(self) -> None:
+        """Refuse a board that cannot run the code of this configuration."""
+        board, config = f"the board on {self.link.port}", self.config
+        found = _capabilities(self.link)
+        name = _preset_name(found)
+        if name and (differences := config.differences(PRESETS[name])):
             raise SystolicaError(
-                f"{board} has the magic number {magic:#010x}, not {MAGIC:#010x}; "
-                "build its bitstream with this version of Systolica"
+                f"{board} holds the {name} configuration: {differences}; "
+                f"use --config {name}, or build a bitstream for this one"
             )
-        identity = self.read_register("identity")
-        if identity == self.config.identity:
-            return
-        for name, preset in PRESETS.items():
-            if preset.identity == identity:
-                raise SystolicaError(
-                    f"{board} holds the {name} configuration: {self.config.differences(preset)}; "
-                    f"use --config {name}, or build a bitstream for this one"
-                )
+        if not (name or found.has_architecture_of(config)):
+            raise SystolicaError(
+                f"{board} holds a configuration with identity {found.identity:#010x}, and this one "
+                f"has {config.identity:#010x}; give the --config and --set that built its bitstream"
+            )
+        if missing := config.required_extensions - found.extensions:
+            raise MissingExtension(
+                missing, board, "give the model itself, which is then compiled for the board"
+            )
+
+
+def board_config(port: str, named: Config | None, default: Config) -> Config:
+    """The config to compile for the board on `port`.
+
+    A `named` config loses the extensions that the board lacks. Without one, it is the preset that
+    the board holds, or else `default`, with the extensions that the board reports.
+    """
+    with closing(Link(port)) as link:
+        found = _capabilities(link)
+    if named:
+        return named.with_extensions(named.extensions & found.extensions)
+    return PRESETS.get(_preset_name(found) or "", default).with_extensions(found.extensions)
+
+
+def _read_register(link: Link, name: str) -> int:
+    return int.from_bytes(link.request(Operation.READ_REGISTER, REGISTERS[name].offset), "little")
+
+
+def _capabilities(link: Link) -> Capabilities:
+    if (magic := _read_register(link, "magic")) != MAGIC:
         raise SystolicaError(
-            f"{board} holds a configuration with identity {identity:#010x}, and this one has "
-            f"{self.config.identity:#010x}; give the --config and --set that built its bitstream"
+            f"the board on {link.port} has the magic number {magic:#010x}, not {MAGIC:#010x}; "
+            "build its bitstream with this version of Systolica"
         )
+    return Capabilities.read(partial(_read_register, link))
+
+
+def _preset_name(found: Capabilities) -> str | None:
+    """The preset that has the chip's architecture, and if there is a choice its extensions."""
+    names = [name for name, preset in PRESETS.items() if found.has_architecture_of(preset)]
+    return min(names, key=lambda n: len(PRESETS[n].extensions ^ found.extensions), default=None)

@@ -33,6 +33,16 @@ def test_reads(stall):
         assert answers.cycles == [cycle + READ_CYCLES for cycle in asked.cycles]
 
 
+def test_release_1_0s_map_has_no_registers_for_extensions():
+    file = RegisterFile(extended=False)
+    bench = Bench(file)
+    offsets = [REGISTERS[name].offset for name in ("status", "extensions", "architecture")]
+    bench.send(channel(file.axi, "ar", "addr"), offsets)
+    answers = bench.receive(channel(file.axi, "r", "data", "resp"))
+    bench.run(until=lambda: len(answers) == len(offsets))
+    assert [answer.resp for answer in answers] == [OKAY, ERROR, ERROR]
+
+
 @pytest.mark.parametrize("stall", [0, 0.6])
 def test_writes_with_address_and_data_in_either_order(stall):
     file, writable = RegisterFile(), having("w")

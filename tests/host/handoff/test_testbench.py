@@ -26,7 +26,7 @@ TINY = PRESETS["tiny"]
 def build(folder, program=None, inputs=None, **options):
     if program:
         files = testbench.testbench_files(program, inputs, **options)
-        for name, text in (files | {"systolica.v": chip_verilog(program.config)}).items():
+        for name, text in (files | {"systolica.v": chip_verilog(program.target)}).items():
             (folder / name).write_text(text)
     arguments = ["-g2005", "-o", "tb.vvp", "systolica_tb.v", "systolica.v"]
     assert tool("iverilog").run(arguments, cwd=folder) == ""

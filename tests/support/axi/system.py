@@ -132,7 +132,8 @@ class System:
             await self.write("command", command.mask("reset"))
             await ClockCycles(dut.clk, 20)
             assert self.monitor.beats[channel], "the burst ended before the reset"
-            assert await self.read("status") == REGISTERS["status"].mask("busy")
+            status = REGISTERS["status"]
+            assert await self.read("status") == status.mask("busy") | status.mask("extended")
             stopped.pause = False
         if how == "pin":
             timer.cancel()

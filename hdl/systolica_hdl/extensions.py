@@ -1,0 +1,62 @@
+"""The hardware that has been added since release 1.0.
+
+As in RISC-V, new hardware comes as optional extensions to a base that never changes. Each has a
+boolean key in `Config` and a bit in the `extensions` register. `docs/extensions.md` says how to
+add one.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import SystolicaError
+
+EXTENSION_BITS = 24
+"""Width of the list in the `extensions` register."""
+
+
+@dataclass(frozen=True)
+class Extension:
+    """`bit` is its place in the `extensions` register, which never changes once released.
+
+    `used_by(instruction)` says whether an instruction needs it. It is None for an extension that
+    no program can depend on, such as one that only makes the chip faster.
+    """
+
+    bit: int
+    used_by: Callable[[Any], bool] | None = None
+
+
+EXTENSIONS: dict[str, Extension] = {
+    "extension_registers": Extension(bit=0),
+}
+"""Every extension, by its config key."""
+
+
+class MissingExtension(SystolicaError):
+    """A program needs extensions that a chip lacks."""
+
+    def __init__(self, keys: Iterable[str], chip: str, remedy: str) -> None:
+        names = sorted(keys)
+        super().__init__(
+            f"the program needs the extension{'s' if len(names) > 1 else ''} {', '.join(names)}, "
+            f"which {chip} lacks; {remedy}"
+        )
+
+
+def extension_mask(keys: Iterable[str]) -> int:
+    """The value of the `extensions` register on a chip that has these extensions."""
+    return sum(1 << EXTENSIONS[key].bit for key in keys)
+
+
+def extensions_in(mask: int) -> frozenset[str]:
+    """The extensions that a register's value lists. Bits from a later release are ignored."""
+    return frozenset(key for key, extension in EXTENSIONS.items() if mask >> extension.bit & 1)
+
+
+def extensions_used(instructions: Iterable[Any]) -> frozenset[str]:
+    """The extensions that at least one of the instructions needs."""
+    tests = {key: extension.used_by for key, extension in EXTENSIONS.items() if extension.used_by}
+    if not tests:
+        return frozenset()
+    return frozenset(key for op in instructions for key, used_by in tests.items() if used_by(op))
