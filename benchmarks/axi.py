@@ -16,7 +16,7 @@ def exact_run(name, preset, **conditions):
     path, inputs, expected = public_model(f"{name}.tflite")
     program = systolica.compile(path, preset)
     ours = systolica.run(program, inputs[:1], backend="verilator").cycles
-    given = Examples.of(program, inputs).segment(0)
+    given = Examples.of(program, inputs).input_segment(0)
     run = Run(image=program.image, input=given, max_cycles=20 * ours, **conditions)
     (outcome,) = perform(program.target, [run], "verilator")
     np.testing.assert_array_equal(program.outputs[0].read(outcome.output)[0], expected[0])

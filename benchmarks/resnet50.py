@@ -12,7 +12,7 @@ from PIL import Image
 
 import systolica
 from systolica.api.quantizing import float_inputs
-from systolica.files.images import load_image
+from systolica.runtime.pictures import load_image
 from tests.support.needs import ROOT
 from tests.support.onnx_runtime import pieces, run_onnxruntime
 

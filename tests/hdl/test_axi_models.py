@@ -46,7 +46,7 @@ def test_models_are_exact_under_back_pressure(product):
     x, y = (np.load(model(f"sine.{part}.npy"))[1:2] for part in ("input", "expected"))
     digit = held_out_digits()[0][:1]
     runs = [
-        Run(image=sine.image, input=Examples.of(sine, x).segment(0), stall_seed=2),
+        Run(image=sine.image, input=Examples.of(sine, x).input_segment(0), stall_seed=2),
         Run(image=digits.image, input=digit.tobytes(), stall_seed=3),
         product,
     ]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from systolica.files.images import load_image, read_labels
+from systolica.files.images import read_labels
+from systolica.runtime.pictures import load_image
 from systolica.runtime.program import Binding
 from systolica_hdl.errors import SystolicaError
 

@@ -1,4 +1,7 @@
-"""The functions that users call: they compile a model, run it or estimate it."""
+"""The functions that users call: they compile a model, run it or estimate it.
+
+Each gathers its keywords in one `Options`, and gets its program from `compiling.build_program`.
+"""
 
 from ..runtime.result import Result
 from .compiling import compile

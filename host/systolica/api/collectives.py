@@ -1,4 +1,4 @@
-"""A collective on its own, as a program."""
+"""A program that performs one collective operation, such as an all-reduce, on a slice."""
 
 from collections.abc import Sequence
 

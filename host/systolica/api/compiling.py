@@ -1,25 +1,28 @@
-"""Whatever a user calls a model, as a `Program`."""
+"""Compiling a model into a `Program`, or loading a program that is already compiled."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from systolica_hdl.config import ConfigSource
+import numpy as np
+
+from systolica_hdl.config import Config, ConfigSource
 from systolica_hdl.errors import SystolicaError, unknown
+from systolica_sim.backends import backend_config
 
 from ..assembly import ASSEMBLY_SUFFIXES, assemble
+from ..files.inputs import Inputs, in_order
+from ..files.outputs import PathSource
 from ..importers import require_no_sizes
 from ..ir import Graph
 from ..runtime.mesh import Partitions, SliceSource
-from ..runtime.program import Program, require_batch
+from ..runtime.program import Program
 from ..runtime.program_file import load_program, target_config, validate_batch
-from .loading import Model, Sizes, graph_of, is_model_file, is_program_file, mesh_for
+from .loading import Model, is_program_file, load_graph
+from .options import Options, Sizes, Taps
 from .verifying import verify
-
-Taps = Sequence[str | int] | bool
-"""Layers by name or by number, or True for all of them."""
 
 
 def compile(
@@ -45,47 +48,88 @@ def compile(
     With a `slice` or a `Mesh`, the program is for its chips. `partitions` says how they share the
     batch and the weights; without it, the compiler chooses.
     """
-    settings = settings or {}
-    require_batch(size := 1 if batch is None else batch)
-    if not is_model_file(model):
-        require_no_sizes(sizes)
-    mesh = mesh_for(slice, partitions)
-    if mesh and not (isinstance(model, Graph) or is_model_file(model)):
-        raise SystolicaError("a program is already built for its chips; give the model itself")
-    if isinstance(model, Program):
-        program = model.for_target(target_config(model.target, config, settings))
-    elif isinstance(model, Graph) or not is_program_file(model):
-        from ..compiler.graph.batching import batched
-        from ..compiler.pipeline import compile_graph, to_primitives
+    return build_program(model, Options.from_keywords(locals()))
 
-        target = target_config(None, config, settings)
-        graph = to_primitives(graph_of(model, sizes), on_pass)
-        layers = list(dict.fromkeys([*graph.layers, *(node.layer for node in graph.nodes)]))
-        tapped: dict[str, Any] = {"taps": layer_names(taps, layers), "on_pass": on_pass}
-        if mesh:
-            from ..compiler.slices import compile_slice
 
-            program = compile_slice(
-                partial(batched, graph), size, target, mesh, partitions, **tapped
-            )
-        else:
-            program = compile_graph(batched(graph, size), target, **tapped)
-        validate_batch(program := replace(program, batch=int(size)))
-        return program.without_unused_extensions()
-    elif Path(model).suffix.lower() in ASSEMBLY_SUFFIXES:
-        verify(program := assemble(Path(model), config, **settings))
+def build_program(model: Model, options: Options, inputs: Inputs | None = None) -> Program:
+    """The program for a model. Every function and command that takes a model gets it here.
+
+    `inputs`, if they are known, give the defaults of the symbolic sizes and of a slice's batch.
+    """
+    options.report_progress("compiling")
+    if isinstance(model, Program) or (not isinstance(model, Graph) and is_program_file(model)):
+        return _precompiled_program(model, options)
+    target = target_chip(options)
+    graph = load_graph(model, options, inputs)
+    batch = options.batch or _default_batch(graph, options, inputs)
+    return _compile_model(graph, target, int(batch), options)
+
+
+def target_chip(options: Options) -> Config:
+    """What a model is compiled for: the chosen config or the back end's, with the settings."""
+    chip = backend_config(options.config, options.backend, options.port)
+    return target_config(None, chip, options.settings)
+
+
+def _default_batch(graph: Graph, options: Options, inputs: Inputs | None) -> int:
+    """1 on a single chip. On a slice, one example for each chip, as far as the examples go."""
+    if not options.mesh or inputs is None or options.carry_state:
+        return 1
+    given = in_order([each.name for each in graph.inputs], inputs)
+    if any(isinstance(each, Path) for each in given):  # each picture is one example
+        examples = len(given) if len(graph.inputs) == 1 else 1
     else:
-        program = load_program(model, config, **settings)
-    if batch not in (None, program.batch):
+        elements = sum(each.size for each in given if isinstance(each, np.ndarray))
+        per_example = sum(math.prod(each.tensor.shape) for each in graph.inputs)
+        examples = elements // max(per_example, 1)
+    return min(max(examples, 1), options.mesh.size)
+
+
+def _compile_model(graph: Graph, target: Config, batch: int, options: Options) -> Program:
+    # The compiler is slow to import, and running a stored program does not need it.
+    from ..compiler.graph.batching import batched
+    from ..compiler.pipeline import compile_graph, to_primitives
+    from ..compiler.slices import compile_slice
+
+    on_pass = options.on_pass
+    graph = to_primitives(graph, on_pass)
+    layers = list(dict.fromkeys([*graph.layers, *(node.layer for node in graph.nodes)]))
+    taps = layer_names(options.taps, layers)
+    program: Program
+    if mesh := options.mesh:
+        graph_for = partial(batched, graph)
+        program = compile_slice(
+            graph_for, batch, target, mesh, options.partitions, taps=taps, on_pass=on_pass
+        )
+    else:
+        program = compile_graph(batched(graph, batch), target, taps=taps, on_pass=on_pass)
+    program = replace(program, batch=batch)
+    validate_batch(program)
+    return program.without_unused_extensions()
+
+
+def _precompiled_program(source: Program | PathSource, options: Options) -> Program:
+    """Load a program, and refuse any option that would need the model to be compiled again."""
+    require_no_sizes(options.sizes)
+    if options.mesh:
+        raise SystolicaError("a program is already built for its chips; give the model itself")
+    if isinstance(source, Program):
+        program = source.for_target(target_config(source.target, options.config, options.settings))
+    elif Path(source).suffix.lower() in ASSEMBLY_SUFFIXES:
+        program = assemble(Path(source), options.config, **options.settings)
+        verify(program)
+    else:
+        program = load_program(source, options.config, **options.settings)
+    if options.batch not in (None, program.batch):
         raise SystolicaError(
-            f"the program was built for a batch of {program.batch}, not {batch}; give the "
+            f"the program was built for a batch of {program.batch}, not {options.batch}; give the "
             "model, or compile it again with this batch"
         )
-    if on_pass:
+    if options.on_pass:
         raise SystolicaError("a program has no IR to print; give the model, or disassemble it")
-    returned = {binding.name for binding in program.taps}
-    for name in layer_names(taps, [layer.name for layer in program.layers]):
-        if name not in returned:
+    tapped = {binding.name for binding in program.taps}
+    for name in layer_names(options.taps, [layer.name for layer in program.layers]):
+        if name not in tapped:
             raise SystolicaError(
                 f"the program does not return layer {name!r}; give the model, "
                 "or compile it again with a tap there"
@@ -94,7 +138,7 @@ def compile(
 
 
 def layer_names(taps: Taps, layers: list[str]) -> tuple[str, ...]:
-    """The names that `taps` stands for. Digits are a layer's number, unless they are its name."""
+    """The layers in `taps`, by name. Digits are a layer's number, unless a layer is so named."""
     if isinstance(taps, bool):
         return tuple(layers) if taps else ()
     if taps and not layers:

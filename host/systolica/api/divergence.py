@@ -1,8 +1,9 @@
-"""Finding the instruction at which a device and the golden model part ways.
+"""Finding the first instruction after which a device and the golden model differ.
 
-The chip has no back door, so both run probes: a prefix of the program with its loops unrolled,
-between a prologue that clears the on-chip memories and an epilogue that stores them. Bisection
-then finds an instruction before which all memories agree and after which they do not.
+The host cannot read the on-chip memories directly, so both run probes. A probe is a prefix of the
+program with its loops unrolled, between a prologue that clears the on-chip memories and an epilogue
+that stores them. Bisection finds the instruction before which all memories agree and after which
+they do not.
 """
 
 import bisect
@@ -47,7 +48,7 @@ from ..runtime.program import Program
 
 
 class Divergence(SystolicaError):
-    """A device and the golden model disagree. What could not be found out is None."""
+    """A device and the golden model disagree. An attribute that is not known is None."""
 
     layer: str | None
     instruction: int | None
@@ -72,10 +73,10 @@ class _Difference:
     expected: int
 
 
-def locate(
+def locate_divergence(
     program: Program, inputs: bytes, work: bytes, device: Device, symptom: str
 ) -> Divergence:
-    """The error for a run that showed `symptom`, given the segments that it started from."""
+    """The error for a run that showed `symptom`. `inputs` and `work` are its initial segments."""
     lines = [f"{device.name} and the golden model differ: {symptom}"]
     try:
         probe, golden = _Probe(program), Golden(program.config)
@@ -89,7 +90,7 @@ def locate(
         for name, values in expected.items():
             if len(wrong := np.argwhere(found[name] != values)):
                 unit, lane = wrong[0]
-                place = f"{name} {unit}" + f", lane {lane}" * (values.shape[1] > 1)
+                place = f"{name} {unit}, lane {lane}" if values.shape[1] > 1 else f"{name} {unit}"
                 return _Difference(place, int(found[name][unit, lane]), int(values[unit, lane]))
         return None
 
@@ -184,8 +185,10 @@ class _Probe:
             yield Activate(result=result, width=n, counts=(self.used[space],))
 
     def _drain(self, prefix: list[Instruction]) -> Iterator[Instruction]:
-        """Products that take the weights that a prefix leaves behind, which could block a sync.
-        They read only padding, so they add 0 to accumulator row 0."""
+        """Matrix multiplies that empty the weight FIFO, whose leftover tiles could block a sync.
+
+        They read only padding, so they add 0 to accumulator row 0.
+        """
         fifo = TileQueue[int](self.config)
         after: tuple[tuple[Engine, int], ...] = ()
         for op in prefix:
@@ -204,7 +207,10 @@ class _Probe:
                 yield replace(idle, depth=depth, kernel=(runs,))
 
     def _store(self) -> Iterator[Instruction]:
-        """The buffer first, since the other memories leave through it. Each needs a sync."""
+        """Instructions that copy the memories to the output segment. Each needs a sync before it.
+
+        The buffer goes first, since the other memories are copied through it.
+        """
 
         def store(space: Space, first: int, units: int) -> Instruction:
             offset = self.offsets[space] + first * self.unit_bytes[space]

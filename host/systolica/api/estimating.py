@@ -1,4 +1,4 @@
-"""A program's timing from the timing model, which computes no values."""
+"""Estimating a program's cycles with the timing model, which computes no values."""
 
 from collections.abc import Mapping
 
@@ -10,9 +10,10 @@ from ..ir import Graph
 from ..runtime.mesh import Partitions, SliceSource
 from ..runtime.program import Program
 from ..runtime.result import ESTIMATE, Result
-from ..runtime.slice_program import SliceProgram, together
-from .compiling import compile
-from .loading import Model, Sizes
+from ..runtime.slice_program import SliceProgram, slice_measurement
+from .compiling import build_program
+from .loading import Model
+from .options import Options, Sizes
 
 
 def estimate(
@@ -30,21 +31,19 @@ def estimate(
     The result has the counters, trace and layers of a run on the RTL, and no outputs. `batch` is
     by default 1, or what a program was built for.
     """
+    return estimate_model(model, Options.from_keywords(locals()))
+
+
+def estimate_model(model: Model, options: Options) -> Result:
+    """What `estimate` does, with its keywords gathered in `options`."""
     from systolica_sim import timing
 
     if not isinstance(model, Program | Graph) and is_table(model):
         from ..importers.table import import_table
 
         model = import_table(model)
-    program = compile(
-        model,
-        config,
-        settings=settings,
-        batch=batch,
-        sizes=sizes,
-        slice=slice,
-        partitions=partitions,
-    )
+    program = build_program(model, options)
+    options.report_progress("estimating")
     chips, topology = [program], Topology()
     if isinstance(program, SliceProgram):
         chips, topology = list(program.chips), program.topology
@@ -55,5 +54,5 @@ def estimate(
         examples=program.batch,
         outputs={},
         taps={},
-        measurement=together(timing.estimate_slice(codes, program.target, topology)),
+        measurement=slice_measurement(timing.estimate_slice(codes, program.target, topology)),
     )

@@ -14,11 +14,11 @@ from ..files.inputs import ArraySource, read_array
 from ..files.outputs import PathSource, protecting_inputs
 from ..ir import Graph
 from ..runtime.mesh import Partitions, SliceSource
-from ..runtime.program_file import target_config
+from ..runtime.program import Program
 from ..runtime.result import Result
-from .loading import Model, config_for, mesh_for
-from .running import run
-from .session import OnProgress
+from .compiling import build_program, target_chip
+from .options import OnProgress, Options
+from .running import run_program
 
 _OPERAND_TYPES = (np.int8, np.uint8, np.int16, np.uint16)
 
@@ -46,10 +46,12 @@ def matmul(
     unless numpy's own product would be wider: then an overflow is refused. Floats are rounded to
     bfloat16, and their `output` is float32. In `partitions` the matrices are `a`, `b` and `c`.
     """
-    from ..compiler.slices import compile_slice
-    from ..importers.matmul import matmul_graph
+    return multiply(a, b, Options.from_keywords(locals()))
 
-    a, b = map(_native, (a, b))
+
+def multiply(a: ArraySource, b: ArraySource, options: Options) -> Result:
+    """What `matmul` does, with its keywords gathered in `options`."""
+    a, b = _read_matrix(a), _read_matrix(b)
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or 0 in (*a.shape, *b.shape):
         raise SystolicaError(
             f"cannot multiply shapes {a.shape} and {b.shape}: they must be (M, K) and (K, N), "
@@ -60,36 +62,31 @@ def matmul(
         a, b = _narrowed("A", a), _narrowed("B", b)
         if given.itemsize > 2 and given != np.int32:
             _require_no_overflow(a, b, given)
+    result = run_program(_matmul_program(a, b, options), a, options)
+    return replace(result, notes=(*result.notes, *_accuracy_notes(a, b)))
+
+
+def _matmul_program(a: np.ndarray, b: np.ndarray, options: Options) -> Program:
+    """A program with `b` as its weights. A slice splits the rows of `a` as it would a batch."""
+    from ..compiler.slices import compile_slice
+    from ..importers.matmul import matmul_graph
 
     def graph_for(rows: int) -> Graph:
         return matmul_graph((rows, len(b)), a.dtype, b)
 
-    model: Model = graph_for(len(a))
-    if mesh := mesh_for(slice, partitions):
-        target = target_config(None, config_for(model, config, backend), {})
-        config, least = None, target.array_size
-        if partitions is not None:
-            partitions = {
-                "matmul" if name == "b" else name: spec for name, spec in partitions.items()
-            }
-        model = compile_slice(graph_for, len(a), target, mesh, partitions, least=least)
-    result = run(
-        model,
-        a,
-        config,
-        link_errors=link_errors,
-        backend=backend,
-        port=port,
-        vcd=vcd,
-        check=check,
-        stall_seed=stall_seed,
-        max_cycles=max_cycles,
-        on_progress=on_progress,
+    if not options.mesh:
+        return build_program(graph_for(len(a)), options)
+    options.report_progress("compiling")
+    target, partitions = target_chip(options), options.partitions
+    if partitions is not None:  # weights are partitioned under their layer's name
+        partitions = {"matmul" if name == "b" else name: spec for name, spec in partitions.items()}
+    return compile_slice(
+        graph_for, len(a), target, options.mesh, partitions, least=target.array_size
     )
-    return replace(result, notes=(*result.notes, *_caveats(a, b)))
 
 
-def _native(source: ArraySource) -> np.ndarray:
+def _read_matrix(source: ArraySource) -> np.ndarray:
+    """Row-major, and in the host's byte order."""
     matrix = np.asarray(read_array(source), order="C")
     return matrix if matrix.dtype.isnative else matrix.astype(matrix.dtype.newbyteorder("="))
 
@@ -114,7 +111,7 @@ def _may_overflow(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _require_no_overflow(a: np.ndarray, b: np.ndarray, expected: np.dtype) -> None:
-    """Whoever gives int64 expects no wrapping. The host's product serves for this check alone."""
+    """Refuse int64 operands whose product would wrap. The host multiplies only to check this."""
     if _may_overflow(a, b):
         exact = a.astype(np.int64) @ b
         if (exact != exact.astype(np.int32)).any():
@@ -124,8 +121,8 @@ def _require_no_overflow(a: np.ndarray, b: np.ndarray, expected: np.dtype) -> No
             )
 
 
-def _caveats(a: np.ndarray, b: np.ndarray) -> Iterator[str]:
-    """Where the product is not the exact one."""
+def _accuracy_notes(a: np.ndarray, b: np.ndarray) -> Iterator[str]:
+    """Notes for the user on how the result may differ from the exact product."""
     from ..numerics.formula import to_bfloat16
 
     if a.dtype.kind in "iu":

@@ -1,4 +1,4 @@
-"""A float ONNX model and sample inputs, to an int8 model. onnxruntime's quantizer does the work."""
+"""Post-training quantization of a float ONNX model to int8, with onnxruntime's quantizer."""
 
 import logging
 import math
@@ -68,7 +68,7 @@ def quantize(model: PathSource, samples: Inputs, output: PathSource) -> Quantiza
         feeds, count = _feeds(proto, samples)
         _require_bounded(proto, model)
         prepared = Path(scratch, "float.onnx")
-        with _onnxruntime(model):
+        with _onnxruntime_errors(model):
             _calibrate(_prepare(proto, prepared), feeds, file)
         try:
             if problems := float_layers(to_primitives(import_model(file))):
@@ -76,8 +76,8 @@ def quantize(model: PathSource, samples: Inputs, output: PathSource) -> Quantiza
         except SystolicaError as error:
             reason = error.__cause__ or error
             raise SystolicaError(f"{model}, once quantized: {reason}") from error
-        with _onnxruntime(model):
-            return QuantizationReport(samples=count, outputs=_errors(prepared, file, feeds))
+        with _onnxruntime_errors(model):
+            return QuantizationReport(samples=count, outputs=_output_errors(prepared, file, feeds))
 
 
 def float_inputs(model: PathSource) -> list[Binding]:
@@ -99,7 +99,7 @@ def _read(path: PathSource) -> "onnx.ModelProto":
 
 
 def _require_bounded(model: "onnx.ModelProto", path: PathSource) -> None:
-    """onnxruntime would expand, fold and run whatever the model asks for, at any cost."""
+    """Refuse a model that is too large, since onnxruntime would expand and run it at any cost."""
     import onnx
 
     from ..importers.onnx.convert import require_within_limits
@@ -120,19 +120,22 @@ def _bindings(model: "onnx.ModelProto") -> list[Binding]:
     from ..importers.onnx.reader import declared_shape, element_type, model_inputs
 
     bindings = []
-    for end in model_inputs(model):
-        dtype = element_type(end.type.tensor_type.elem_type).name
+    for declared in model_inputs(model):
+        dtype = element_type(declared.type.tensor_type.elem_type).name
         if dtype != "float32":
-            raise SystolicaError(f"input {end.name!r} is {dtype}; export the model in float32")
-        shape = tuple(size or int(axis == 0) for axis, size in enumerate(declared_shape(end)))
+            raise SystolicaError(f"input {declared.name!r} is {dtype}; export the model in float32")
+        shape = tuple(size or int(axis == 0) for axis, size in enumerate(declared_shape(declared)))
         bindings.append(
-            Binding(name=end.name, shape=shape, dtype=dtype, chip_dtype=dtype, offset=0)
+            Binding(name=declared.name, shape=shape, dtype=dtype, chip_dtype=dtype, offset=0)
         )
     return bindings
 
 
 def _feeds(model: "onnx.ModelProto", samples: Inputs) -> tuple[list[Feed], int]:
-    """One feed for each run, and the number of samples. It fixes the model's symbolic sizes."""
+    """The inputs of each calibration run, and the number of samples.
+
+    The model's symbolic sizes are set in place to those of the samples.
+    """
     from ..importers.onnx.reader import model_inputs
 
     bindings = _bindings(model)
@@ -143,15 +146,15 @@ def _feeds(model: "onnx.ModelProto", samples: Inputs) -> tuple[list[Feed], int]:
         names = ", ".join(repr(binding.name) for binding in bindings)
         raise SystolicaError(f"give one array of samples for each of the model's inputs: {names}")
     runs = {}
-    for end, binding, array in zip(model_inputs(model), bindings, given, strict=True):
+    for declared, binding, array in zip(model_inputs(model), bindings, given, strict=True):
         if isinstance(array, Path):
             raise SystolicaError(
                 f"the picture {array} needs a scaling; give an array, or use "
                 "`systolica quantize --scaling`"
             )
-        runs[binding.name] = _runs(binding, array)
+        runs[binding.name] = _calibration_batches(binding, array)
         for axis, size in zip(
-            end.type.tensor_type.shape.dim[1:], runs[binding.name].shape[2:], strict=True
+            declared.type.tensor_type.shape.dim[1:], runs[binding.name].shape[2:], strict=True
         ):
             axis.dim_value = size
     if len({len(each) for each in runs.values()}) > 1:
@@ -160,8 +163,8 @@ def _feeds(model: "onnx.ModelProto", samples: Inputs) -> tuple[list[Feed], int]:
     return feeds, len(feeds) * math.prod(bindings[0].shape[:1])
 
 
-def _runs(binding: Binding, array: np.ndarray) -> np.ndarray:
-    """The samples, with one run's worth along the first axis."""
+def _calibration_batches(binding: Binding, array: np.ndarray) -> np.ndarray:
+    """The samples, grouped into the model's batches along a new first axis."""
     own, name = binding.shape, binding.name
     if array.dtype.kind != "f":
         raise SystolicaError(
@@ -185,8 +188,8 @@ def _runs(binding: Binding, array: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _onnxruntime(model: PathSource) -> Iterator[None]:
-    """Its quantizer gives advice through the root logger, and its errors have no common type."""
+def _onnxruntime_errors(model: PathSource) -> Iterator[None]:
+    """Silence the quantizer's warnings, and turn its errors into `SystolicaError`."""
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -231,11 +234,11 @@ def _prepare(model: "onnx.ModelProto", path: Path) -> "onnx.ModelProto":
         optimized_model_filepath=str(path),
     )
     model = onnx.load(path)
-    _spread_biases(model.graph)
+    _expand_gemm_biases(model.graph)
     return model
 
 
-def _spread_biases(graph: "onnx.GraphProto") -> None:
+def _expand_gemm_biases(graph: "onnx.GraphProto") -> None:
     """Give each Gemm a plain vector: the quantizer fails on a bias that broadcasts."""
     from onnx import numpy_helper
 
@@ -256,9 +259,10 @@ def _spread_biases(graph: "onnx.GraphProto") -> None:
 
 
 def _nodes_to_quantize(graph: "onnx.GraphProto") -> list[str]:
-    """Those that compute, less the functions of one such node's result.
+    """The nodes that compute, except element-wise functions of a single quantized tensor.
 
-    A chain of these becomes one table, which loses least with no rounding inside it.
+    A chain of such functions compiles to one lookup table, so rounding between them only loses
+    accuracy.
     """
     from ..importers.onnx.functions import FUNCTIONS
 
@@ -299,23 +303,25 @@ def _calibrate(model: "onnx.ModelProto", feeds: list[Feed], output: Path) -> Non
     )
 
 
-def _errors(original: Path, quantized: Path, feeds: list[Feed]) -> tuple[OutputError, ...]:
+def _output_errors(original: Path, quantized: Path, feeds: list[Feed]) -> tuple[OutputError, ...]:
     sessions = _session(original), _session(quantized)
     before, after = (zip(*(s.run(None, feed) for feed in feeds), strict=True) for s in sessions)
     errors = []
-    for end, *runs in zip(sessions[0].get_outputs(), before, after, strict=True):
+    for output, *runs in zip(sessions[0].get_outputs(), before, after, strict=True):
         wanted, found = (np.array(each, np.float64) for each in runs)
         noise, signal = np.mean((found - wanted) ** 2), np.mean(wanted**2)
-        ranks = wanted.ndim == 3 and wanted.shape[-1] > 1
+        has_classes = wanted.ndim == 3 and wanted.shape[-1] > 1
         with np.errstate(divide="ignore"):
             decibels = 10 * np.log10(signal / noise) if noise else math.inf
         errors.append(
             OutputError(
-                name=end.name,
+                name=output.name,
                 largest=float(np.abs(found - wanted).max()),
                 rms=math.sqrt(noise),
                 signal_to_noise_db=float(decibels),
-                same_top=float(np.mean(wanted.argmax(-1) == found.argmax(-1))) if ranks else None,
+                same_top=float(np.mean(wanted.argmax(-1) == found.argmax(-1)))
+                if has_classes
+                else None,
             )
         )
     return tuple(errors)

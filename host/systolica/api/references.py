@@ -1,4 +1,4 @@
-"""The runtimes whose arithmetic the importers follow. Runtimes differ, so a claim names one."""
+"""The reference runtimes whose arithmetic the chip matches, and the note that names them."""
 
 from pathlib import Path
 

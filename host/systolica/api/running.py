@@ -6,18 +6,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from systolica_hdl.config import ConfigSource
-from systolica_hdl.errors import SystolicaError
 from systolica_sim.device import MAX_CYCLES
 from systolica_sim.rtl.switching import count_switching
 from systolica_sim.slices import LinkErrors
 
+from ..files.inputs import Inputs
 from ..files.outputs import PathSource, protecting_inputs
 from ..runtime.mesh import Partitions, SliceSource
+from ..runtime.program import Program
 from ..runtime.result import Result
-from ..runtime.tensors import Inputs, require_carriable
-from .compiling import Taps
-from .loading import Model, batch_for, mesh_for, sizes_for
-from .session import OnProgress, Session
+from ..runtime.tensors import require_unbatched_state
+from .compiling import build_program
+from .loading import Model
+from .options import OnProgress, Options, Taps
+from .session import Runner
 
 
 @protecting_inputs()
@@ -58,35 +60,20 @@ def run(
     `slice` and `partitions` are as in `compile`, and `batch` is then by default an example for each
     chip. `link_errors` damages what the chips send, which changes the cycles and nothing else.
     """
-    if switching and backend in ("golden", "serial"):
-        raise SystolicaError("switching is counted in a simulator; choose amaranth or verilator")
-    sizes = sizes_for(model, inputs)
-    if batch is None and not carry_state:
-        batch = batch_for(model, sizes, inputs, mesh_for(slice, partitions))
+    options = Options.from_keywords(locals())
+    return run_program(build_program(model, options, inputs), inputs, options)
+
+
+def run_program(program: Program, inputs: Inputs, options: Options) -> Result:
+    """Open a back end, run a compiled program on each example, and close the back end."""
+    require_unbatched_state(program, options.carry_state)
     with ExitStack() as stack:
-        if switching and not vcd:
-            vcd = Path(stack.enter_context(TemporaryDirectory(prefix="systolica-"))) / "run.vcd"
-        with Session(
-            model,
-            config,
-            batch=batch,
-            sizes=sizes,
-            slice=slice,
-            partitions=partitions,
-            link_errors=link_errors,
-            backend=backend,
-            port=port,
-            vcd=vcd,
-            taps=taps,
-            check=check,
-            stall_seed=stall_seed,
-            max_cycles=max_cycles,
-            on_progress=on_progress,
-        ) as session:
-            require_carriable(session.program, carry_state)
-            result = session.run(inputs, carry_state=carry_state)
-        if not (switching and vcd):
-            return result
-        if on_progress:
-            on_progress("counting toggles", None)
-        return replace(result, switching=count_switching(vcd))
+        if options.switching and not options.vcd:  # toggles are counted in a waveform
+            scratch = stack.enter_context(TemporaryDirectory(prefix="systolica-"))
+            options = replace(options, vcd=Path(scratch, "run.vcd"))
+        with Runner(program, options) as runner:
+            result = runner.run(inputs, carry_state=options.carry_state)
+        if options.switching and options.vcd:
+            options.report_progress("counting toggles")
+            result = replace(result, switching=count_switching(options.vcd))
+    return result

@@ -1,8 +1,7 @@
-"""A back end that stays open with one program on it."""
+"""Keeping a back end open with one program on it."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -13,45 +12,172 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 from systolica_sim.backends import open_device, open_slice
 from systolica_sim.device import MAX_CYCLES, Device, DoesNotFit, Measurement
-from systolica_sim.golden import Golden
 from systolica_sim.slices import LinkErrors
 
-from ..files.outputs import Outputs, PathSource
+from ..files.inputs import Inputs
+from ..files.outputs import Outputs, PathSource, protecting_inputs
 from ..runtime.mesh import Partitions, SliceSource
 from ..runtime.program import Program
 from ..runtime.result import Result
 from ..runtime.slice_program import JoinedChips, SliceProgram
-from ..runtime.tensors import Examples, Inputs, conversions, reset_states
-from .compiling import Taps, compile
-from .divergence import Divergence, locate
-from .loading import Model, Sizes, config_for
-
-OnProgress = Callable[[str, float | None], None]
-"""Told what is being done and, if that is known, what part of it is done."""
+from ..runtime.tensors import Examples, host_conversions, reset_states
+from .compiling import build_program
+from .divergence import Divergence, locate_divergence
+from .loading import Model
+from .options import OnProgress, Options, Sizes, Taps
 
 
-def _open(
-    program: Program,
-    backend: str | None,
-    *,
-    port: PathSource | None = None,
-    link_errors: LinkErrors | None = None,
-    **options: Any,
-) -> Device:
-    if not isinstance(program, SliceProgram):
-        if link_errors:
-            raise SystolicaError("link errors need links between chips; give a slice too")
-        # A simulator is built as the target. A board need only have what the program uses.
-        config = program.config if backend == "serial" else program.target
-        return open_device(config, backend, port=port, **options)
-    backend = backend if port is None else "serial"
-    chips = open_slice(
-        program.target, program.topology, backend, link_errors=link_errors, **options
-    )
-    return JoinedChips(program, chips)
+def _open_backend(program: Program, options: Options) -> Device:
+    """A device for the program: one chip, or a slice's chips joined as one."""
+    simulation: dict[str, Any] = {
+        "vcd": options.vcd,
+        "stall_seed": options.stall_seed,
+        "max_cycles": options.max_cycles,
+    }
+    if isinstance(program, SliceProgram):
+        backend = options.backend if options.port is None else "serial"
+        chips = open_slice(
+            program.target, program.topology, backend, link_errors=options.link_errors, **simulation
+        )
+        return JoinedChips(program, chips)
+    if options.link_errors:
+        raise SystolicaError("link errors need links between chips; give a slice too")
+    # A simulator is built as the target. A board need only have what the program uses.
+    config = program.config if options.backend == "serial" else program.target
+    return open_device(config, options.backend, port=options.port, **simulation)
 
 
-class Session:
+class Runner:
+    """Runs a compiled program on a back end that stays open. Use it in a `with` block."""
+
+    program: Program
+
+    def __init__(self, program: Program, options: Options) -> None:
+        self.program, self._options = program, options
+        self._outputs = Outputs()
+        self._instruction_count = 0  # in one run, to report progress; 0 if it is not known
+        if options.on_progress:
+            with suppress(SystolicaError):  # a program that branches on its data has no fixed count
+                self._instruction_count = sum(1 for _ in program.issued())
+        self._golden = _open_backend(program, Options(backend="golden")) if options.check else None
+        self._device: Device | None = None
+        self._resources = ExitStack()
+        self._closed = False
+        self._has_state = False  # whether the chip's memory holds the state of a finished run
+
+    def run(self, inputs: Inputs = (), *, carry_state: bool = True) -> Result:
+        """Run the examples in order. Each starts from the state that the one before left, or
+        without `carry_state` from a reset."""
+        program, batch = self.program, self.program.batch
+        with self._outputs.watching():
+            examples = Examples.of(program, inputs)
+        if carry_state and program.states and 1 < batch != examples.count:
+            raise SystolicaError(
+                f"a batch of {batch} carries the state of {batch} streams; give each call one "
+                f"example for each, not {examples.count} in all"
+            )
+        device = self._loaded_device()
+        output_segments: list[bytes] = []
+        measurements: list[Measurement | None] = []
+
+        def report_progress(retired: int) -> None:
+            done = len(output_segments) + retired / max(self._instruction_count, 1)
+            self._options.report_progress(f"running on {device.name}", done / examples.runs)
+
+        for number in range(examples.runs):
+            report_progress(0)
+            input_segment = examples.input_segment(number)
+            for chip in filter(None, (device, self._golden)):
+                chip.write(Segment.INPUT, input_segment)
+                if not (carry_state and self._has_state):
+                    reset_states(program, chip)
+            self._has_state = False  # a run that faults leaves no state worth keeping
+            measurement = device.run(report_progress if self._instruction_count else None)
+            self._has_state = True
+            measurements = measurements or [measurement]
+            output_segments.append(device.read(Segment.OUTPUT))
+            if self._golden:
+                work = self._golden.read(Segment.WORK) if program.states else b""
+                if symptom := self._first_mismatch(device, self._golden, output_segments[-1]):
+                    where = f"{'example' if batch == 1 else 'batch'} {number}"
+                    self._raise_divergence(
+                        device.name, input_segment, work, f"in {where}, {symptom}"
+                    )
+        return Result(
+            program=program,
+            backend=device.name,
+            examples=examples.count,
+            outputs={each.name: examples.gather(each, output_segments) for each in program.outputs},
+            taps={each.name: examples.gather(each, output_segments) for each in program.taps},
+            measurement=measurements[0],
+            notes=tuple(host_conversions(program)),
+            link_retries=device.slice.retries if isinstance(device, JoinedChips) else 0,
+        )
+
+    def reset(self) -> None:
+        """Let the next example start from the model's first state."""
+        self._has_state = False
+
+    def close(self) -> None:
+        """Release the back end, and finish the waveform."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._device, self._closed = None, True
+        if isinstance(error, SystolicaError):  # keep the waveform, which shows how the run failed
+            self._resources.close()
+        else:
+            self._resources.__exit__(kind, error, traceback)
+
+    def _loaded_device(self) -> Device:
+        """The back end, opened on first use so that bad inputs are refused before a slow build."""
+        if self._closed:
+            raise SystolicaError("the session is closed; open a new one")
+        if not self._device:
+            options = self._options
+            building = "building the simulator (only a configuration's first build is slow)"
+            options.report_progress(f"connecting to {options.port}" if options.port else building)
+            with ExitStack() as resources:
+                resources.push(lambda _, failure, __: self._outputs.finish(failure))
+                vcd = self._outputs.file(Path(options.vcd)) if options.vcd else None
+                device = _open_backend(self.program, replace(options, vcd=vcd))
+                resources.enter_context(device)
+                for chip in filter(None, (device, self._golden)):
+                    chip.load(self.program.image)
+                self._device, self._resources = device, resources.pop_all()
+        return self._device
+
+    def _first_mismatch(self, device: Device, golden: Device, output: bytes) -> str | None:
+        """Run the golden model, and describe the first element on which the device differs."""
+        golden.run()
+        program = self.program
+        parts = [((*program.taps, *program.outputs), output, golden.read(Segment.OUTPUT))]
+        if program.states:
+            parts.append((program.states, device.read(Segment.WORK), golden.read(Segment.WORK)))
+        for bindings, found, expected in parts:
+            for binding in bindings:
+                got, wanted = binding.read(found), binding.read(expected)
+                bits = f"u{got.itemsize}"
+                if len(wrong := np.argwhere(got.view(bits) != wanted.view(bits))):
+                    at = tuple(wrong[0].tolist())
+                    return f"{binding.name!r} has {got[at]} at {at}, not {wanted[at]}"
+        return None
+
+    def _raise_divergence(self, backend: str, inputs: bytes, work: bytes, symptom: str) -> NoReturn:
+        self.close()
+        self._options.report_progress("looking for the first difference")
+        # The search copies the on-chip memories out, and a board may have no room for them.
+        if not isinstance(self.program, SliceProgram):
+            options = replace(self._options, backend=backend, vcd=None)
+            with _open_backend(self.program, options) as fresh, suppress(DoesNotFit):
+                raise locate_divergence(self.program, inputs, work, fresh, symptom)
+        raise Divergence(f"{backend} and the golden model differ: {symptom}")
+
+
+class Session(Runner):
     """A model on a chip, to call again and again. Use it in a `with` block.
 
     The model's state stays in the chip's memory from call to call, until `reset`. With a batch
@@ -59,8 +185,7 @@ class Session:
     options are those of `run`.
     """
 
-    program: Program
-
+    @protecting_inputs()
     def __init__(
         self,
         model: Model,
@@ -80,144 +205,5 @@ class Session:
         max_cycles: int = MAX_CYCLES,
         on_progress: OnProgress | None = None,
     ) -> None:
-        if backend == Golden.name and (check or vcd):
-            wanted = "a check against the golden model" if check else "a waveform"
-            raise SystolicaError(f"{wanted} needs an RTL back end: amaranth or verilator")
-        self._report = on_progress or (lambda *_: None)
-        self._report("compiling", None)
-        config = config_for(model, config, backend, port)
-        self._outputs = Outputs()
-        with self._outputs.watching():
-            self.program = program = compile(
-                model,
-                config,
-                batch=batch,
-                sizes=sizes,
-                slice=slice,
-                partitions=partitions,
-                taps=taps,
-            )
-        self._instructions = 0
-        if on_progress:
-            with suppress(SystolicaError):  # only the run can tell how far this program goes
-                self._instructions = sum(1 for _ in program.issued())
-        self._connect = partial(
-            _open,
-            program,
-            stall_seed=stall_seed,
-            port=port,
-            link_errors=link_errors,
-            max_cycles=max_cycles,
-        )
-        self._backend, self._port, self._vcd = backend, port, Path(vcd) if vcd else None
-        self._golden = _open(program, Golden.name) if check else None
-        self._device: Device | None = None
-        self._resources = ExitStack()
-        self._closed = False
-        self._carries = False
-
-    def run(self, inputs: Inputs = (), *, carry_state: bool = True) -> Result:
-        """Run the examples in order. Each starts from the state that the one before left, or
-        without `carry_state` from a reset."""
-        program, batch = self.program, self.program.batch
-        with self._outputs.watching():
-            examples = Examples.of(program, inputs)
-        if carry_state and program.states and 1 < batch != examples.count:
-            raise SystolicaError(
-                f"a batch of {batch} carries the state of {batch} streams; give each call one "
-                f"example for each, not {examples.count} in all"
-            )
-        device = self._open()
-        segments: list[bytes] = []
-        measurements: list[Measurement | None] = []
-
-        def advance(retired: int) -> None:
-            done = len(segments) + retired / max(self._instructions, 1)
-            self._report(f"running on {device.name}", done / examples.runs)
-
-        for number in range(examples.runs):
-            advance(0)
-            given = examples.segment(number)
-            for chip in filter(None, (device, self._golden)):
-                chip.write(Segment.INPUT, given)
-                if not (carry_state and self._carries):
-                    reset_states(program, chip)
-            self._carries = False  # a run that faults leaves no state worth keeping
-            measurement = device.run(advance if self._instructions else None)
-            self._carries = True
-            measurements = measurements or [measurement]
-            segments.append(device.read(Segment.OUTPUT))
-            if self._golden:
-                work = self._golden.read(Segment.WORK) if program.states else b""
-                if symptom := self._compare(device, self._golden, segments[-1]):
-                    where = f"{'example' if batch == 1 else 'batch'} {number}"
-                    self._diverge(device.name, given, work, f"in {where}, {symptom}")
-        return Result(
-            program=program,
-            backend=device.name,
-            examples=examples.count,
-            outputs={each.name: examples.gather(each, segments) for each in program.outputs},
-            taps={each.name: examples.gather(each, segments) for each in program.taps},
-            measurement=measurements[0],
-            notes=tuple(conversions(program)),
-            link_retries=device.slice.retries if isinstance(device, JoinedChips) else 0,
-        )
-
-    def reset(self) -> None:
-        """Let the next example start from the model's first state."""
-        self._carries = False
-
-    def close(self) -> None:
-        """Release the back end, and finish the waveform."""
-        self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        self._device, self._closed = None, True
-        # A waveform shows how a program failed. Any other error leaves none.
-        whole = isinstance(error, SystolicaError)
-        self._resources.__exit__(*(None, None, None) if whole else (kind, error, traceback))
-
-    def _open(self) -> Device:
-        """The back end. It is opened late, so that bad inputs are refused before a slow build."""
-        if self._closed:
-            raise SystolicaError("the session is closed; open a new one")
-        if not self._device:
-            building = "building the simulator (only a configuration's first build is slow)"
-            self._report(f"connecting to {self._port}" if self._port else building, None)
-            with ExitStack() as resources:
-                resources.push(lambda _, failure, __: self._outputs.finish(failure))
-                vcd = self._vcd and self._outputs.file(self._vcd)
-                device = resources.enter_context(self._connect(self._backend, vcd=vcd))
-                for chip in filter(None, (device, self._golden)):
-                    chip.load(self.program.image)
-                self._device, self._resources = device, resources.pop_all()
-        return self._device
-
-    def _compare(self, device: Device, golden: Device, output: bytes) -> str | None:
-        """The first element of a tap, an output or a state that the golden model computes
-        otherwise."""
-        golden.run()
-        program = self.program
-        parts = [((*program.taps, *program.outputs), output, golden.read(Segment.OUTPUT))]
-        if program.states:
-            parts.append((program.states, device.read(Segment.WORK), golden.read(Segment.WORK)))
-        for bindings, found, expected in parts:
-            for binding in bindings:
-                got, wanted = binding.read(found), binding.read(expected)
-                bits = f"u{got.itemsize}"
-                if len(wrong := np.argwhere(got.view(bits) != wanted.view(bits))):
-                    at = tuple(wrong[0].tolist())
-                    return f"{binding.name!r} has {got[at]} at {at}, not {wanted[at]}"
-        return None
-
-    def _diverge(self, backend: str, inputs: bytes, work: bytes, symptom: str) -> NoReturn:
-        self.close()
-        self._report("looking for the first difference", None)
-        # The search copies the on-chip memories out, and a board may have no room for them.
-        if not isinstance(self.program, SliceProgram):
-            with self._connect(backend) as fresh, suppress(DoesNotFit):
-                raise locate(self.program, inputs, work, fresh, symptom)
-        raise Divergence(f"{backend} and the golden model differ: {symptom}")
+        options = Options.from_keywords(locals())
+        super().__init__(build_program(model, options), options)

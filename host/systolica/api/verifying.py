@@ -1,4 +1,4 @@
-"""The static checker, for a whole program."""
+"""Running the static checker on a program, for one chip or for a slice."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Assembly text to a `Program`."""
+"""The assembler, which turns text into a `Program`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -34,7 +34,7 @@ ASSEMBLY_SUFFIXES = (".s", ".asm")
 _MNEMONICS = {cls.mnemonic: cls for cls in (*INSTRUCTIONS, *SCALAR_INSTRUCTIONS)}
 _FLOAT_TYPES = ("bfloat16", "float32")
 _MAX_ALIGNMENT = 4096
-_TENSORS = {
+_TENSOR_DIRECTIVES = {
     ".input": Segment.INPUT,
     ".output": Segment.OUTPUT,
     ".tap": Segment.OUTPUT,
@@ -57,7 +57,7 @@ def assemble(
 
 
 def _is_file_name(text: str) -> bool:
-    """No program is one line that ends like a file's name, except in a comment."""
+    """Whether `text` names an assembly file: one line with such a suffix, and no comment."""
     return text.lower().endswith(ASSEMBLY_SUFFIXES) and set(text).isdisjoint("\r\n#")
 
 
@@ -65,7 +65,7 @@ def _assemble(text: str, config: ConfigSource | None, settings: Mapping[str, obj
     assembler = _Assembler(config, settings)
     for line, tokens in logical_lines(text.removeprefix("\ufeff")):
         try:
-            assembler.take(parse(tokens))
+            assembler.add_statement(parse(tokens))
         except SystolicaError as error:
             raise SystolicaError(f"line {line}: {error}") from error
     return assembler.program()
@@ -82,12 +82,14 @@ def _arguments(statement: Statement, usage: str) -> list[str]:
 class _Assembler:
     def __init__(self, source: ConfigSource | None, settings: Mapping[str, object]) -> None:
         self.source, self.settings = source, settings
-        self.chosen: Config | None = None
+        self.chosen_config: Config | None = None
         self.symbols: dict[str, int] = {}
         self.constants = bytearray()
         self.sizes: dict[Segment, int] = {}
-        self.ends = dict.fromkeys(Segment, 0)
-        self.bindings: dict[str, list[Binding]] = {directive: [] for directive in _TENSORS}
+        self.used_bytes = dict.fromkeys(Segment, 0)
+        self.bindings: dict[str, list[Binding]] = {
+            directive: [] for directive in _TENSOR_DIRECTIVES
+        }
         self.batch = 1
         self.layers: list[Layer] = []
         self.layer: int | None = None
@@ -108,10 +110,10 @@ class _Assembler:
 
     @property
     def config(self) -> Config:
-        self.chosen = self.chosen or target_config(None, self.source, self.settings)
-        return self.chosen
+        self.chosen_config = self.chosen_config or target_config(None, self.source, self.settings)
+        return self.chosen_config
 
-    def take(self, statement: Statement) -> None:
+    def add_statement(self, statement: Statement) -> None:
         if statement.name in self.directives:
             self.directives[statement.name](statement)
         elif statement.name in _MNEMONICS:
@@ -124,7 +126,7 @@ class _Assembler:
     def program(self) -> Program:
         if not self.instructions:
             raise SystolicaError("there are no instructions; a program needs at least `halt`")
-        sizes = self.ends | self.sizes
+        sizes = self.used_bytes | self.sizes
         unassigned = len(self.instructions) - len(self.instruction_layers)
         program = Program(
             config=self.config,
@@ -177,19 +179,19 @@ class _Assembler:
             self.instruction_layers.append(self.layer)
 
     def _config(self, statement: Statement) -> None:
-        if self.chosen or self.instructions:
+        if self.chosen_config or self.instructions:
             raise SystolicaError(".config must come once, before the instructions")
         preset = " ".join(",".join(items) for items in statement.arguments).lower()
         if preset and preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         changes = convert(Config, statement.keys, self.symbols)
         built_for = PRESETS[preset or DEFAULT_PRESET].updated(changes)
-        self.chosen = target_config(built_for, self.source, self.settings)
+        self.chosen_config = target_config(built_for, self.source, self.settings)
 
     def _batch(self, statement: Statement) -> None:
         self.batch = self._number(_arguments(statement, "EXAMPLES")[0], 1, MAX_BATCH)
 
-    def _name(self, name: str, value: int) -> None:
+    def _add_symbol(self, name: str, value: int) -> None:
         if not name.isidentifier():
             raise SystolicaError(f"{name!r} cannot be a symbol; use letters, digits and _")
         if name.lower() in self.symbols:
@@ -198,10 +200,10 @@ class _Assembler:
 
     def _define(self, statement: Statement) -> None:
         name, value = _arguments(statement, "NAME NUMBER")
-        self._name(name, scalar(int, value, self.symbols))
+        self._add_symbol(name, scalar(int, value, self.symbols))
 
     def _label(self, statement: Statement) -> None:
-        self._name(_arguments(statement, "NAME")[0], len(self.constants))
+        self._add_symbol(_arguments(statement, "NAME")[0], len(self.constants))
 
     def _segment(self, statement: Statement) -> None:
         name, size = _arguments(statement, "NAME BYTES")
@@ -236,14 +238,14 @@ class _Assembler:
             raise unknown("data type", kind, (*INTEGER_TYPES, *_FLOAT_TYPES, "hex"))
 
     def _binding(self, statement: Statement) -> None:
-        segment = _TENSORS[statement.name]
+        segment = _TENSOR_DIRECTIVES[statement.name]
         values = self._keys(Binding, statement)
         values |= {key: values[key].lower() for key in ("dtype", "chip_dtype") if key in values}
-        defaults = {"chip_dtype": values.get("dtype"), "offset": self.ends[segment]}
+        defaults = {"chip_dtype": values.get("dtype"), "offset": self.used_bytes[segment]}
         binding = construct(Binding, defaults | values)
         validate_binding(binding, segment, self.sizes.get(segment, MAX_SEGMENT_BYTES))
         self.bindings[statement.name].append(binding)
-        self.ends[segment] = max(self.ends[segment], binding.end)
+        self.used_bytes[segment] = max(self.used_bytes[segment], binding.end)
 
     def _layer(self, statement: Statement) -> None:
         self.layers.append(construct(Layer, self._keys(Layer, statement)))

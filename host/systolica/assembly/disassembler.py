@@ -1,4 +1,4 @@
-"""A `Program` to assembly text that assembles to the same program."""
+"""The disassembler, whose text assembles to the same program."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -19,7 +19,7 @@ _DATA_LINE_BYTES = 32
 
 def format_instruction(instruction: Instruction) -> str:
     """One instruction, without the operands that have their default values."""
-    return wrap([instruction.mnemonic, *_pairs(instruction)])
+    return wrap([instruction.mnemonic, *_key_value_pairs(instruction)])
 
 
 def disassemble(program: Program | PathSource) -> str:
@@ -31,7 +31,7 @@ def disassemble(program: Program | PathSource) -> str:
     return "\n\n".join(text for lines in sections if (text := "\n".join(lines))) + "\n"
 
 
-def _pairs(item: Any) -> Iterator[str]:
+def _key_value_pairs(item: Any) -> Iterator[str]:
     for key, field in sorted(
         declared(type(item)), key=lambda pair: pair[0] in ("after", "indexed")
     ):
@@ -74,9 +74,11 @@ def _header(program: Program) -> Iterator[str]:
     for directive, bindings in (lists | {".state": program.states}).items():
         for binding in bindings:
             implied = f"chip_dtype={binding.dtype}"
-            yield wrap([directive, *(pair for pair in _pairs(binding) if pair != implied)])
+            yield wrap(
+                [directive, *(pair for pair in _key_value_pairs(binding) if pair != implied)]
+            )
     for layer in program.layers:
-        yield wrap([".layer", *_pairs(layer)])
+        yield wrap([".layer", *_key_value_pairs(layer)])
 
 
 def _instructions(program: Program) -> Iterator[str]:
@@ -85,7 +87,9 @@ def _instructions(program: Program) -> Iterator[str]:
         if (layer := next(owners, current)) != current and layer is not None:
             known = 0 <= layer < len(program.layers)
             name = f"  # {spell(program.layers[layer].name)}" if known else ""
-            yield "\n" * (index > 0) + f".for {layer}{name}"
+            if index > 0:
+                yield ""
+            yield f".for {layer}{name}"
             current = layer
         yield f"{format_instruction(located.instruction)}  # {index}, word {located.pc}"
 

@@ -1,4 +1,4 @@
-"""The words of assembly text: `name argument key=value key=value,value  # comment`."""
+"""The syntax of assembly: `name argument key=value key=value,value  # comment`."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|#.*|[=,"\\]|[^\s=,#"\\]+')
 
 @dataclass
 class Statement:
-    """Each value is the list of its comma-separated items. Names and keys are in lower case."""
+    """A parsed line, with lower-case name and keys. A value lists its comma-separated items."""
 
     name: str
     arguments: list[list[str]] = field(default_factory=list)
@@ -68,6 +68,7 @@ def parse(tokens: list[str]) -> Statement:
 
 
 def spell(value: object) -> str:
+    """A value as assembly text."""
     match value:
         case IntEnum():
             return value.name.lower()

@@ -1,4 +1,4 @@
-"""From `key=value` pairs to the dataclasses that declare those keys."""
+"""Parsing `key=value` pairs into the dataclass, such as an instruction, that has those fields."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -37,6 +37,7 @@ def convert(cls: type, keys: Mapping[str, list[str]], symbols: Mapping[str, int]
 
 
 def construct(cls: type, values: Mapping[str, Any], prefix: str = "") -> Any:
+    """An instance of `cls` from values under dotted keys, as `convert` returns them."""
     arguments = {}
     for field in fields(cls):
         key = prefix + field.name
@@ -70,6 +71,7 @@ def _dependency(item: str, symbols: Mapping[str, int]) -> tuple[Engine, int]:
 
 
 def scalar(kind: Any, word: str, symbols: Mapping[str, int]) -> Any:
+    """Parse one word as a boolean, an enum, a string or a number, as `kind` says."""
     if issubclass(kind, bool | IntEnum):
         choices = _FLAGS if kind is bool else {member.name.lower(): member for member in kind}
         if word.lower() not in choices:

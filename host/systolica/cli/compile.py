@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ..files.outputs import Outputs
-from .options import Batch, ConfigName, PrintIr, Settings, Sizes, parse_settings, parse_sizes
+from .options import (
+    Batch,
+    ConfigName,
+    PrintIr,
+    Settings,
+    Sizes,
+    parse_options,
+)
 
 if TYPE_CHECKING:
     from ..runtime.program import Program
@@ -42,30 +49,22 @@ def command(
     print_ir: PrintIr = False,
 ) -> None:
     """Compile a model for one configuration."""
-    from .. import api
+    from ..api import verify
+    from ..api.compiling import build_program
     from ..handoff.firmware import C_SUFFIXES, save_c_arrays
     from ..runtime.program_file import save_program
-    from ..runtime.tensors import conversions
+    from ..runtime.tensors import host_conversions
     from . import console
 
     with Outputs([model]) as staging, console.progress() as report:
         staging.claim(output)
-        report("compiling", None)
-        program = api.compile(
-            model,
-            config,
-            settings=parse_settings(settings),
-            batch=batch,
-            sizes=parse_sizes(sizes),
-            taps=tap or (),
-            on_pass=console.print_pass if print_ir else None,
-        )
+        program = build_program(model, parse_options(locals(), taps=tap, on_progress=report))
         report("checking for hazards and deadlock", None)
-        api.verify(program)
+        verify(program)
         as_c = output.suffix.lower() in C_SUFFIXES
         (save_c_arrays if as_c else save_program)(program, output)
     announce(program, output)
-    for conversion in conversions(program) if as_c else ():
+    for conversion in host_conversions(program) if as_c else ():
         print(f"The driver moves only bytes: {conversion}.")
 
 

@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ..api import Result
-from ..api.session import OnProgress
+from ..api.options import OnProgress
 from ..assembly import describe_config
+from ..runtime.profile import shares
 from ..runtime.program import Program, one_example
 from ..runtime.slice_program import SliceProgram
 from .tables import print_table, printable
@@ -18,11 +19,12 @@ from .tables import print_table, printable
 _LOG_INTERVAL_SECONDS = 15
 _NAME_WIDTH = 36
 _EXAMPLES_SHOWN = 20
+_LEAST_WAIT_SHOWN = 0.01
 
 
 @contextmanager
 def progress() -> Iterator[OnProgress]:
-    """A bar on a terminal. Elsewhere, a line now and then, once the work turns out to be long."""
+    """A progress callback. It draws a bar on a terminal, and elsewhere logs a line now and then."""
     console = Console(stderr=True)
     if console.is_terminal:
         label = TextColumn("{task.description}", markup=False)
@@ -58,9 +60,9 @@ def print_layers(result: Result) -> None:
             layer.name if len(layer.name) <= _NAME_WIDTH else f"...{layer.name[3 - _NAME_WIDTH :]}"
         )
         waits = [
-            f"{cause.replace('_stall', 's').replace('_', ' ')} {cycles / layer.cycles:.0%}"
-            for cause, cycles in list((layer.waits or {}).items())[:2]
-            if layer.cycles and 100 * cycles >= layer.cycles
+            f"{cause.replace('_stall', 's').replace('_', ' ')} {share:.0%}"
+            for cause, share in list(layer.wait_shares.items())[:2]
+            if share >= _LEAST_WAIT_SHOWN
         ]
         rows.append(
             [
@@ -79,7 +81,7 @@ def print_layers(result: Result) -> None:
 
 def print_summary(result: Result, *, checked: bool = False) -> None:
     config = result.program.target
-    examples = f"{result.examples} example{'s' * (result.examples != 1)}"
+    examples = "1 example" if result.examples == 1 else f"{result.examples} examples"
     if result.batch > 1:
         padded = " (the last one padded)" if result.examples % result.batch else ""
         examples += f" in batches of {result.batch}{padded}"
@@ -92,31 +94,31 @@ def print_summary(result: Result, *, checked: bool = False) -> None:
     else:
         print(f"Ran {examples} on {chip}, back end {result.backend}.")
     if result.measurement:
-        counters = result.measurement.counters
-        line = f"{counters.cycles:,} cycles a batch, so " if result.batch > 1 else ""
-        line += f"{result.cycles:,} cycles an example"
-        microseconds = counters.cycles / result.batch / config.clock_mhz
-        line += f" ({microseconds:,.1f} us at {config.clock_mhz:g} MHz)"
-        if result.program.macs:
-            line += f", {result.macs:,} MACs, {result.utilization:.1%} utilization"
-        kinds = ("active", "weight stall", "weight shift", "other")
-        shares = (
-            f"{kind} {getattr(counters, kind.replace(' ', '_') + '_cycles') / counters.cycles:.1%}"
-            for kind in kinds
-        )
-        print(f"{line}.\nArray cycles: {', '.join(shares)}.")
-        if result.estimated:
-            unit = "an example" if result.batch == 1 else f"a batch of {result.batch}"
-            peak = 2 * program.peak_macs * config.clock_mhz / 1e6
-            print(
-                f"Estimated: {result.seconds:.4g} s {unit}, {result.tops:.4g} of {peak:.4g} TOPS."
-            )
+        _print_timing(result)
     else:
         print("The golden model computes values only; an RTL back end also counts cycles.")
     if checked:
         print("The RTL equals the golden model, bit for bit.")
     for note in result.notes:
         print(f"Note: {printable(note)}.")
+
+
+def _print_timing(result: Result) -> None:
+    assert result.seconds is not None
+    microseconds, clock_mhz = 1e6 * result.seconds / result.batch, result.program.config.clock_mhz
+    line = f"{result.batch_cycles:,} cycles a batch, so " if result.batch > 1 else ""
+    line += f"{result.cycles:,} cycles an example ({microseconds:,.1f} us at {clock_mhz:g} MHz)"
+    if result.program.macs:
+        line += f", {result.macs:,} MACs, {result.utilization:.1%} utilization"
+    states = (
+        f"{state.replace('_', ' ')} {share:.1%}"
+        for state, share in shares(result.cycles_by_state).items()
+    )
+    print(f"{line}.\nArray cycles: {', '.join(states)}.")
+    if result.estimated:
+        unit = "an example" if result.batch == 1 else f"a batch of {result.batch}"
+        speed = f"{result.tops:.4g} of {result.peak_tops:.4g} TOPS"
+        print(f"Estimated: {result.seconds:.4g} s {unit}, {speed}.")
 
 
 def print_switching(result: Result) -> None:

@@ -55,10 +55,12 @@ def command(
         shades = images[some].astype(int).swapaxes(0, 1) * (len(_SHADES) - 1) // INK
         rows = [["".join(2 * _SHADES[s] for s in line) for line in lines] for lines in shades]
         pairs = zip(answers[some], labels[some], strict=True)
-        rows.append([f"    read: {a}" + f", not {label}" * bool(a != label) for a, label in pairs])
+        rows.append([f"    read: {a}" if a == b else f"    read: {a}, not {b}" for a, b in pairs])
         console.print_table("<" * len(rows[0]), rows)
         print()
     console.print_layers(result)
     console.print_summary(result, checked=on_rtl)
     print(f"{(answers == labels).sum()} of {digits} digits were read correctly.")
-    print(f"Verilog: {verilog}" + f"\nWaveform: {waveform}" * on_rtl)
+    print(f"Verilog: {verilog}")
+    if on_rtl:
+        print(f"Waveform: {waveform}")

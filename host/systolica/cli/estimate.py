@@ -15,9 +15,7 @@ from .options import (
     SliceName,
     Stats,
     Wrap,
-    parse_settings,
-    parse_sizes,
-    parse_slice,
+    parse_options,
 )
 
 EXAMPLE = """\
@@ -40,21 +38,13 @@ def command(
     stats: Stats = None,
 ) -> None:
     """Estimate a model's cycles with the timing model, at any size."""
-    from .. import api
+    from ..api.estimating import estimate_model
     from . import console
     from .files import write_stats
 
     with Outputs([model]) as staging, console.progress() as report:
         stats_file = stats and staging.file(stats)
-        report("estimating", None)
-        result = api.estimate(
-            model,
-            config,
-            settings=parse_settings(settings),
-            batch=batch,
-            sizes=parse_sizes(sizes),
-            **parse_slice(slice, wrap, shards),
-        )
+        result = estimate_model(model, parse_options(locals(), on_progress=report))
         if stats_file:
             write_stats(stats_file, result.stats())
     console.print_layers(result)

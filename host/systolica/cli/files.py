@@ -10,9 +10,7 @@ import numpy as np
 from systolica_sim.device import ChipFault, Hang
 
 from ..api import Divergence
-from ..api.loading import sizes_for
-from ..files.images import DEFAULT_SCALING
-from ..files.inputs import read_array as read_array
+from ..runtime.pictures import DEFAULT_SCALING
 from ..runtime.program import Program
 from ..runtime.tensors import input_arrays
 
@@ -25,11 +23,6 @@ def read_inputs(
 ) -> list[np.ndarray]:
     """The arrays that `--input` names: one for each of the program's inputs."""
     return input_arrays(program, paths, scaling or DEFAULT_SCALING, called="--input")
-
-
-def read_sizes(paths: list[Path], model: Path) -> dict[str, int]:
-    """The symbolic sizes that `--input` gives."""
-    return sizes_for(model, paths) if paths else {}
 
 
 def write_array(path: Path, array: np.ndarray) -> None:

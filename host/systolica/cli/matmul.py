@@ -17,8 +17,7 @@ from .options import (
     Stats,
     Vcd,
     Wrap,
-    parse_settings,
-    parse_slice,
+    parse_options,
 )
 
 EXAMPLE = """\
@@ -45,9 +44,8 @@ def command(
     check: Check = False,
 ) -> None:
     """Multiply two matrices on the chip."""
-    from systolica_sim.backends import backend_config
 
-    from ..api import matmul
+    from ..api.multiplying import multiply
     from . import console
     from .files import RUN_FAILURES, write_array, write_stats
 
@@ -55,17 +53,7 @@ def command(
         output_file, stats_file = (path and staging.file(path) for path in (output, stats))
         waveform = vcd and staging.file(vcd, kept_after=RUN_FAILURES)
         with console.progress() as report:
-            result = matmul(
-                a,
-                b,
-                backend_config(config, backend, port).updated(parse_settings(settings)),
-                **parse_slice(slice, wrap, shards),
-                backend=backend,
-                port=port,
-                vcd=waveform,
-                check=check,
-                on_progress=report,
-            )
+            result = multiply(a, b, parse_options(locals(), vcd=waveform, on_progress=report))
         if output_file:
             write_array(output_file, result.output)
         if stats_file:

@@ -1,14 +1,18 @@
-"""The options that several commands share."""
+"""The options that several commands share, and their conversion to the API's `Options`."""
 
 import tomllib
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from systolica_hdl.config import DEFAULT_PRESET, Config, load_config
 from systolica_hdl.errors import SystolicaError
+
+if TYPE_CHECKING:
+    from ..api.options import Options
 
 
 class BackendName(StrEnum):
@@ -102,8 +106,26 @@ Check = Annotated[
 PrintIr = Annotated[bool, Option("--print-ir", help="Print the IR after each compiler pass.")]
 
 
+def parse_options(arguments: Mapping[str, Any], **overrides: Any) -> "Options":
+    """The API's options, from a command's `locals()`.
+
+    An argument becomes the option of the same name. Those that are typed as text are parsed here.
+    """
+    from ..api.options import Options
+    from .console import print_pass
+
+    given = arguments.get
+    parsed = {
+        "settings": parse_settings(given("settings")),
+        "sizes": _parse_sizes(given("sizes")),
+        **_parse_slice(given("slice"), given("wrap", False), given("shards")),
+        "on_pass": print_pass if given("print_ir") else None,
+    }
+    return Options.from_keywords({**arguments, **parsed, **overrides})
+
+
 def parse_settings(settings: list[str] | None) -> dict[str, object]:
-    """`--set`'s values, which are spelt as in a TOML file."""
+    """`--set`'s values, which are written as in a TOML file."""
     values: dict[str, object] = {}
     for setting in settings or ():
         key, equals, text = (part.strip() for part in setting.partition("="))
@@ -117,7 +139,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, object]:
     return values
 
 
-def parse_sizes(sizes: list[str] | None) -> dict[str, int]:
+def _parse_sizes(sizes: list[str] | None) -> dict[str, int]:
     values = {}
     for size in sizes or ():
         name, _, number = (part.strip() for part in size.rpartition("="))
@@ -127,8 +149,8 @@ def parse_sizes(sizes: list[str] | None) -> dict[str, int]:
     return values
 
 
-def parse_slice(name: str | None, wrap: bool, shards: list[str] | None) -> dict[str, Any]:
-    """The arguments `slice` and `partitions`."""
+def _parse_slice(name: str | None, wrap: bool, shards: list[str] | None) -> dict[str, Any]:
+    """The options `slice` and `partitions`, from `--slice`, `--wrap` and `--shard`."""
     from ..runtime.mesh import Mesh
 
     if name is None and (wrap or shards):

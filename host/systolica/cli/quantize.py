@@ -56,12 +56,14 @@ def command(
         samples: Inputs = inputs  # as they are, if one .npz file holds all the model's inputs
         if len(bindings) in (1, len(inputs)):
             sources = [inputs] if len(bindings) == 1 else [[path] for path in inputs]
-            samples = [_read(*each, scaling) for each in zip(sources, bindings, strict=True)]
+            samples = [
+                _read_samples(*each, scaling) for each in zip(sources, bindings, strict=True)
+            ]
         elif len(inputs) > 1 or inputs[0].suffix.lower() != ".npz":
             names = ", ".join(repr(binding.name) for binding in bindings)
             raise SystolicaError(f"give one --input for each of the model's inputs: {names}")
         report = quantize(model, samples, output)
-    count = f"{report.samples:,} sample{'s' * (report.samples != 1)}"
+    count = "1 sample" if report.samples == 1 else f"{report.samples:,} samples"
     print(f"Wrote {output}. Against the float model, on the {count} that set its ranges:")
     for error in report.outputs:
         top = "" if error.same_top is None else f", same top class {error.same_top:.1%}"
@@ -71,13 +73,14 @@ def command(
         )
 
 
-def _read(paths: list[Path], binding: "Binding", scaling: str | None) -> "np.ndarray":
+def _read_samples(paths: list[Path], binding: "Binding", scaling: str | None) -> "np.ndarray":
     from dataclasses import replace
 
     import numpy as np
 
-    from ..files.images import PICTURE_FORMATS, is_picture, load_image
+    from ..files.images import PICTURE_FORMATS, is_picture
     from ..files.inputs import in_order
+    from ..runtime.pictures import load_image
 
     arrays = []
     for path in paths:

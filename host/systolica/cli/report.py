@@ -1,7 +1,7 @@
 """`systolica report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -15,8 +15,7 @@ from .options import (
     InputFiles,
     Settings,
     Sizes,
-    parse_settings,
-    parse_sizes,
+    parse_options,
 )
 
 if TYPE_CHECKING:
@@ -58,10 +57,12 @@ def command(
     ] = False,
 ) -> None:
     """Write a page that shows where the cycles went, or the array at work."""
-    from .. import api
+    from ..api.compiling import build_program
+    from ..api.estimating import estimate_model
+    from ..api.running import run_program
+    from ..files.inputs import read_array
     from ..report import write_array_page, write_report
     from . import console
-    from .files import read_array, read_sizes
 
     files, inputs = files or [], inputs or []
     if array and (
@@ -79,18 +80,12 @@ def command(
             write_array_page(page, *map(read_array, files))
         else:
             with console.progress() as progress:
-                progress("compiling", None)
-                how: dict[str, Any] = {
-                    "settings": parse_settings(settings),
-                    "batch": batch,
-                    "sizes": read_sizes(inputs, files[0]) | parse_sizes(sizes),
-                }
+                options = parse_options(locals(), on_progress=progress)
                 if backend or inputs:
-                    program = api.compile(files[0], config, **how)
-                    arrays = _one_batch(program, inputs)
-                    result = api.run(program, arrays, backend=backend, on_progress=progress)
+                    program = build_program(files[0], options, inputs)
+                    result = run_program(program, _one_batch(program, inputs), options)
                 else:
-                    result = api.estimate(files[0], config, **how)
+                    result = estimate_model(files[0], options)
                 progress("drawing", None)
                 write_report(result, page, title=files[0].name, perfetto=trace)
             console.print_summary(result)

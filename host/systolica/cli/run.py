@@ -25,9 +25,7 @@ from .options import (
     Stats,
     Vcd,
     Wrap,
-    parse_settings,
-    parse_sizes,
-    parse_slice,
+    parse_options,
 )
 
 if TYPE_CHECKING:
@@ -79,7 +77,7 @@ def command(
         Option(
             metavar="NAME",
             help="What pixels stand for: 0..1, -1..1, 0..255, imagenet or, by default, "
-            "full-range, where black and white are the ends of the input's quantized range.",
+            "full-range, where black and white are the limits of the input's quantized range.",
         ),
     ] = None,
     dump: Annotated[
@@ -92,18 +90,15 @@ def command(
     print_ir: PrintIr = False,
 ) -> None:
     """Run a model on the chip, and show where its cycles went."""
-    from systolica_sim.device import MAX_CYCLES
-
-    from .. import api
-    from ..api.compiling import layer_names
-    from ..api.loading import batch_for, config_for, mesh_for
+    from ..api.compiling import build_program, layer_names
     from ..api.references import reference_note
+    from ..api.running import run_program
     from ..files.images import is_picture
     from . import console
-    from .files import RUN_FAILURES, read_inputs, read_sizes, write_array, write_stats
+    from .files import RUN_FAILURES, read_inputs, write_array, write_stats
 
     inputs, outputs = inputs or [], outputs or []
-    dumps = [_dump(request) for request in dump or ()]
+    dumps = [_parse_dump(request) for request in dump or ()]
     with Outputs([model, *inputs, *filter(None, [labels])]) as staging:
         output_files = [staging.file(path) for path in outputs]
         dump_files = [staging.file(path) for _, path in dumps]
@@ -111,39 +106,15 @@ def command(
         stats_file = stats and staging.file(stats)
         waveform = vcd and staging.file(vcd, kept_after=RUN_FAILURES)
         with console.progress() as report:
-            report("compiling", None)
-            chips, keys = parse_slice(slice, wrap, shards), parse_settings(settings)
-            given = read_sizes(inputs, model) | parse_sizes(sizes)
-            if slice and batch is None and not carry_state:
-                batch = batch_for(model, given, inputs, mesh_for(**chips))
-            program = api.compile(
-                model,
-                config_for(model, config, backend, port),
-                settings=keys,
-                batch=batch,
-                sizes=given,
-                **chips,
-                taps=bool(dump_all) or [layer for layer, _ in dumps],
-                on_pass=console.print_pass if print_ir else None,
-            )
+            taps = bool(dump_all) or [layer for layer, _ in dumps]
+            options = parse_options(locals(), taps=taps, vcd=waveform, on_progress=report)
+            program = build_program(model, options, inputs)
             layers = [layer.name for layer in program.layers]
             dumped = [layer_names([layer], layers)[0] for layer, _ in dumps]
-            _count_outputs(program, outputs)
+            _require_output_count(program, outputs)
             names = _read_labels(labels, program) if labels else []
             reference = reference_note(model, program)
-            arrays = read_inputs(inputs, program, scaling)
-            result = api.run(
-                program,
-                arrays,
-                carry_state=carry_state,
-                backend=backend,
-                port=port,
-                vcd=waveform,
-                check=check,
-                switching=switching,
-                max_cycles=max_cycles or MAX_CYCLES,
-                on_progress=report,
-            )
+            result = run_program(program, read_inputs(inputs, program, scaling), options)
         for file, array in zip(output_files, result.outputs.values(), strict=False):
             write_array(file, array)
         for file, layer in zip(dump_files, dumped, strict=True):
@@ -167,14 +138,14 @@ def command(
         console.print_outputs(result)
 
 
-def _dump(request: str) -> tuple[str, Path]:
+def _parse_dump(request: str) -> tuple[str, Path]:
     layer, _, path = request.rpartition("=")
     if not layer or not path:
         raise SystolicaError(f"--dump takes LAYER=FILE.npy, not {request!r}")
     return layer, Path(path)
 
 
-def _count_outputs(program: "Program", outputs: list[Path]) -> None:
+def _require_output_count(program: "Program", outputs: list[Path]) -> None:
     if outputs and len(outputs) != len(program.outputs):
         names = [binding.name for binding in program.outputs]
         raise SystolicaError(

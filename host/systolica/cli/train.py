@@ -37,10 +37,10 @@ def command(
     ] = None,
 ) -> None:
     """Train a multilayer perceptron on a slice, and save it as ONNX."""
+    from ..files.inputs import read_array
     from ..runtime.mesh import Mesh
     from ..training.trainer import Trainer
     from . import console
-    from .files import read_array
 
     if not all(size.strip().isdecimal() for size in sizes.split(",")):
         raise SystolicaError(f"--sizes takes whole numbers with commas between, not {sizes!r}")

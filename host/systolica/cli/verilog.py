@@ -6,7 +6,14 @@ from typing import Annotated
 from typer import Option
 
 from ..files.outputs import protecting_inputs
-from .options import CarryState, ConfigName, InputFiles, Settings, chosen_config, parse_settings
+from .options import (
+    CarryState,
+    ConfigName,
+    InputFiles,
+    Settings,
+    chosen_config,
+    parse_options,
+)
 
 EXAMPLE = """\
 systolica verilog --config edge-256 --output build/edge-256
@@ -35,20 +42,17 @@ def command(
     carry_state: CarryState = False,
 ) -> None:
     """Export the chip as Verilog-2005, with a C driver and a self-checking testbench."""
-    from .. import api
+    from ..api.compiling import build_program
     from ..demo import digits_graph
     from ..handoff import export_verilog
     from . import console
-    from .files import read_inputs, read_sizes
+    from .files import read_inputs
 
     program = arrays = None
     with console.progress() as report:
         if model or inputs:
-            report("compiling the testbench's model", None)
-            sizes = read_sizes(inputs or [], model) if model else None
-            program = api.compile(
-                model or digits_graph(), config, settings=parse_settings(settings), sizes=sizes
-            )
+            options = parse_options(locals(), on_progress=report)
+            program = build_program(model or digits_graph(), options, inputs)
             arrays = read_inputs(inputs, program) if inputs else None
         verilog = export_verilog(
             output,

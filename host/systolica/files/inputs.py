@@ -24,7 +24,7 @@ Opened = np.ndarray | Path
 """An array, or a picture's path: a picture becomes an array only once its input is known."""
 
 _ZIP_START = b"PK"
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError, MemoryError),
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
 )
@@ -39,7 +39,7 @@ class Archive:
 
 
 def read_array(source: ArrayLike | PathSource | None) -> np.ndarray:
-    """The array in a `.npy` file or in an `.npz` file that has one, or `source` if it is none."""
+    """The array in a `.npy` file or an `.npz` file of one array, or else `source` as an array."""
     if not isinstance(source, str | PathLike):
         return np.asarray(source)
     if isinstance(found := _read(source), Archive):
@@ -51,7 +51,7 @@ def read_array(source: ArrayLike | PathSource | None) -> np.ndarray:
 
 
 def open_inputs(inputs: Inputs) -> list[Opened] | dict[str, Opened] | Archive:
-    """With array files read. An `.npz` file that is given alone may hold all the inputs."""
+    """Read the array files among `inputs`. A single `.npz` file may hold all the inputs."""
     if isinstance(inputs, Mapping):
         return {name: _open(source) for name, source in inputs.items()}
     several = isinstance(inputs, Sequence) and not isinstance(inputs, str)
@@ -66,7 +66,7 @@ def open_inputs(inputs: Inputs) -> list[Opened] | dict[str, Opened] | Archive:
 
 
 def in_order(names: Sequence[str], inputs: Inputs) -> list[Opened]:
-    """What is given for the inputs with these `names`. The caller checks that none is missing."""
+    """The opened inputs, in the order of `names`. The caller checks that none is missing."""
     given = open_inputs(inputs)
     if isinstance(given, Archive):
         if not given.arrays.keys() >= set(names):
@@ -96,12 +96,12 @@ def _read(path: PathSource) -> np.ndarray | Archive:
     try:
         with Path(path).open("rb") as file:
             if not (start := file.peek(len(np.lib.format.MAGIC_PREFIX))).startswith(_ZIP_START):
-                return _typed(np.lib.format.open_memmap(path, mode="r"))
+                return _as_array(np.lib.format.open_memmap(path, mode="r"))
             with np.lib.npyio.NpzFile(file) as archive:
-                arrays = {name: _typed(archive[name]) for name in archive}
+                arrays = {name: _as_array(archive[name]) for name in archive}
     except OSError as error:
         raise SystolicaError(f"cannot read {path}: {explain(error)}") from error
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         if start.startswith(_ZIP_START):
             problem = f".npz file of numbers ({error}); write it with numpy.savez"
         elif start.startswith(np.lib.format.MAGIC_PREFIX):
@@ -115,7 +115,7 @@ def _read(path: PathSource) -> np.ndarray | Archive:
     return next(iter(arrays.values())) if len(arrays) == 1 else Archive(path, arrays)
 
 
-def _typed(content: np.ndarray | bytes) -> np.ndarray:
+def _as_array(content: np.ndarray | bytes) -> np.ndarray:
     if isinstance(content, bytes):
         raise ValueError("it holds a file that is no array")
     # The format has no name for bfloat16, which `numpy.save` writes as two plain bytes.

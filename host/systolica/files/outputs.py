@@ -1,4 +1,4 @@
-"""Output files that appear whole, and all together, or not at all, and never replace an input."""
+"""Atomic output files: a command writes all of them whole or none, and never over an input."""
 
 import errno
 import os
@@ -26,7 +26,7 @@ _enclosing: ContextVar["Outputs | None"] = ContextVar("enclosing", default=None)
 
 @dataclass(frozen=True)
 class _Stage:
-    """A scratch folder whose files are bound for the folder `destination`."""
+    """A scratch folder whose files will be moved to the folder `destination`."""
 
     scratch: Path
     destination: Path
@@ -77,7 +77,7 @@ class Outputs:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Protects what is read meanwhile. With `finish`, it serves where a `with` block cannot."""
+        """Record the files read in this block as inputs. With `finish`, it replaces `with`."""
         with ExitStack() as restore:
             restore.callback(_enclosing.reset, _enclosing.set(self))
             restore.callback(read_listener.reset, read_listener.set(self._protect))
@@ -115,7 +115,7 @@ class Outputs:
         outputs[identity] = path
 
     def _scratch(self, folder: Path) -> Path:
-        """On the folder's own file system, where a rename is atomic."""
+        """A new scratch folder on the same file system as `folder`, so that a rename is atomic."""
         near = next(each for each in (folder, *folder.parents) if each.exists())
         scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=near)
         return Path(self._cleanup.enter_context(scratch))
@@ -171,7 +171,7 @@ def _replace(new: Path, target: Path, undo: ExitStack) -> None:
 
 
 def _identity(path: PathSource) -> _Identity:
-    """The same for all names of a file: through symbolic links, hard links and letter case."""
+    """A key that is equal for all names of a file: symbolic links, hard links and letter case."""
     try:
         status = Path(path).stat()
     except FileNotFoundError:
@@ -184,7 +184,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _is_folder(path: PathSource) -> bool | None:
-    """None if nothing is there yet. A path that cannot be followed is refused."""
+    """Whether `path` is a folder, or None if it does not exist. An unusable path is refused."""
     with _writing(path), suppress(FileNotFoundError):
         return stat.S_ISDIR(Path(path).stat().st_mode)
     return None
@@ -212,7 +212,7 @@ def _writing(path: PathSource) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "; make room on the disk, and run this again" * (error.errno in _NO_ROOM)
+        remedy = "; make room on the disk, and run this again" if error.errno in _NO_ROOM else ""
         raise SystolicaError(f"cannot write {path}: {explain(error)}{remedy}") from error
 
 
@@ -225,7 +225,7 @@ def protecting_inputs() -> Iterator[None]:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keeps other runs out of a folder that a long job works in."""
+    """Lock a folder that a long job works in, so that a second job there is refused."""
     from filelock import FileLock, Timeout
 
     with _writing(folder):

@@ -6,9 +6,10 @@ from systolica_hdl.config import DEFAULT_PRESET, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import module_name, require_buildable, verilog
 
-from ..api import compile, verify
-from ..api.loading import Model, sizes_for
-from ..api.session import OnProgress
+from ..api import verify
+from ..api.compiling import build_program
+from ..api.loading import Model
+from ..api.options import OnProgress, Options
 from ..demo import digits_graph, held_out_digits
 from ..files.outputs import Outputs, PathSource
 from ..runtime.tensors import Inputs
@@ -33,16 +34,16 @@ def export_verilog(
     The testbench runs `model` on `inputs`, or on a random example; by default it reads two digits.
     `config` is as in `compile`. With `block`, that block's Verilog is all that is written.
     """
-    report, name = on_progress or (lambda *_: None), f"{module_name(block)}.v"
+    options = Options.from_keywords(locals())
+    report, name = options.report_progress, f"{module_name(block)}.v"
     with Outputs() as staging:
         staged, files = staging.folder(folder), {}
         if block is None:
             if model is None:
                 model = digits_graph()
                 inputs = held_out_digits()[0][:_DEMO_DIGITS] if inputs is None else inputs
+            program = build_program(model, options, inputs)
             report("making the testbench's vectors", None)
-            sizes = None if inputs is None else sizes_for(model, inputs)
-            program = compile(model, config, sizes=sizes)
             require_buildable(chip := program.target)
             verify(program)
             files = driver_files(chip) | testbench_files(program, inputs, carry_state=carry_state)

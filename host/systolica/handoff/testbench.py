@@ -13,7 +13,7 @@ from systolica_sim.rtl.memory import RATE_UNITS, port_timings
 from systolica_sim.rtl.simulated import SIGNS_OF_LIFE
 
 from ..runtime.program import Program
-from ..runtime.tensors import Examples, Inputs, require_carriable, reset_states
+from ..runtime.tensors import Examples, Inputs, require_unbatched_state, reset_states
 from .firmware import size_of, state_fills
 from .rendering import hex_lines, render
 
@@ -25,13 +25,13 @@ def testbench_files(
 
     Each example starts from a reset state, or with `carry_state` from the one before.
     """
-    require_carriable(program, carry_state)
+    require_unbatched_state(program, carry_state)
     config, image = program.target, program.image
     if inputs is None:
         given = [np.random.default_rng(0).bytes(image.input_bytes)]
     else:
         examples = Examples.of(program, inputs)
-        given = [examples.segment(k) for k in range(examples.runs)]
+        given = [examples.input_segment(k) for k in range(examples.runs)]
     golden, expected = Golden(config), list[bytes]()
     golden.load(image)
     for segment in given:

@@ -49,28 +49,23 @@ def _reading(path: Path) -> Iterator[str]:
         yield found
 
 
-def import_model(path: str | PathLike[str], sizes: Mapping[str, int] | None = None) -> Graph:
-    """The graph of the model in a file. `sizes` are those of its symbolic axes, by name."""
+def import_model(
+    path: str | PathLike[str], sizes: Mapping[str, int] | None = None, input_shapes: "Shapes" = ()
+) -> Graph:
+    """The graph of the model in a file.
+
+    `sizes` are those of its symbolic axes, by name. Any others follow from `input_shapes`.
+    """
     with _reading(path := Path(path)) as found:
         # Each format's schema is slow to load.
         if found == "onnx":
             from .onnx import import_onnx
 
-            return import_onnx(path, sizes or {})
+            return import_onnx(path, sizes or {}, input_shapes)
         from .tflite import import_tflite
 
         require_no_sizes(sizes)
         return import_tflite(path.read_bytes())
-
-
-def symbolic_sizes(path: str | PathLike[str], shapes: "Shapes") -> dict[str, int]:
-    """The `sizes` with which a model takes inputs of these shapes."""
-    with _reading(path := Path(path)) as found:
-        if found != "onnx":
-            return {}
-        from .onnx import parse_model, sizes_from_shapes
-
-        return sizes_from_shapes(parse_model(path), shapes)
 
 
 def require_no_sizes(sizes: Mapping[str, int] | None) -> None:

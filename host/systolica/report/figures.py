@@ -14,7 +14,9 @@ from systolica_hdl.isa import Space, engines
 from systolica_hdl.isa.footprint import capacity, unit_name
 
 from ..assembly import describe_config
-from .layers import ARRAY_STATES, LayerRow, layer_rows
+from ..runtime.profile import LayerProfile, shares
+from ..runtime.result import ARRAY_STATES
+from .layers import LayerRow, layer_rows
 from .timeline import Timeline
 
 _LEAST_SHARE_SHOWN = 0.0005
@@ -43,12 +45,13 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
         "tops": result.tops,
         "utilization": _percent(result.utilization) if result.program.macs else None,
         "moved_bytes": counters.read_bytes + counters.written_bytes,
-        "cycles_by_state": _breakdown(
-            {state: getattr(counters, f"{state}_cycles") for state in ARRAY_STATES}
-        ),
+        "cycles_by_state": _breakdown(result.cycles_by_state),
         "causes": _non_matrix_causes(layers, counters.cycles),
         "macs": _macs(timeline),
-        "layers": [_layer(layer, counters.cycles) for layer in layers],
+        "layers": [
+            _layer(row, profile, counters.cycles)
+            for row, profile in zip(layers, result.layers, strict=True)
+        ],
         "traffic": "weight_bytes" if config.has_weight_port else "moved_bytes",
         "rooflines": {
             traffic: _roofline(timeline, layers, traffic, rate) for traffic, rate in rates.items()
@@ -90,9 +93,9 @@ def _hardware(timeline: Timeline) -> str:
 
 
 def _breakdown(amounts: dict[str, int]) -> dict[str, dict[str, object]]:
-    total = sum(amounts.values())
+    fractions = shares(amounts)
     return {
-        name: {"amount": amount, "share": _percent(amount / total if total else None)}
+        name: {"amount": amount, "share": _percent(fractions.get(name))}
         for name, amount in amounts.items()
     }
 
@@ -115,8 +118,8 @@ def _non_matrix_causes(layers: list[LayerRow], cycles: int) -> list[tuple[str, s
     ]
 
 
-def _layer(layer: LayerRow, run_cycles: int) -> dict[str, object]:
-    waits = ((cause, _percent(waited / layer.cycles)) for cause, waited in layer.waits.items())
+def _layer(layer: LayerRow, profile: LayerProfile, run_cycles: int) -> dict[str, object]:
+    waits = ((cause, _percent(share)) for cause, share in profile.wait_shares.items())
     return asdict(layer) | {
         "utilization_text": _percent(layer.utilization) if layer.utilization else "",
         "share_of_run": _percent(layer.cycles / run_cycles),

@@ -7,15 +7,13 @@ from systolica_hdl.isa import MatrixMultiply, ReadWeights
 from systolica_hdl.isa.geometry import active_cycles
 
 from ..runtime.profile import LayerProfile, moved_bytes
+from ..runtime.result import ARRAY_STATES
 from .timeline import Span, Timeline
-
-ARRAY_STATES = ("active", "weight_stall", "weight_shift", "other")
-"""The paper's four counters. `other` takes every wait for something that is not a weight."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerRow:
-    """`start` and `end` are the cycles between which its instructions ran, if it has any."""
+    """One layer's figures. Its instructions, if it has any, ran from cycle `start` to `end`."""
 
     name: str
     operator: str

@@ -23,7 +23,7 @@ class Access(NamedTuple):
 
 
 class Occupancy(NamedTuple):
-    """From `cycles[i]` on, `units[i]` are live."""
+    """A step function: from cycle `cycles[i]` on, `units[i]` of the memory's units are live."""
 
     cycles: list[int]
     units: list[int]
@@ -32,14 +32,16 @@ class Occupancy(NamedTuple):
 def occupancy(accesses: Sequence[Access], space: Space) -> Occupancy:
     """The live units of `space` over time. `accesses` are in program order."""
 
-    def here(regions: list[Region]) -> list[Region]:
+    def in_space(regions: list[Region]) -> list[Region]:
         return [region for region in regions if region.memory is space]
 
     # Times are kept as ranks, which index `change`.
     moments = sorted({0, *(cycle for each in accesses for cycle in (each.started, each.retired))})
     rank = {cycle: index for index, cycle in enumerate(moments)}
     change = np.zeros(len(moments), np.int64)
-    extent = max((r.stop for each in accesses for r in here(each.reads + each.writes)), default=0)
+    extent = max(
+        (r.stop for each in accesses for r in in_space(each.reads + each.writes)), default=0
+    )
     # A unit that was never written is born and dies at the very end, so no read makes it live.
     born, dies = np.full((2, extent), len(moments) - 1, np.int32)
 
@@ -49,10 +51,10 @@ def occupancy(accesses: Sequence[Access], space: Space) -> Occupancy:
 
     for access in accesses:
         started, retired = rank[access.started], rank[access.retired]
-        for region in here(access.reads):
+        for region in in_space(access.reads):
             units = region.view(dies)
             units[...] = np.maximum(units, retired)
-        for region in here(access.writes):
+        for region in in_space(access.writes):
             # A mask, as a region's loops may reach one unit several times.
             written = np.zeros(region.stop - region.start, bool)
             replace(region, start=0).view(written)[...] = True

@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from systolica_hdl.errors import SystolicaError
 
-from ..api import Result
 from ..files.inputs import read_array
 from ..files.outputs import Outputs, PathSource
+from ..runtime.result import Result
 from .figures import figures
 from .perfetto import trace_text
 from .timeline import Timeline

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from systolica_hdl.isa import engines
 from systolica_hdl.isa.footprint import unit_name
 
-from ..api import Result
 from ..files.outputs import Outputs, PathSource
+from ..runtime.result import Result
 from .timeline import Timeline
 
 _ARRAY_THREAD = 1

@@ -8,10 +8,9 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Engine, EngineInstruction, Space
 from systolica_hdl.isa.footprint import footprint
 
-from ..api import Result
 from ..assembly.disassembler import format_instruction
 from ..runtime.program import Layer
-from ..runtime.result import ESTIMATE
+from ..runtime.result import Result
 from .occupancy import Access, Occupancy, occupancy
 
 
@@ -36,7 +35,11 @@ class Span:
 
 
 class Timeline:
-    """`spans` are in program order. A program without layers is given a single one."""
+    """When each instruction of a run started and retired, and what the array did meanwhile.
+
+    `spans` are in program order. `states` are (first cycle, end cycle, the array's state). A
+    program without layers is given a single one.
+    """
 
     def __init__(self, result: Result) -> None:
         if not result.measurement or not (trace := result.measurement.trace):
@@ -50,12 +53,12 @@ class Timeline:
             program = replace(program, layers=(whole,), instruction_layers=(0,))
             result = replace(result, program=program)
         self.result, self.config = result, program.target
-        self.chips = program.peak_macs // program.config.peak_macs
+        self.chips = program.chip_count
         assert result.measurement
         self.counters = result.measurement.counters
         self.source = (
             "Estimated by the timing model"
-            if result.backend == ESTIMATE
+            if result.estimated
             else f"Measured on the RTL in {result.backend.capitalize()}"
         )
         changes = [*dict([(0, "instructions"), *trace.array]).items(), (self.counters.cycles, "")]

@@ -1,1 +1,1 @@
-"""Programs and their files, meshes, and the tensors and results of a run."""
+"""What running needs without the compiler: programs and their files, meshes, tensors, results."""

@@ -1,4 +1,4 @@
-"""What to do with an input of the wrong type. No advice wraps or truncates a value."""
+"""The remedy in the error for an input of the wrong type. None of them wraps or truncates."""
 
 import numpy as np
 

@@ -23,7 +23,7 @@ class PartitionSpec(tuple[Names, ...]):
 
 
 Partitions = Mapping[str, Sequence[Names]]
-"""By the name of an input or an output, or by a pattern for layers' names."""
+"""Partition specs, keyed by the name of an input or an output, or by a pattern for layer names."""
 
 
 class Mesh:
@@ -48,7 +48,8 @@ class Mesh:
         return slice if isinstance(slice, Mesh) else cls(slice)
 
     def __repr__(self) -> str:
-        return f"Mesh('{self.topology}', {self.axis_names}{', wrap=True' * self.topology.wrap})"
+        wrap = ", wrap=True" if self.topology.wrap else ""
+        return f"Mesh('{self.topology}', {self.axis_names}{wrap})"
 
     @property
     def shape(self) -> dict[str, int]:
@@ -59,7 +60,7 @@ class Mesh:
         return self.topology.chips
 
     def axes(self, names: Names) -> Axes:
-        """Those with more than one chip."""
+        """The indices of the named axes, leaving out any that has only one chip."""
         names = [names] if isinstance(names, str) else names or ()
         for name in names:
             if name not in self.axis_names:
@@ -69,20 +70,21 @@ class Mesh:
         return tuple(self.axis_names.index(name) for name in names if self.shape[name] > 1)
 
     def count(self, axes: Axes) -> int:
+        """The number of chips along `axes`."""
         return math.prod(self.topology.shape[axis] for axis in axes)
 
     def index(self, chip: int, axes: Axes) -> int:
-        """Which shard a chip holds."""
+        """The index of the shard that `chip` holds, of a tensor that is split over `axes`."""
         index = 0
         for axis in axes:
             index = index * self.topology.shape[axis] + self.topology.position(chip)[axis]
         return index
 
     def shards(self, length: int, axes: Axes) -> list[range]:
-        """As even as they can be: the first ones take any remainder."""
+        """Split `length` items evenly over `axes`. The first shards take any remainder."""
         each, rest = divmod(length, count := self.count(axes))
-        ends = [k * each + min(k, rest) for k in range(count + 1)]
-        return list(itertools.starmap(range, itertools.pairwise(ends)))
+        bounds = [k * each + min(k, rest) for k in range(count + 1)]
+        return list(itertools.starmap(range, itertools.pairwise(bounds)))
 
     def shard(self, length: int, axes: Axes, chip: int) -> range:
         return self.shards(length, axes)[self.index(chip, axes)]

@@ -1,7 +1,8 @@
 """Where a run's cycles and bytes went, by layer.
 
-Layers overlap, so a rule must share the cycles out. One in which the array is active belongs to
-the layer of the product that started last. Any other belongs to the first unfinished layer.
+Layers overlap in time, so a rule assigns each cycle to one of them. A cycle in which the array is
+active belongs to the layer of the last matrix multiply to start. Any other cycle belongs to the
+first unfinished layer.
 """
 
 import math
@@ -15,16 +16,19 @@ from systolica_sim.device import Measurement, Trace
 
 from .program import Program
 
-_BLAMED = [
+_WAIT_CAUSES = [
     Engine[name] for name in ["VECTOR", "STORE", "LOAD", "RECEIVE", "SEND", "WEIGHTS", "MATRIX"]
 ]
-"""Of several engines at work, the first takes the blame for an idle array."""
+"""When the array is idle and several engines are busy, the first in this list is the cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerProfile:
-    """`moved_bytes` went to or from external memory. `waits` splits the cycles in which the
-    array was not active by their cause, the longest first."""
+    """One layer's work, traffic and time.
+
+    `moved_bytes` went to or from external memory. `waits` splits the cycles in which the array was
+    not active by their cause, the longest first.
+    """
 
     name: str
     operator: str
@@ -34,6 +38,17 @@ class LayerProfile:
     cycles: int | None = None
     utilization: float | None = None
     waits: dict[str, int] | None = None
+
+    @property
+    def wait_shares(self) -> dict[str, float]:
+        """`waits`, as fractions of the layer's cycles."""
+        return {cause: n / self.cycles for cause, n in (self.waits or {}).items() if self.cycles}
+
+
+def shares(amounts: dict[str, int]) -> dict[str, float]:
+    """Each amount as a fraction of their sum. If the sum is 0, there are no fractions."""
+    total = sum(amounts.values())
+    return {name: amount / total for name, amount in amounts.items() if total}
 
 
 def profile(program: Program, measurement: Measurement | None) -> list[LayerProfile]:
@@ -49,10 +64,12 @@ def profile(program: Program, measurement: Measurement | None) -> list[LayerProf
 
     timings: list[dict] = [{}] * len(moved)
     if measurement and measurement.trace and any(owners.values()):
-        shares = _share(measurement.trace, measurement.counters.cycles, owners, len(moved))
+        by_layer = _cycles_by_layer(
+            measurement.trace, measurement.counters.cycles, owners, len(moved)
+        )
         timings = [
             _timing(states, layer.macs / program.peak_macs)
-            for layer, states in zip(program.layers, shares, strict=True)
+            for layer, states in zip(program.layers, by_layer, strict=True)
         ]
     return [
         LayerProfile(**vars(layer), moved_bytes=size, **timing)
@@ -67,17 +84,17 @@ def moved_bytes(op: Instruction, config: Config) -> int:
     return op.size * math.prod(op.counts) if isinstance(op, Transfer) else 0
 
 
-def _timing(states: dict[str, int], least_cycles: float) -> dict:
+def _timing(states: dict[str, int], ideal_cycles: float) -> dict:
     cycles = sum(states.values())
     longest_first = sorted(states.items(), key=lambda item: -item[1])
     return {
         "cycles": cycles,
-        "utilization": least_cycles / cycles if cycles else 0.0,
+        "utilization": ideal_cycles / cycles if cycles else 0.0,
         "waits": {state: n for state, n in longest_first if n and state != "active"},
     }
 
 
-def _share(
+def _cycles_by_layer(
     trace: Trace, cycles: int, owners: dict[Engine, list[int]], layers: int
 ) -> list[dict[str, int]]:
     """For each layer, its cycles by the array's state."""
@@ -86,21 +103,25 @@ def _share(
     edges = np.unique(np.concatenate(events).astype(np.int64).clip(0, cycles))
     times = edges[:-1]
 
-    def so_far(moments: list[int] | np.ndarray) -> np.ndarray:
+    def count_by_then(moments: list[int] | np.ndarray) -> np.ndarray:
         return np.searchsorted(moments, times, side="right")
 
-    state = np.array([name for _, name in changes], object)[so_far([at for at, _ in changes]) - 1]
-    ends = np.zeros(layers, np.int64)
-    for engine in _BLAMED:
+    state = np.array([name for _, name in changes], object)[
+        count_by_then([at for at, _ in changes]) - 1
+    ]
+    finished_at = np.zeros(layers, np.int64)
+    for engine in _WAIT_CAUSES:
         started, retired = trace.started.get(engine, []), trace.retired.get(engine, [])
         for layer, at in zip(owners[engine], retired, strict=False):
-            ends[layer] = max(ends[layer], at)
+            finished_at[layer] = max(finished_at[layer], at)
         # An array with nothing to run is really waiting for whichever engine is at work.
-        state[(state == "instructions") & (so_far(started) > so_far(retired))] = engine.name.lower()
+        state[(state == "instructions") & (count_by_then(started) > count_by_then(retired))] = (
+            engine.name.lower()
+        )
 
-    owner = so_far(np.maximum.accumulate(ends)).clip(max=ends.argmax())
+    owner = count_by_then(np.maximum.accumulate(finished_at)).clip(max=finished_at.argmax())
     if owners[Engine.MATRIX]:
-        product = so_far(trace.started[Engine.MATRIX]) - 1
+        product = count_by_then(trace.started[Engine.MATRIX]) - 1
         owner = np.where(
             state == "active", np.take(owners[Engine.MATRIX], product, mode="clip"), owner
         )

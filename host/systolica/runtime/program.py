@@ -49,11 +49,11 @@ class Binding:
 
     @property
     def end(self) -> int:
-        """The offset just past it."""
+        """The offset of the first byte after the tensor."""
         return self.offset + math.prod(self.shape) * self.memory_type.itemsize
 
     def read(self, segment: bytes | bytearray) -> np.ndarray:
-        """The tensor where it lies in its segment."""
+        """A view of the tensor in its segment's bytes."""
         flat = np.frombuffer(segment, self.memory_type, math.prod(self.shape), self.offset)
         return flat.reshape(self.shape)
 
@@ -65,7 +65,7 @@ class Binding:
 
 
 def one_example(binding: Binding, batch: int) -> Binding:
-    """The first example's part of a tensor."""
+    """The binding of the first example in a batch."""
     if batch == 1:
         return binding
     return replace(binding, shape=(binding.shape[0] // batch, *binding.shape[1:]))
@@ -140,15 +140,22 @@ class Program:
 
     @property
     def peak_macs(self) -> int:
-        return self.config.peak_macs
+        """The multiply-accumulates that all its chips can do in a cycle."""
+        return self.config.peak_macs * self.chip_count
+
+    @property
+    def chip_count(self) -> int:
+        return 1
 
     def require_one_chip(self, action: str) -> None:
-        if self.peak_macs != self.config.peak_macs:
+        if self.chip_count > 1:
             raise SystolicaError(f"a slice's program cannot be {action}; each of its `chips` can")
 
     def issued(self) -> Iterator[tuple[int, EngineInstruction, int]]:
-        """What the engines are given, with loops unrolled: the index of each instruction in the
-        listing, the instruction, and the index of its layer."""
+        """The instructions in the order that they reach the engines, with loops unrolled.
+
+        Each is (its index in the listing, the instruction, the index of its layer).
+        """
         code, config, owners = self.image.code, self.config, self.instruction_layers
         indices = {located.pc: index for index, located in enumerate(decode(code, config))}
         for located in unrolled(code, config):

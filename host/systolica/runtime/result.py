@@ -15,6 +15,9 @@ from .program import Program
 ESTIMATE = "estimate"
 """The `backend` of a result that comes from the timing model."""
 
+ARRAY_STATES = ("active", "weight_stall", "weight_shift", "other")
+"""The TPU paper's four counters. `other` counts the waits for anything but weights."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
@@ -75,14 +78,31 @@ class Result:
         return self.program.macs / (cycles * peak) if cycles else None
 
     @property
+    def cycles_by_state(self) -> dict[str, int]:
+        """One batch's cycles, split by what the array was doing. Empty on the golden model."""
+        if not self.measurement:
+            return {}
+        counters = self.measurement.counters
+        return {state: getattr(counters, f"{state}_cycles") for state in ARRAY_STATES}
+
+    @property
     def seconds(self) -> float | None:
         """One batch's time at the config's clock."""
-        return self.batch_cycles and self.batch_cycles / (self.program.config.clock_mhz * 1e6)
+        return self.batch_cycles and self.batch_cycles / self._clock_hz
 
     @property
     def tops(self) -> float | None:
         """10¹² operations a second. Each of the model's own multiply-accumulates counts as two."""
-        return self.seconds and 2 * self.program.macs / self.seconds / 1e12
+        return self.seconds and _tops(self.program.macs / self.seconds)
+
+    @property
+    def peak_tops(self) -> float:
+        """What `tops` would be with every multiplier of every chip busy in every cycle."""
+        return _tops(self.program.peak_macs * self._clock_hz)
+
+    @property
+    def _clock_hz(self) -> float:
+        return self.program.config.clock_mhz * 1e6
 
     @cached_property
     def layers(self) -> list[LayerProfile]:
@@ -97,7 +117,7 @@ class Result:
             "backend": self.backend,
             "examples": self.examples,
             "batch": self.batch,
-            "chips": self.program.peak_macs // self.program.config.peak_macs,
+            "chips": self.program.chip_count,
             "macs": self.macs,
             "utilization": self.utilization,
             "seconds": self.seconds,
@@ -106,15 +126,19 @@ class Result:
             "cycles": self.cycles,
             "batch_cycles": self.batch_cycles,
             "config": asdict(self.program.target),
-            "layers": [_measured(asdict(layer)) for layer in self.layers],
+            "layers": [_without_none(asdict(layer)) for layer in self.layers],
         }
         if self.switching:
             figures["switching"] = {
                 "cycles": self.switching.cycles,
                 "toggles": self.switching.blocks,
             }
-        return _measured(figures)
+        return _without_none(figures)
 
 
-def _measured(figures: dict[str, object]) -> dict[str, object]:
+def _tops(macs_per_second: float) -> float:
+    return 2 * macs_per_second / 1e12
+
+
+def _without_none(figures: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in figures.items() if value is not None}

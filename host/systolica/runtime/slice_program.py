@@ -14,14 +14,16 @@ from systolica_sim.slices import Slice
 
 from .program import Binding, Program
 
-_ENDS = {
+_GROUPS = {
     Segment.INPUT: ("inputs",),
     Segment.OUTPUT: ("outputs", "taps"),
     Segment.WORK: ("states",),
 }
+"""The fields of `Program` that list the tensors in each segment."""
 
 
 def _box(part: Binding, starts: tuple[int, int]) -> tuple[slice, ...]:
+    """The index of `part` in the whole tensor, given its starts on the first and last axes."""
     corner = [0] * len(part.shape)
     for axis, start in zip((0, -1), starts, strict=True):
         if start:
@@ -31,9 +33,11 @@ def _box(part: Binding, starts: tuple[int, int]) -> tuple[slice, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class SliceProgram(Program):
-    """The bindings are of whole tensors, and `boxes[ends, name][chip]` is a chip's part of one.
+    """The programs of a slice's chips, presented as one program on whole tensors.
 
-    The code and the layers are chip 0's, but for the layers' `macs`, which are the model's.
+    `boxes[group, name][chip]` indexes a chip's shard of a tensor, where `group` is `inputs`,
+    `outputs`, `taps` or `states`. The code and the layers are chip 0's, except that the layers'
+    `macs` count the whole model.
     """
 
     topology: Topology
@@ -49,20 +53,20 @@ class SliceProgram(Program):
         starts: Sequence[Mapping[str, Sequence[tuple[int, int]]]],
         **rest: Any,
     ) -> "SliceProgram":
-        """`starts[chip][ends][i]` is where that chip's part of the i-th tensor among `inputs`,
+        """`starts[chip][group][i]` is where that chip's part of the i-th tensor among `inputs`,
         `outputs`, `taps` or `states` begins in the whole, on the first axis and on the last."""
         fields: dict[str, Any] = {}
-        sizes, boxes = dict.fromkeys(_ENDS, 0), {}
-        for segment, names in _ENDS.items():
-            for ends in names:
-                fields[ends] = ()
-                for k, first in enumerate(getattr(chips[0], ends)):
-                    boxes[ends, first.name] = parts = [
-                        _box(getattr(chip, ends)[k], own[ends][k] if ends in own else (0, 0))
+        sizes, boxes = dict.fromkeys(_GROUPS, 0), {}
+        for segment, names in _GROUPS.items():
+            for group in names:
+                fields[group] = ()
+                for k, first in enumerate(getattr(chips[0], group)):
+                    boxes[group, first.name] = parts = [
+                        _box(getattr(chip, group)[k], own[group][k] if group in own else (0, 0))
                         for chip, own in zip(chips, starts, strict=True)
                     ]
                     shape = tuple(max(s.stop for s in axis) for axis in zip(*parts, strict=True))
-                    fields[ends] += (whole := replace(first, shape=shape, offset=sizes[segment]),)
+                    fields[group] += (whole := replace(first, shape=shape, offset=sizes[segment]),)
                     sizes[segment] = whole.end
         lengths: dict[str, Any] = {f"{s.name.lower()}_bytes": size for s, size in sizes.items()}
         fields["image"] = replace(chips[0].image, **lengths)
@@ -70,8 +74,8 @@ class SliceProgram(Program):
         return cls(**vars(chips[0]) | fields | rest)
 
     @property
-    def peak_macs(self) -> int:
-        return self.config.peak_macs * len(self.chips)
+    def chip_count(self) -> int:
+        return len(self.chips)
 
     def used_extensions(self) -> frozenset[str]:
         return frozenset().union(*(chip.used_extensions() for chip in self.chips))
@@ -86,14 +90,14 @@ class SliceProgram(Program):
 
     def parts(self, segment: Segment) -> Iterator[tuple[Binding, int, Binding, tuple[slice, ...]]]:
         """Each whole tensor in a segment, with each chip, its binding there, and its box."""
-        for ends in _ENDS[segment]:
-            for k, whole in enumerate(getattr(self, ends)):
-                for chip, box in enumerate(self.boxes[ends, whole.name]):
-                    yield whole, chip, getattr(self.chips[chip], ends)[k], box
+        for group in _GROUPS[segment]:
+            for k, whole in enumerate(getattr(self, group)):
+                for chip, box in enumerate(self.boxes[group, whole.name]):
+                    yield whole, chip, getattr(self.chips[chip], group)[k], box
 
 
-def together(measurements: Sequence[Measurement | None]) -> Measurement | None:
-    """Chip 0's measurement, drawn out until the last chip is done."""
+def slice_measurement(measurements: Sequence[Measurement | None]) -> Measurement | None:
+    """Chip 0's measurement, with idle cycles added until the last chip is done."""
     if not (first := measurements[0]):
         return None
     own = first.counters
@@ -127,7 +131,7 @@ class JoinedChips(Device):
         return bytes(data)
 
     def run(self, progress: Progress | None = None) -> Measurement | None:
-        return together(self.slice.run(progress))
+        return slice_measurement(self.slice.run(progress))
 
     def close(self) -> None:
         self.slice.close()

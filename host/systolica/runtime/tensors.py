@@ -1,4 +1,4 @@
-"""A user's arrays to the bytes of the input segment, and the output segment back to arrays."""
+"""Packing a user's arrays into the input segment, and unpacking the output segment into arrays."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +10,12 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import INT32_MAX, INT32_MIN, Segment
 from systolica_sim.device import Device
 
-from ..files.images import DEFAULT_SCALING, load_image
 from ..files.inputs import Inputs, in_order
 from .advice import conversion_advice
+from .pictures import DEFAULT_SCALING, load_image
 from .program import FLOAT_TYPES, Binding, Program, one_example
 
-Layout = Literal["alone", "unbatched", "batched", "stacked"]
+ExampleLayout = Literal["alone", "unbatched", "batched", "stacked"]
 """How an array holds examples: one in the model's own shape, one without the batch axis, any
 number along the batch axis, or any number along an axis of their own."""
 
@@ -24,22 +24,22 @@ def describe(binding: Binding) -> str:
     return f"{binding.name!r} ({binding.dtype}, shape {binding.shape})"
 
 
-def conversions(program: Program) -> list[str]:
-    """The arithmetic that the host does, in words. There is none between integer ends."""
-    ends = [("quantizes", "input", b, b.dtype, b.chip_dtype) for b in program.inputs]
-    ends += [("dequantizes", "output", b, b.chip_dtype, b.dtype) for b in program.outputs]
+def host_conversions(program: Program) -> list[str]:
+    """The type conversions that the host does on the inputs and outputs, in words."""
+    inputs = [("quantizes", "input", b, b.dtype, b.chip_dtype) for b in program.inputs]
+    outputs = [("dequantizes", "output", b, b.chip_dtype, b.dtype) for b in program.outputs]
     return [
-        f"the host {verb} {end} {binding.name!r} from {before} to {after} "
+        f"the host {verb} {role} {binding.name!r} from {before} to {after} "
         f"(scale {binding.scale:.6g}, zero point {binding.zero_point})"
         if binding.quantized
-        else f"the host converts {end} {binding.name!r} from {before} to {after}"
-        for verb, end, binding, before, after in ends
+        else f"the host converts {role} {binding.name!r} from {before} to {after}"
+        for verb, role, binding, before, after in inputs + outputs
         if before != after
     ]
 
 
 def example_inputs(program: Program) -> tuple[Binding, ...]:
-    """The inputs as the model has them, whatever the batch."""
+    """The program's inputs, with the shapes of one example."""
     return tuple(one_example(binding, program.batch) for binding in program.inputs)
 
 
@@ -49,7 +49,8 @@ def reset_states(program: Program, device: Device) -> None:
         device.write(Segment.WORK, values.tobytes(), state.offset)
 
 
-def require_carriable(program: Program, carry_state: bool) -> None:
+def require_unbatched_state(program: Program, carry_state: bool) -> None:
+    """Refuse to carry state from example to example in a program with a batch."""
     if carry_state and program.states and program.batch > 1:
         raise SystolicaError(
             "the examples of a batch run side by side, so none can take its state from the one "
@@ -64,13 +65,13 @@ class Examples:
     program: Program
     arrays: list[np.ndarray]
     count: int
-    layout: Layout
+    layout: ExampleLayout
 
     @classmethod
     def of(cls, program: Program, inputs: Inputs) -> "Examples":
         bindings = example_inputs(program)
         given = list(zip(bindings, input_arrays(program, inputs), strict=True))
-        layouts = [_layout(binding, array.shape) for binding, array in given]
+        layouts = [_example_layout(binding, array.shape) for binding, array in given]
         arrays = [_to_chip(b, array).reshape(-1, *b.shape) for b, array in given]
         if len({len(array) for array in arrays}) > 1:
             counts = (f"{b.name!r} has {len(a)}" for (b, _), a in zip(given, arrays, strict=True))
@@ -83,7 +84,7 @@ class Examples:
     def runs(self) -> int:
         return -(-self.count // self.program.batch)
 
-    def segment(self, run: int) -> bytes:
+    def input_segment(self, run: int) -> bytes:
         """The input segment for one run. Zeros fill the last batch."""
         data, batch = bytearray(self.program.image.input_bytes), self.program.batch
         for binding, array in zip(self.program.inputs, self.arrays, strict=True):
@@ -130,7 +131,7 @@ def input_arrays(
     ]
 
 
-def _layout(binding: Binding, shape: tuple[int, ...]) -> Layout:
+def _example_layout(binding: Binding, shape: tuple[int, ...]) -> ExampleLayout:
     own = binding.shape
     if 0 in shape:
         raise SystolicaError(f"input {binding.name!r} is empty: its shape is {shape}")

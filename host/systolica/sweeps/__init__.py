@@ -7,7 +7,7 @@ from pathlib import Path
 from systolica_hdl.config import ConfigSource, plain
 from systolica_hdl.errors import require_extra
 
-from ..api.session import OnProgress
+from ..api.options import OnProgress
 from ..files.outputs import Outputs, PathSource, exclusive, protecting_inputs
 from .journal import JOURNAL, Journal
 from .points import KEYS, Row, grid

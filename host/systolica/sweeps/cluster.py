@@ -1,4 +1,4 @@
-"""Points on a Dask cluster."""
+"""Evaluating a sweep's points on a Dask cluster."""
 
 import logging
 import signal
@@ -30,7 +30,7 @@ def evaluate_all(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             held = {
-                workload: client.submit(_itself, workload, pure=False)
+                workload: client.submit(_identity, workload, pure=False)
                 for workload in dict.fromkeys(point.workload for point in points)
             }
 
@@ -39,18 +39,18 @@ def evaluate_all(
             return client.submit(evaluate, *arguments, pure=False)
 
         futures = {submit(point): point for point in points}
-        suspects = []
+        to_retry = []
         for future in as_completed(futures, loop=client.loop):
             if future.status == "error" and isinstance(future.exception(), KilledWorker):
-                suspects.append(futures[future])
+                to_retry.append(futures[future])
             else:
                 yield futures[future], _outcome(future)
-        # Dask blames every task that a dying worker held. Alone, only the guilty one fails.
-        for point in suspects:
+        # Dask fails every task that a dying worker held. Retried alone, only the cause fails again.
+        for point in to_retry:
             yield point, _outcome(submit(point))
 
 
-def _itself(workload: Workload) -> Workload:
+def _identity(workload: Workload) -> Workload:
     return workload
 
 
@@ -87,7 +87,7 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
         stack.enter_context(dask.config.set({"temporary-directory": scratch}))
         # An estimate holds the GIL, so a worker has one thread. Everything listens on loopback,
         # including the status server that a scheduler starts even with no dashboard.
-        with deferring_signals(), _children_deaf_to_the_terminal():
+        with deferring_signals(), _terminal_signals_blocked():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -102,9 +102,12 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
 
 
 @contextmanager
-def _children_deaf_to_the_terminal() -> Iterator[None]:
-    """A terminal signals every process of a job, and each worker would print a traceback. Those
-    that start in this block inherit a mask that blocks its signals, and end with the cluster."""
+def _terminal_signals_blocked() -> Iterator[None]:
+    """Processes that start in this block ignore Ctrl-C and a closed terminal.
+
+    A terminal signals every process of a job, and each worker would print a traceback. With the
+    signals blocked, the workers end when the cluster closes.
+    """
     if sys.platform == "win32":  # it has no signal masks
         yield
         return

@@ -1,4 +1,4 @@
-"""The points that are finished, on disk from the moment that each is."""
+"""The journal of finished points, from which an interrupted sweep resumes."""
 
 import json
 from contextlib import suppress
@@ -10,7 +10,7 @@ JOURNAL = "points.jsonl"
 
 
 class Journal:
-    """A line for each point."""
+    """A JSON Lines file with each point's key and figures, appended as the point finishes."""
 
     def __init__(self, folder: Path) -> None:
         self.points: dict[str, Row] = {}

@@ -44,7 +44,10 @@ class Workload:
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """`values` are those of the varied keys. Where they make no chip, `refusal` says why."""
+    """One workload on one configuration.
+
+    `values` are those of the varied keys. If they describe no valid chip, `refusal` says why.
+    """
 
     workload: Workload
     values: dict[str, object]
@@ -61,7 +64,7 @@ class Point:
 
 @cache
 def code_digest() -> str:
-    """Of the source, since the version number does not change with each edit of a clone."""
+    """A digest of Systolica's source, since the version number does not change with each edit."""
     digest = hashlib.sha256()
     for package in (systolica, systolica_sim, systolica_hdl):
         for file in sorted(Path(package.__path__[0]).rglob("*.py"), key=lambda path: path.parts):
@@ -76,6 +79,7 @@ def grid(
     settings: Mapping[str, object],
     batch: int | None,
 ) -> list[Point]:
+    """A point for each workload at each combination of the values in `vary`."""
     fixed: Row = {**settings, **({} if batch is None else {"batch": batch})}
     for key in (*vary, *fixed):
         if key not in KEYS:
@@ -87,11 +91,11 @@ def grid(
             raise SystolicaError(f"{key} must vary over numbers, or true and false, not {values}")
     points = []
     for path in (paths := list(dict.fromkeys(paths))):
-        namesakes = sum(other.name == path.name for other in paths)
-        name = str(path) if namesakes > 1 else path.name
+        same_name = sum(other.name == path.name for other in paths)
+        name = str(path) if same_name > 1 else path.name
         workload = Workload(name, path.suffix.lower(), _content(path))
-        own = is_program_file(path) and not config
-        base = compile(path).target if own else load_config(config or DEFAULT_PRESET)
+        uses_own_config = is_program_file(path) and not config
+        base = compile(path).target if uses_own_config else load_config(config or DEFAULT_PRESET)
         for combination in itertools.product(*map(dict.fromkeys, vary.values())):
             chosen = dict(zip(vary, combination, strict=True))
             changes = fixed | chosen

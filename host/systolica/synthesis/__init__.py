@@ -7,7 +7,7 @@ from systolica_hdl.config import Config, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.export import TOP, to_verilog, verilog
 
-from ..api.session import OnProgress
+from ..api.options import OnProgress
 from ..files.outputs import Outputs, PathSource, exclusive, protecting_inputs
 from .mapping import Usage, map_design
 from .routing import ROUTED, Timing, route

@@ -21,10 +21,10 @@ _REPEATED = re.compile(r"systolica_(lane|cell)_\d+$")
 
 
 def map_design(source: Path, top: str, target: Target, *, extra: str = "") -> dict[str, Usage]:
-    """Leave `NETLIST` beside `source`, and return what each block uses apart from those in it.
+    """Write `NETLIST` beside `source`, and return each block's usage without its sub-blocks.
 
-    The blocks keep their boundaries, so their counts are exact and add up to the whole. So do
-    cells and lanes, which are then mapped only once.
+    The blocks are not flattened, so their counts are exact and add up to the total. Neither are
+    the array's cells and the vector lanes, so Yosys maps each of those only once.
     """
     modules = re.findall(r"^module \\?([^\s(]+)", source.read_text("utf-8"), re.M)
     kept = [name for name in modules if _BLOCKS.search(name) or _REPEATED.match(name)]

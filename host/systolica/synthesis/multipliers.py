@@ -1,7 +1,7 @@
-"""Registers moved into an ECP5's multipliers, which Yosys leaves in the fabric.
+"""Packing output registers into an ECP5's multiplier blocks; Yosys leaves them in the fabric.
 
-Multipliers lie in two rows, so a cell's is often far from its logic. With the register inside, the
-way there and the way back take a cycle each.
+The FPGA's multipliers lie in two rows, so one is often far from the logic of its array cell. With
+the register inside the block, the route there and the route back each get a whole cycle.
 """
 
 from collections import defaultdict
@@ -11,13 +11,13 @@ _PLAIN = {"CEMUX": "1 ", "CLKMUX": "CLK", "LSRMUX": "LSR", "REGSET": "RESET"}
 
 
 def _is_plain_register(cell: dict[str, Any]) -> bool:
-    """Neighbouring multipliers share their control pins, so it must have no enable or reset."""
+    """Whether a flip-flop has no enable or reset, pins that neighbouring multipliers share."""
     is_plain = cell["type"] == "TRELLIS_FF" and _PLAIN.items() <= cell["parameters"].items()
     return is_plain and cell["connections"]["LSR"] == ["0"]
 
 
 def absorb_registers(module: dict[str, Any]) -> None:
-    """In a module of Yosys's JSON, for each product whose bits go to nothing but a register."""
+    """Pack each register that is a multiplier's only reader, in one module of a Yosys netlist."""
     cells, readers = module["cells"], defaultdict(list)
     for name, cell in cells.items():
         for port, bits in cell["connections"].items():

@@ -30,7 +30,7 @@ blackbox =A:whitebox
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """`costs` gives the resource, and how much of it, that a cell whose type matches takes."""
+    """An FPGA. `costs` maps a pattern of cell types to the resource and amount that one uses."""
 
     part: str
     preset: str

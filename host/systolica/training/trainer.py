@@ -1,4 +1,4 @@
-"""Training a multilayer perceptron on a slice. The host only deals out examples."""
+"""Training a multilayer perceptron on a slice. The host only distributes the examples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +98,7 @@ class Trainer:
             raise SystolicaError(
                 f"the learning rate {rate} is not a finite float32; use a lower rate, such as 0.1"
             )
-        x, targets = self._checked(x, targets)
+        x, targets = self._validated(x, targets)
         if len(x) > self.batch:
             raise SystolicaError(f"a step takes up to {self.batch} examples, not {len(x)}")
         data = bytearray(self.program.image.input_bytes)
@@ -128,13 +128,13 @@ class Trainer:
             )
 
     def epoch(self, x: np.ndarray, targets: np.ndarray, rate: float) -> Iterator[TrainingStep]:
-        """The steps through all examples, in a new random order."""
-        x, targets = self._checked(x, targets)
+        """Train on all the examples once, in a new random order, and yield each step."""
+        x, targets = self._validated(x, targets)
         order = self._random.permutation(len(x))
         for chosen in np.split(order, range(self.batch, len(x), self.batch)):
             yield self.step(x[chosen], targets[chosen], rate)
 
-    def _checked(self, x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _validated(self, x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arrays = read_array(x), read_array(targets)
         if not all(a.ndim and len(a) == len(arrays[0]) > 0 for a in arrays):
             raise SystolicaError(f"inputs of shape {np.shape(x)} and targets of shape "

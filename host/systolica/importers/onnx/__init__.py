@@ -9,5 +9,3 @@ from . import arithmetic, linear, quantization, reductions, shapes
 from .convert import import_onnx
 from .folding import FOLDED
 from .layer import OPERATORS
-from .reader import parse_model
-from .sizes import sizes_from_shapes

@@ -31,15 +31,16 @@ from .layer import OPERATORS, Layer
 from .order import live_nodes
 from .reader import array, element_type, kind_of, model_inputs, opset, read_model
 from .schemas import check
-from .sizes import input_shapes
+from .sizes import Shapes, input_shapes, sizes_from_shapes
 from .values import Constant, Value, chip_type
 
 _MAX_ELEMENTS, _MAX_AXIS, _MAX_RANK = 1 << 31, 1 << 24, 16
 
 
-def import_onnx(path: Path, sizes: Mapping[str, int]) -> Graph:
-    """The graph for one example."""
-    return _Importer(read_model(path), sizes).run()
+def import_onnx(path: Path, sizes: Mapping[str, int], shapes: Shapes = ()) -> Graph:
+    """The graph for one example. The inputs' `shapes` give any size that `sizes` lacks."""
+    model = read_model(path)
+    return _Importer(model, {**sizes_from_shapes(model, shapes), **sizes}).run()
 
 
 def require_within_limits(model: onnx.ModelProto) -> None:
