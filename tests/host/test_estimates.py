@@ -93,9 +93,13 @@ def test_a_doubtful_table_gets_a_message(table, text, message):
 def test_a_tables_zero_weights_take_the_cycles_of_real_ones(table, config):
     graph = import_table(table(f"{CONVS}a, 12, 12, 1, 1, 24, 32, 1,\nb, 12, 12, 1, 1, 24, 32, 1,"))
     rng = np.random.default_rng(0)
-    nodes = [
-        replace(n, weights=rng.integers(-128, 128, n.weights.shape, "i1")) for n in graph.nodes
-    ]
+
+    def with_real_weights(node):
+        x, weights, *bias = node.inputs
+        real = replace(weights, data=rng.integers(-128, 128, weights.shape, "i1"))
+        return replace(node, inputs=(x, real, *bias))
+
+    nodes = map(with_real_weights, graph.nodes)
     zeros, real = (systolica.estimate(g, config) for g in (graph, replace(graph, nodes=(*nodes,))))
     assert [x.moved_bytes for x in zeros.layers] == [x.moved_bytes for x in real.layers]
     assert zeros.cycles == pytest.approx(real.cycles, rel=0.002)

@@ -147,7 +147,7 @@ def test_a_check_sees_a_wrong_state_that_no_output_shows_yet(stream, monkeypatch
         (1, lambda _: None, "no input gate"),
         (2, lambda w: replace(w, zero=3), "weights have a zero point"),
         (3, lambda w: replace(w, scale=[0.1] * w.shape[0]), "scale for each channel"),
-        (6, lambda w: constant(w.data[:, 1:], "int8", scale=0.1), "weights of shape"),
+        (6, lambda w: constant(w.data[:, 1:], "int8", scale=0.1), "weights differ in shape"),
         (10, lambda _: constant([1], "int16"), "peepholes"),
         (13, lambda b: constant(b.data[1:]), "biases do not fit"),
         (16, lambda _: constant([[1]], "int8"), "a projection"),

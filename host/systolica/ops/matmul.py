@@ -34,6 +34,7 @@ class ArrayMatMul(ArrayProduct):
     def shape(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Shape:
         fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2]
         require(fits, f"shapes {a.shape} and {b.shape} cannot be multiplied")
+        require(a.size and b.size, "an operand is empty; every size must be at least 1")
         return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
     def has_weights(self, a: Tensor, b: Tensor, *_: Tensor) -> bool:

@@ -123,5 +123,5 @@ def test_operands_that_do_not_multiply_are_refused():
     with pytest.raises(SystolicaError, match="must be int8, uint8, int16 or uint16, not int32"):
         compile_graph(product(2, 3, 4, "int32"), Config())
     for shape in (0, 3, 4), (2, 0, 4):
-        with pytest.raises(SystolicaError, match="matmul is empty"):
+        with pytest.raises(SystolicaError, match="an operand is empty"):
             compile_graph(product(*shape), Config())
