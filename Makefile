@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install toolchain models demo test lint docs bench clean
+.PHONY: install toolchain models demo test test-quick lint docs bench clean
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ demo: install
 # Each core has a worker, so numpy's own threads would only spin.
 test: toolchain
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal
+
+# A sample of every test file, with no external tool: for use while working.
+test-quick: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quick --numprocesses auto --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

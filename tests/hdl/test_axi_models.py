@@ -41,6 +41,7 @@ def product():
     return Run(image=program.image, input=A.tobytes(), stall_seed=1)
 
 
+@pytest.mark.slow
 def test_models_are_exact_under_back_pressure(product):
     sine, digits = (systolica.compile(m, TINY) for m in (model("sine.tflite"), digits_graph()))
     x, y = (np.load(model(f"sine.{part}.npy"))[1:2] for part in ("input", "expected"))
@@ -61,6 +62,7 @@ def test_models_are_exact_under_back_pressure(product):
     assert outcomes[2].boundaries == {"m_axi_ar", "m_axi_aw"}
 
 
+@pytest.mark.slow
 def test_a_bus_error_is_a_fault_of_the_instruction_that_met_it(product):
     culprits = {"input": ReadHostMemory, "constants": ReadWeights, "output": WriteHostMemory}
     windows = ["code", *culprits]
@@ -77,6 +79,7 @@ def test_a_bus_error_is_a_fault_of_the_instruction_that_met_it(product):
 
 
 @pytest.mark.parametrize("how", ["command", "pin"])
+@pytest.mark.slow
 def test_a_good_run_follows_a_reset_in_mid_burst(product, how):
     copy = (
         ReadHostMemory(segment=Segment.INPUT, size=512),
@@ -90,6 +93,7 @@ def test_a_good_run_follows_a_reset_in_mid_burst(product, how):
     assert sum(outcomes[0].output) == 0 < sum(outcomes[2].output) < 128
 
 
+@pytest.mark.slow
 def test_cycles_agree_with_ours_at_the_edge_presets_timing():
     tool("verilator")
     edge = PRESETS["edge-64"]

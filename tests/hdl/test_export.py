@@ -23,6 +23,7 @@ def lint(path):
 
 
 @pytest.mark.parametrize("name", ["smallest", "edge-64", "two-ports"])
+@pytest.mark.slow
 def test_the_chip_is_clean_verilog_2005(name, tmp_path):
     (tmp_path / "systolica.v").write_text(chip_verilog(BUILT[name]))
     assert "%Warning" not in lint(tmp_path / "systolica.v")
@@ -35,6 +36,7 @@ def test_a_block_stands_alone(block, tmp_path):
     assert "%Warning" not in lint(path)
 
 
+@pytest.mark.slow
 def test_a_concatenation_as_long_as_those_of_v1_can_be_read(tmp_path):
     class Reversal(Block):
         def elaborate(self, platform):
@@ -47,6 +49,7 @@ def test_a_concatenation_as_long_as_those_of_v1_can_be_read(tmp_path):
     assert "%Warning" not in lint(path)
 
 
+@pytest.mark.slow
 def test_repeated_parts_are_defined_once():
     text = chip_verilog(PRESETS["edge-64"])
     for part, count in (("cell", 64), ("lane", 8)):
@@ -54,6 +57,7 @@ def test_repeated_parts_are_defined_once():
         assert len(re.findall(rf"^  systolica_{part}_\d+ ", text, re.M)) == count
 
 
+@pytest.mark.slow
 def test_every_signal_has_a_name():
     design = Fragment.get(Systolica(PRESETS["tiny"]), None).prepare()
     signals = [signal for part in design.fragments.values() for signal in part.signal_names]

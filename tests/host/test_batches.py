@@ -25,6 +25,7 @@ def public(name):
     )
 
 
+@pytest.mark.slow
 def test_no_layer_of_any_operator_changes():
     networks = [single_operator(kind, seed, size=6) for kind in KINDS for seed in range(2)]
     networks += [random_network(seed, size=6) for seed in range(15)]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from systolica.demo import digits_graph, held_out_digits, load
 from systolica.demo.train import make_network
@@ -13,6 +14,7 @@ def test_network_reads_digits_that_it_has_not_seen():
     assert np.mean(answers == labels) >= 0.9
 
 
+@pytest.mark.slow
 def test_script_makes_the_stored_network():
     stored, made = load("network.npz"), make_network()
     assert stored.keys() == made.keys()

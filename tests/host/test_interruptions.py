@@ -21,6 +21,8 @@ from systolica_sim.cache import cached
 from systolica_sim.rtl.verilator_build import chip_library, chip_verilog
 from tests.support.tools import BUILT, tool
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = """
 .config tiny array_size=2 buffer_bytes=2048 accumulator_rows=64 weight_fifo_tiles=2 queue_words=4
 .output name=y shape=4 dtype=int8

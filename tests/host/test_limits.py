@@ -126,6 +126,7 @@ def cap():
 
 
 @pytest.mark.parametrize("files, arguments, message", CASES.values(), ids=CASES)
+@pytest.mark.slow
 def test_refusal(tmp_path, files, arguments, message):
     for name, content in files.items():
         write(tmp_path / name, content)

@@ -94,6 +94,7 @@ def test_no_file_that_is_read_can_be_written(refused, arguments, read, alias):
         (("sweep", "dense.s", "--vary=batch=1"), "tops_by_arrays.png"),
     ],
 )
+@pytest.mark.slow
 def test_nor_can_it_be_among_a_folders_files(refused, arguments, name):
     Path("out").mkdir()
     shutil.copy("tiny.toml", f"out/{name}")

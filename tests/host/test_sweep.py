@@ -63,6 +63,7 @@ def saved():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_local_processes_record_failures_and_keep_names_as_text(capsys):
     name = "=$x_{$, é.csv"
     Path(name).write_text(TABLE)
@@ -78,6 +79,7 @@ def test_local_processes_record_failures_and_keep_names_as_text(capsys):
         assert plot.width > 2 * plot.height
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_the_death_of_a_worker(tmp_path):
     from concurrent.futures import ThreadPoolExecutor
 

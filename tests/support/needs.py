@@ -14,8 +14,13 @@ MODELS = DOWNLOADED_MODELS
 if not os.environ.get("SYSTOLICA_MODELS") and _MODELS_BESIDE_THE_CLONE.is_dir():
     MODELS = _MODELS_BESIDE_THE_CLONE
 
+QUICK_VARIABLE = "SYSTOLICA_QUICK_TESTS"
+"""Set by `pytest --quick`, which leaves out the tests of external tools and of public models."""
 
-def need(present, what):
+
+def need(present, what, *, in_quick_run=False):
+    if os.environ.get(QUICK_VARIABLE) and not in_quick_run:
+        pytest.skip(f"--quick leaves out tests that need {what}")
     if not present:
         if os.environ.get("CI") == "true":
             pytest.fail(f"CI must have {what}")
@@ -29,4 +34,5 @@ def model(name):
 
 
 def need_tflite_micro():
-    need(importlib.util.find_spec("tflite_micro"), "tflite-micro, which is built for x86-64 Linux")
+    present = importlib.util.find_spec("tflite_micro")
+    need(present, "tflite-micro, which is built for x86-64 Linux", in_quick_run=True)

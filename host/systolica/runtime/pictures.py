@@ -12,7 +12,7 @@ from .program import Binding
 
 DEFAULT_SCALING = "full-range"
 SCALINGS = {
-    DEFAULT_SCALING: "black and white are the ends of the input's quantized range",
+    DEFAULT_SCALING: "black and white are the limits of the input's quantized range",
     "0..1": "pixel / 255",
     "-1..1": "pixel / 127.5 − 1",
     "0..255": "the pixel itself",

@@ -30,6 +30,7 @@ def test_a_round_frequency_is_met_exactly():
     assert [pll_settings(mhz).mhz for mhz in (90, 100)] == [90, 100]
 
 
+@pytest.mark.slow
 def test_every_port_has_a_pin_of_its_own():
     text = to_verilog(Ulx3s(load_config("tiny", array_size=2)), "top")
     ports = re.search(r"^module top\((.*?)\);", text, re.M | re.S)[1]
@@ -38,6 +39,7 @@ def test_every_port_has_a_pin_of_its_own():
     assert len(set(sites.values())) == len(sites) == 13
 
 
+@pytest.mark.slow
 def test_the_reset_lasts_until_the_pll_is_locked_and_the_button_is_up(monkeypatch):
     """The PLL cannot be simulated, and the board is left out for speed."""
     locked, calm = Signal(), 8

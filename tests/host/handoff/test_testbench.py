@@ -20,6 +20,8 @@ from tests.support.chips import image, matrices
 from tests.support.needs import model
 from tests.support.tools import BUILT, tool
 
+pytestmark = pytest.mark.slow
+
 TINY = PRESETS["tiny"]
 
 

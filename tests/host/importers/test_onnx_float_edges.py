@@ -94,6 +94,7 @@ def test_the_rtl_rounds_quotients_and_roots_correctly(both):
 
 
 @pytest.mark.parametrize(("fused", "cycles"), [(False, 24_671), (True, 25_741)])
+@pytest.mark.slow
 def test_a_transformer_keeps_the_fast_approximations(fused, cycles, saved):
     program = systolica.compile(saved(transformer(fused=fused)), "v5e-mini", sizes={"tokens": 16})
     assert systolica.estimate(program).cycles <= 1.01 * cycles

@@ -77,6 +77,7 @@ def test_random_networks_are_near_onnxruntime_and_equal_in_batches(seed, saved):
 
 @pytest.mark.parametrize("fused", [False, True], ids=["spelled out", "fused"])
 @pytest.mark.parametrize("tokens, batch", [(16, 1), (5, 3)])
+@pytest.mark.slow
 def test_a_transformer_takes_its_length_from_the_inputs(fused, tokens, batch, saved):
     model, feeds = transformer(fused=fused), sentences(3, tokens)
     (expected,) = run_onnxruntime(model, feeds).values()

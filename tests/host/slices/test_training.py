@@ -36,6 +36,7 @@ def test_gradients_and_updates_match_float64(sizes, activation, loss, slice):
                 np.testing.assert_array_equal(after, before[name] - step.gradients[name] / 4)
 
 
+@pytest.mark.slow
 def test_a_relu_that_rounding_switches_is_the_only_larger_error():
     errors = []
     with Trainer([64, 16, 10], backend="golden") as trainer:
@@ -48,6 +49,7 @@ def test_a_relu_that_rounding_switches_is_the_only_larger_error():
     assert with_same_kinks < GRADIENT_BOUND < plain
 
 
+@pytest.mark.slow
 def test_the_first_steps_on_the_rtl_equal_the_golden_model():
     tool("verilator")
     outcomes = []
@@ -58,6 +60,7 @@ def test_the_first_steps_on_the_rtl_equal_the_golden_model():
     assert outcomes[0] == outcomes[1]
 
 
+@pytest.mark.slow
 def test_the_command_saves_a_model_that_has_learnt(command):
     np.save("x.npy", X.reshape(-1, 8, 8))
     np.save("y.npy", LABELS)
