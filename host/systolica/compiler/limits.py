@@ -10,9 +10,9 @@ from ..runtime.program_file import MAX_SEGMENT_BYTES
 from .loops import round_up
 
 MAX_INSTRUCTIONS = 1 << 21
-"""For the engines of one chip, before any are rolled into loops."""
+"""The most engine instructions in one chip's program, before any are rolled into loops."""
 MAX_SLICE_INSTRUCTIONS = 1 << 23
-"""For all the different programs of a slice."""
+"""The most in all the different programs of a slice together."""
 
 
 def require_segment(segment: Segment, size: int) -> None:
@@ -25,7 +25,10 @@ def require_segment(segment: Segment, size: int) -> None:
 
 
 def require_weights(graph: Graph, config: Config) -> None:
-    """The chip holds weights in whole groups of lanes, and floats as bfloat16."""
+    """Refuse weights that overflow the constants segment, before any is laid out.
+
+    The chip holds them in whole groups of lanes, and floats as bfloat16.
+    """
     products = (node for node in graph.nodes if isinstance(node.op, ArrayProduct))
     outputs = {node.inputs[1]: node.output.shape[-1] for node in products}
     sizes = (
@@ -37,7 +40,7 @@ def require_weights(graph: Graph, config: Config) -> None:
 
 
 def require_instructions(count: int, layer: str, programs: int = 1) -> None:
-    """`count` are those up to the end of `layer`, in each of about equal `programs`."""
+    """Refuse `count` instructions up to the end of `layer`, in each of a slice's `programs`."""
     if count > MAX_INSTRUCTIONS:
         raise SystolicaError(
             f"the program would have {count:,} instructions by layer {layer}, and the limit is "

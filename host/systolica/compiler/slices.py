@@ -1,4 +1,4 @@
-"""A model, compiled for each chip of a mesh."""
+"""Compilation for a slice: shard the model, and run the pipeline for each different chip."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,8 +29,12 @@ def compile_slice(
     taps: Sequence[str] = (),
     on_pass: Callable[[str, str], None] | None = None,
 ) -> SliceProgram:
-    """`graph_for(n)` is the model for n of the `examples`, which follow each other on its ends'
-    first axis. Without `partitions`, no chip gets under `least`. `on_pass` follows chip 0."""
+    """Compile a batch of `examples` for the chips of `mesh`.
+
+    `graph_for(n)` is the graph of primitives for n examples, which follow each other along the
+    first axis of its inputs and outputs. Without `partitions` the compiler chooses the plan, and
+    gives no chip fewer than `least` examples. `on_pass` sees the passes of chip 0.
+    """
     config = config.updated({"links": True})
     model = cache(lambda count: simplify.add_outputs(graph_for(count), taps))
     if partitions is None:
@@ -54,16 +58,17 @@ def compile_slice(
     programs = sum(map(mesh.count, split_axes.values()))
     for chip in range(mesh.size):
         share = shares[mesh.index(chip, plan.examples)]
-        if (role := (len(share), mesh.index(chip, split_axes[len(share)]))) not in compiled:
+        if (key := (len(share), mesh.index(chip, split_axes[len(share)]))) not in compiled:
             sharder = Sharder(model(len(share)), plan, mesh, chip)
             shown = None if chip else on_pass
             program = compile_graph(sharder.sharded, config, on_pass=shown, programs=programs)
-            compiled[role] = sharder, program
-        sharder, program = compiled[role]
+            compiled[key] = sharder, program
+        sharder, program = compiled[key]
         first_tap = len(program.outputs) - len(taps)
         chips.append(
             replace(program, outputs=program.outputs[:first_tap], taps=program.outputs[first_tap:])
         )
+        # Where this chip's part of each tensor starts: along the first axis, and along the last.
         inputs, outputs, states = (
             [
                 (binding.shape[0] // len(share) * share.start if share.start else 0, channel)
@@ -80,9 +85,9 @@ def compile_slice(
         )
 
     macs: Counter[str] = Counter()
-    for count, times in Counter(map(len, shares)).items():
+    for count, chips_with_it in Counter(map(len, shares)).items():
         for node in model(count).nodes:
-            macs[node.layer] += times * simplify.macs(node)
+            macs[node.layer] += chips_with_it * simplify.macs(node)
     layers = tuple(replace(layer, macs=macs[layer.name]) for layer in chips[0].layers)
     summary = describe(plan, mesh)
     return SliceProgram.of(chips, mesh.topology, starts, layers=layers, summary=summary)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from systolica.compiler import compile_graph
+from systolica.compiler.pipeline import compile_graph, to_primitives
 from systolica.ir import (
     VectorOp,
     Window,
@@ -78,9 +78,10 @@ def test_outputs_that_are_inputs_constants_or_each_other(config):
 
 def test_every_pass_prints_its_result():
     printed = {}
-    compile_graph(network(), Config(), on_pass=printed.__setitem__)
+    graph = to_primitives(network(), printed.__setitem__)
+    compile_graph(graph, Config(), on_pass=printed.__setitem__)
     page = (ROOT / "docs" / "compiler.md").read_text(encoding="utf-8")
-    assert list(printed) == re.findall(r"^\| `(\w+)` \| `\w+\.py`", page, re.MULTILINE)
+    assert list(printed) == re.findall(r"^\| `(\w+)` \| `[\w/]+\.py`", page, re.MULTILINE)
     assert "Pad(" in printed["fold_padding"]
     assert "Pad(" not in printed["remove_dead_nodes"]
     assert "after=" not in printed["schedule"]

@@ -1,8 +1,8 @@
-"""ReduceOp-scatter and all-gather along a line or a ring of chips.
+"""Lowering of reduce-scatter and all-gather along a line or a ring of chips.
 
-Data moves both ways at once, a hop in each step, in pieces that are added or passed on as they
-come. Every chip walks the same steps, and receives in each only what was sent in the one before.
-So the slice cannot deadlock while a link holds the pieces of one step.
+Data moves in both directions at once, one hop in each step. Shards are cut into chunks, which are
+added or forwarded as they arrive. Every chip walks the same steps, and in each receives only what
+was sent in the step before. So the slice cannot deadlock while a link buffers one step's chunks.
 """
 
 from collections.abc import Iterator
@@ -17,24 +17,30 @@ from ..memory.allocation import staging_reserve
 from .emitter import Emitter, ProductTail, element
 from .staging import Slots
 
-PIECES_IN_FLIGHT = 4
-_WAYS = (1, -1)
-_SLOTS = 5
+CHUNKS_IN_FLIGHT = 4
+"""The chunks that a chip sends on a link in one step, so that its latency is hidden."""
+_DIRECTIONS = (1, -1)
+_SLOTS = CHUNKS_IN_FLIGHT + 1
+"""In each of three rings: for chunks of the source, those that arrive, and those of the output."""
 
 
 class CollectiveLowering:
+    """One chip's scratch space and instructions for a collective."""
+
     def __init__(self, kernel: CollectiveKernel, emitter: Emitter) -> None:
         self.kernel, self.emitter, self.line = kernel, emitter, kernel.line
         config, size = emitter.config, kernel.output.itemsize
-        held = 2 * config.link_words * config.link_bytes
-        piece_bytes = min(held // PIECES_IN_FLIGHT, staging_reserve(config) // (3 * _SLOTS))
-        self.piece = 1 << (piece_bytes // size).bit_length() - 1
-        wanted = [(self.piece * size, _SLOTS)] * 3
-        self.sources, self.passing, self.outputs = Slots.carve(emitter, wanted)
-        self.hops = max(map(self.line.reach, _WAYS))
-        # A piece that passes through is received, sent on, and perhaps added.
-        pieces = sum(ceil_div(size, self.piece) for size in kernel.sizes)
-        self.instructions = pieces * (2 + kernel.reduces)
+        link_capacity = 2 * config.link_words * config.link_bytes
+        chunk_bytes = min(
+            link_capacity // CHUNKS_IN_FLIGHT, staging_reserve(config) // (3 * _SLOTS)
+        )
+        self.chunk_elements = 1 << (chunk_bytes // size).bit_length() - 1  # a power of 2
+        wanted = [(self.chunk_elements * size, _SLOTS)] * 3
+        self.sources, self.arrivals, self.outputs = Slots.carve(emitter, wanted)
+        self.hops = max(map(self.line.reach, _DIRECTIONS))
+        # A chunk that passes through is received, sent on, and perhaps added.
+        chunks = sum(ceil_div(size, self.chunk_elements) for size in kernel.sizes)
+        self.instructions = chunks * (2 + kernel.reduces)
         emitter.tail = ProductTail()
 
     def run(self) -> None:
@@ -43,32 +49,36 @@ class CollectiveLowering:
         else:
             self.all_gather()
 
-    def iterations(self) -> Iterator[tuple[int, int]]:
-        """Each step of each piece. A group's last step, which only receives, is also the first of
-        the next group, which only sends: so the links never fall idle."""
-        groups = ceil_div(max(self.kernel.sizes), self.piece * PIECES_IN_FLIGHT)
+    def steps(self) -> Iterator[tuple[int, int]]:
+        """Each (chunk, step) in the order in which all chips take them.
+
+        Chunks travel in groups. A group's last step only receives and the next group's first only
+        sends, so the two are interleaved, and the links never fall idle.
+        """
+        groups = ceil_div(max(self.kernel.sizes), self.chunk_elements * CHUNKS_IN_FLIGHT)
         for time in range(groups * self.hops + 1):
             group, step = divmod(time, self.hops)
-            for piece in range(group * PIECES_IN_FLIGHT, (group + 1) * PIECES_IN_FLIGHT):
+            for chunk in range(group * CHUNKS_IN_FLIGHT, (group + 1) * CHUNKS_IN_FLIGHT):
                 if group and not step:
-                    yield piece - PIECES_IN_FLIGHT, self.hops
-                yield piece, step
+                    yield chunk - CHUNKS_IN_FLIGHT, self.hops
+                yield chunk, step
 
-    def part(self, whole: View, shard: int | None, piece: int) -> View | None:
-        """A piece of a shard, in a tensor that holds them all or only that one."""
+    def part(self, whole: View, shard: int | None, chunk: int) -> View | None:
+        """One chunk of a shard, if it exists. `whole` holds all the shards, or only this one."""
         if shard is None:
             return None
         sizes = self.kernel.sizes
         first = sum(sizes[:shard]) if whole.shape[0] == sum(sizes) else 0
-        elements = range(first, first + sizes[shard])[piece * self.piece :][: self.piece]
+        length = self.chunk_elements
+        elements = range(first, first + sizes[shard])[chunk * length : (chunk + 1) * length]
         return whole.box([elements]) if elements else None
 
-    def send(self, way: int, address: int, part: View) -> None:
-        link = Link.along(self.line.axis, way)
+    def send(self, direction: int, address: int, part: View) -> None:
+        link = Link.along(self.line.axis, direction)
         self.emitter.emit(Send(link=link, address=address, size=part.shape[0] * part.itemsize))
 
-    def receive(self, way: int, address: int, part: View) -> None:
-        link = Link.along(self.line.axis, -way)
+    def receive(self, direction: int, address: int, part: View) -> None:
+        link = Link.along(self.line.axis, -direction)
         self.emitter.emit(Receive(link=link, address=address, size=part.shape[0] * part.itemsize))
 
     def activate(self, kind: Element, width: int, **addresses: int) -> None:
@@ -79,56 +89,57 @@ class CollectiveLowering:
             for name, address in addresses.items()
         }
         term = Term.BIAS if "second" in addresses else Term.NONE
-        make = (
-            Activate.of_floats if term and is_float(self.kernel.output.tensor.dtype) else Activate
-        )
+        adds_floats = term and is_float(self.kernel.output.tensor.dtype)
+        make = Activate.of_floats if adds_floats else Activate
         self.emitter.emit(make(width=width, term=term, **operands))
 
-    def add_arrival(self, way: int, own: int, part: View, into: int | None = None) -> int:
-        arrival = self.passing.next_slot()
+    def add_arrival(self, direction: int, own: int, part: View, into: int | None = None) -> int:
+        """Receive partial sums, add those at the address `own`, and return where the total is."""
+        arrival = self.arrivals.next_slot()
         into = arrival if into is None else into
-        self.receive(way, arrival, part)
+        self.receive(direction, arrival, part)
         self.activate(element(part.tensor), part.shape[0], source=arrival, second=own, result=into)
         return into
 
     def reduce_scatter(self) -> None:
         """A shard's partial sums start at the chips furthest from its owner, on both sides."""
         source, output, line = self.kernel.source, self.kernel.output, self.line
-        for piece, step in self.iterations():
+        for chunk, step in self.steps():
             distance = self.hops - step
-            ways = [
-                way for way in _WAYS if line.at(-way) is not None and distance < line.reach(way)
+            incoming = [
+                d for d in _DIRECTIONS if line.at(-d) is not None and distance < line.reach(d)
             ]
-            for way in _WAYS if distance else ():
-                owner = line.at(way * distance) if distance <= line.reach(way) else None
-                if part := self.part(source, owner, piece):
+            for direction in _DIRECTIONS if distance else ():
+                owner = line.at(direction * distance) if distance <= line.reach(direction) else None
+                if part := self.part(source, owner, chunk):
                     total = self.sources.load(part).address
-                    self.send(
-                        way, self.add_arrival(way, total, part) if way in ways else total, part
-                    )
-            own, result = (self.part(view, line.position, piece) for view in (source, output))
+                    if direction in incoming:
+                        total = self.add_arrival(direction, total, part)
+                    self.send(direction, total, part)
+            own, result = (self.part(view, line.position, chunk) for view in (source, output))
             if not distance and own and result:
                 total = self.sources.load(own).address
                 with self.outputs.store(result) as (address, _):
-                    for way in ways:
-                        total = self.add_arrival(way, total, own, address)
+                    for direction in incoming:
+                        total = self.add_arrival(direction, total, own, address)
 
     def all_gather(self) -> None:
+        """Each chip sends its shard both ways, and stores and forwards what it receives."""
         source, output, line = self.kernel.source, self.kernel.output, self.line
-        for piece, step in self.iterations():
-            ways = [way for way in _WAYS if line.at(way) is not None and step < line.reach(way)]
-            own, result = (self.part(view, line.position, piece) for view in (source, output))
+        for chunk, step in self.steps():
+            outgoing = [d for d in _DIRECTIONS if line.at(d) is not None and step < line.reach(d)]
+            own, result = (self.part(view, line.position, chunk) for view in (source, output))
             if not step and own and result:
-                held = self.sources.load(own).address
-                for way in ways:
-                    self.send(way, held, own)
+                loaded = self.sources.load(own).address
+                for direction in outgoing:
+                    self.send(direction, loaded, own)
                 with self.outputs.store(result) as (address, _):
                     size = own.shape[0] * own.itemsize
-                    self.activate(Element.UINT8, size, source=held, result=address)
-            for way in _WAYS if step else ():
-                origin = line.at(-way * step) if step <= line.reach(way) else None
-                if part := self.part(output, origin, piece):
+                    self.activate(Element.UINT8, size, source=loaded, result=address)
+            for direction in _DIRECTIONS if step else ():
+                origin = line.at(-direction * step) if step <= line.reach(direction) else None
+                if part := self.part(output, origin, chunk):
                     with self.outputs.store(part) as (address, _):
-                        self.receive(way, address, part)
-                        if way in ways:
-                            self.send(way, address, part)
+                        self.receive(direction, address, part)
+                        if direction in outgoing:
+                            self.send(direction, address, part)

@@ -1,7 +1,7 @@
-"""What lowerings write into: a sequential program, its constants, and the on-chip scratch space.
+"""The `Emitter`, which collects a program's instructions and constants and hands out scratch space.
 
-Lowerings reuse scratch space as if instructions ran one after the other. Later passes find what
-depends on what, so reuse can cost overlap but never correctness.
+Kernels are lowered as if instructions ran one at a time. Later passes find the dependencies between
+them, so reusing scratch space too early can cost cycles but never gives a wrong result.
 """
 
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ from ..memory.allocation import Place, Placement
 
 @dataclass(frozen=True)
 class ProductTail:
-    """How a convolution leaves the chip, so that the next kernel can be cut to overlap it.
+    """How a matrix product ends, so that the next kernel can choose tiles that overlap it.
 
-    `output` is complete last from `late_channel` on, and between two of its requantizations the
-    vector unit is idle for `vector_gap` cycles.
+    The channels of `output` from `late_channel` on are written last. Between two of the product's
+    requantizations, the vector unit is idle for `vector_gap` cycles.
     """
 
     output: Tensor | None = None
@@ -32,6 +32,7 @@ class ProductTail:
 
 
 def element(tensor: Tensor) -> Element:
+    """The instruction set's name for the type of `tensor`'s elements."""
     try:
         return Element[tensor.dtype.name.upper()]
     except KeyError:
@@ -40,26 +41,33 @@ def element(tensor: Tensor) -> Element:
 
 
 class Emitter:
+    """The state that all kernels share while they are lowered."""
+
     def __init__(self, config: Config, placement: Placement) -> None:
         self.config = config
         self.tasks: list[Task] = []
         self.constants = bytearray()
         self.table: bytes | None = None
-        """What the lookup table holds."""
+        """The contents of the vector unit's lookup table, so that it is not loaded again."""
         self.idle_port_cycles = 0.0
-        """An estimate of how long the memory port has lately had nothing to do."""
+        """Estimated recent idle time of the memory port, which prefetches of weights can use."""
         self.tail = ProductTail()
-        """That of the kernel that was tiled last."""
+        """How the most recently tiled product ends. Most other kernels reset it."""
         self.layer = ""
+        """The layer that emitted instructions are charged to."""
         self._places = placement.places
-        self._offsets: dict[bytes, int] = {}
-        self._kept: dict[bytes, int] = {}
-        self._floor, self._arena, self._bank = 0, config.buffer_bytes, 0
+        self._constant_offsets: dict[bytes, int] = {}
+        self._resident_constants: dict[bytes, int] = {}
+        self._staging_start, self._arena_start, self._next_bank = 0, config.buffer_bytes, 0
 
-    def begin(self, layer: str, floor: int, kept: dict[bytes, int]) -> None:
-        """Start a kernel, which may stage in the buffer from `floor` upward, and which finds the
-        constants `kept` in the buffer."""
-        self.layer, self._floor, self._kept = layer, floor, kept
+    def begin(self, layer: str, staging_start: int, resident_constants: dict[bytes, int]) -> None:
+        """Start a kernel. The buffer is free from `staging_start` on, and holds the
+        `resident_constants` at the given addresses."""
+        self.layer, self._staging_start, self._resident_constants = (
+            layer,
+            staging_start,
+            resident_constants,
+        )
 
     def emit(
         self,
@@ -71,50 +79,52 @@ class Emitter:
         require_instructions(len(self.tasks), self.layer)
 
     def is_resident(self, tensor: Tensor) -> bool:
+        """Whether `tensor` lies in the unified buffer, and so needs no load or store."""
         if tensor.data is None:
             return self._places[tensor].segment is None
-        return tensor.content in self._kept
+        return tensor.content in self._resident_constants
 
     def place(self, tensor: Tensor) -> Place:
         if tensor.data is None:
             return self._places[tensor]
-        if tensor.content in self._kept:
-            return Place(None, self._kept[tensor.content])
+        if tensor.content in self._resident_constants:
+            return Place(None, self._resident_constants[tensor.content])
         return Place(Segment.CONSTANTS, self.constant_offset(tensor.content))
 
     def constant_offset(self, data: bytes) -> int:
-        """A constant joins its segment here, once however often it occurs."""
-        if data not in self._offsets:
+        """The offset of `data` in the constants segment, to which it is added on first use."""
+        if data not in self._constant_offsets:
             self.constants += bytes(-len(self.constants) % self.config.alignment)
             require_segment(Segment.CONSTANTS, len(self.constants) + len(data))
-            self._offsets[data] = len(self.constants)
+            self._constant_offsets[data] = len(self.constants)
             self.constants += data
-        return self._offsets[data]
+        return self._constant_offsets[data]
 
     @property
     def staging_bytes(self) -> int:
-        return self.config.buffer_bytes - self._floor
+        """The bytes of the buffer that the current kernel may use as scratch space."""
+        return self.config.buffer_bytes - self._staging_start
 
     def arena(self, size: int) -> int:
-        """The address of `size` bytes for staging, which replace the previous arena.
+        """Allocate a kernel's `size` bytes of scratch space, and return their address.
 
-        Arenas go round the free space, so each takes the bytes that have been idle longest and
-        its loads can run while earlier kernels still compute.
+        The free part of the buffer is used as a ring, so a kernel gets the bytes that have been
+        idle longest, and its loads can run while earlier kernels still compute.
         """
         assert size <= self.staging_bytes
-        if size and self._arena - size < self._floor:
-            self._arena = self.config.buffer_bytes
-        self._arena -= size
-        return self._arena
+        if size and self._arena_start - size < self._staging_start:
+            self._arena_start = self.config.buffer_bytes
+        self._arena_start -= size
+        return self._arena_start
 
     def product_rows(self, rows: int) -> int:
-        """The first of `rows` accumulator rows, in banks that the last product did not use.
+        """Allocate accumulator rows in the banks after the last product's, and return the first.
 
-        Products of one bank leave the last bank to the vector unit's temporaries.
+        Products that fit one bank leave the last bank to the vector unit's temporaries.
         """
         banks = ceil_div(rows, self.config.bank_rows)
-        first = ceil_div(self._bank, banks) * banks
+        first = ceil_div(self._next_bank, banks) * banks
         if first + banks > ACCUMULATOR_BANKS - (banks == 1):
             first = 0
-        self._bank = first + banks
+        self._next_bank = first + banks
         return first * self.config.bank_rows

@@ -1,4 +1,8 @@
-"""How a lowering reaches any view as strided bytes of the buffer, wherever its tensor lives."""
+"""Staging: moving tiles between external memory and scratch space in the unified buffer.
+
+The engines compute only on the buffer. A kernel asks its `Slots` for a view of a tensor, and gets
+an address and strides in the buffer, with whatever loads or stores that takes.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,44 +17,49 @@ from .emitter import Emitter
 
 TRANSFER_BEATS = 256
 """A longer run is cut up, so that an urgent transfer never queues behind it for long."""
+_TRANSFER_LOOPS = 2
 
 
 class Staged(NamedTuple):
-    """A view's first element in the buffer, and its strides there."""
+    """Where a view lies in the buffer: its first element's address, and its strides."""
 
     address: int
     strides: tuple[int, ...]
 
 
 class Packing(NamedTuple):
-    """A view's bytes with the gaps closed, in their order in memory and each only once.
+    """The layout of a view's copy in the buffer: in memory order, with no gaps and no repeats.
 
-    `loops` move through memory and through the packed copy, and the first is a run of bytes.
-    `back` is how far the copy starts before the view's first element, on both sides.
+    Each of `loops` has a stride in external memory and one in the copy, and the first loop is a run
+    of bytes. `strides` are the view's strides in the copy. With negative strides the first element
+    is not the lowest: `memory_lead` and `buffer_lead` count the bytes below it on each side.
     """
 
     loops: list[Loop]
     strides: tuple[int, ...]
-    back: tuple[int, int]
+    memory_lead: int
+    buffer_lead: int
 
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> "Packing":
-        loops, packed, back = [Loop(itemsize, (1, 1))], [0] * len(shape), (0, 0)
+        loops, packed = [Loop(itemsize, (1, 1))], [0] * len(shape)
+        memory_lead = buffer_lead = 0
         for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
             steps, stride = shape[axis] - 1, abs(strides[axis])
             if not steps or not stride:
                 continue
             iterations, (outside, inside) = loops[-1]
-            if stride % outside == 0 and stride <= iterations * outside:
+            if stride % outside == 0 and stride <= iterations * outside:  # it extends the last loop
                 packed[axis] = inside * stride // outside
                 loops[-1] = Loop(iterations + steps * stride // outside, (outside, inside))
             else:
                 packed[axis] = inside * iterations
                 loops.append(Loop(steps + 1, (stride, packed[axis])))
             if strides[axis] < 0:
-                back = (back[0] + steps * stride, back[1] + steps * packed[axis])
+                memory_lead += steps * stride
+                buffer_lead += steps * packed[axis]
                 packed[axis] *= -1
-        return cls(loops, tuple(packed), back)
+        return cls(loops, tuple(packed), memory_lead, buffer_lead)
 
     @property
     def size(self) -> int:
@@ -58,7 +67,7 @@ class Packing(NamedTuple):
 
 
 def load_constant(emitter: Emitter, data: bytes, address: int) -> None:
-    """Fetch a constant that stays in the buffer."""
+    """Load a constant that stays resident at `address` in the buffer."""
     offset = emitter.constant_offset(data)
     for piece in split(range(len(data)), TRANSFER_BEATS * emitter.config.port_bytes):
         at = piece.start
@@ -66,21 +75,21 @@ def load_constant(emitter: Emitter, data: bytes, address: int) -> None:
 
 
 class Slots:
-    """`count` slots of `size` bytes, used in turn for the boxes of one operand.
+    """A ring of `count` slots of `size` bytes for the tiles of one operand. Two double-buffer it.
 
-    A box stays valid until `count` other boxes have been staged. A tensor that is resident is
-    used where it lies, and needs no slots.
+    A tile stays valid until `count` other tiles have been staged. A tensor that is resident in the
+    buffer is used where it lies, and needs no slots.
     """
 
     def __init__(self, emitter: Emitter, address: int, size: int, count: int) -> None:
         self._emitter = emitter
         self._addresses = [address + size * slot for slot in range(count)]
-        self._size, self._turn = size, 0
+        self._size, self._uses = size, 0
         self._loaded: dict[View, Staged] = {}
 
     @classmethod
     def carve(cls, emitter: Emitter, wanted: Sequence[tuple[int, int]]) -> list["Slots"]:
-        """Slots for each (size, count), in one new arena."""
+        """Allocate the scratch space of a kernel: a ring for each (size, count) in `wanted`."""
         address, slots = emitter.arena(sum(size * count for size, count in wanted)), []
         for size, count in wanted:
             slots.append(cls(emitter, address, size, count))
@@ -88,6 +97,7 @@ class Slots:
         return slots
 
     def load(self, view: View) -> Staged:
+        """Make `view` readable in the buffer, with a load unless it is there already."""
         if self._emitter.is_resident(view.tensor):
             return self._in_place(view)
         return self.cached(view, self._fetched)
@@ -102,7 +112,7 @@ class Slots:
 
     @contextmanager
     def store(self, view: View) -> Iterator[Staged]:
-        """A place for the block's instructions to write `view` to."""
+        """Yield a place in the buffer to write `view` to, and store it afterwards if need be."""
         if self._emitter.is_resident(view.tensor):
             yield self._in_place(view)
         else:
@@ -114,13 +124,14 @@ class Slots:
         return Staged(self._emitter.place(view.tensor).address + view.offset, view.strides)
 
     def next_slot(self) -> int:
-        self._turn += 1
-        return self._addresses[(self._turn - 1) % len(self._addresses)]
+        """Take the slot that was used longest ago, and return its address."""
+        self._uses += 1
+        return self._addresses[(self._uses - 1) % len(self._addresses)]
 
     def _packed(self, view: View, address: int) -> tuple[Staged, Packing]:
         packing = Packing.of(view.shape, view.strides, view.itemsize)
         assert packing.size <= self._size
-        return Staged(address + packing.back[1], packing.strides), packing
+        return Staged(address + packing.buffer_lead, packing.strides), packing
 
     def _fetched(self, view: View, address: int) -> Staged:
         staged, packing = self._packed(view, address)
@@ -128,13 +139,17 @@ class Slots:
         return staged
 
     def _transfer(self, kind: type[Transfer], view: View, staged: Staged, packing: Packing) -> None:
+        """Emit the loads or stores that copy `view` between external memory and its slot."""
         place = self._emitter.place(view.tensor)
         assert place.segment is not None
         run, *outer = packing.loops
-        starts = (place.address + view.offset - packing.back[0], staged.address - packing.back[1])
-        most = run.iterations if outer else TRANSFER_BEATS * self._emitter.config.port_bytes
-        for (offset, address), loops in fit(outer, starts, 2):
-            for piece in split(range(run.iterations), most):
+        starts = (
+            place.address + view.offset - packing.memory_lead,
+            staged.address - packing.buffer_lead,
+        )
+        longest_run = run.iterations if outer else TRANSFER_BEATS * self._emitter.config.port_bytes
+        for (offset, address), loops in fit(outer, starts, _TRANSFER_LOOPS):
+            for piece in split(range(run.iterations), longest_run):
                 transfer = kind(
                     segment=place.segment,
                     offset=offset + piece.start,

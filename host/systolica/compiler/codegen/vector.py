@@ -1,4 +1,4 @@
-"""Sweeps as instructions: tile by tile, one `activate` for each step."""
+"""Lowering of vector kernels: tile by tile, with one `activate` for each vector op."""
 
 import itertools
 import math
@@ -32,30 +32,33 @@ from .emitter import Emitter, element
 from .staging import Packing, Slots, Staged
 
 TILE_ITERATIONS = 512
-"""Long enough to hide an `activate`'s latency, short enough to overlap transfers."""
+"""The most vectors in a tile: enough to hide an `activate`'s latency, few enough that the loads
+and stores of neighbouring tiles overlap it."""
 GAP_ITERATIONS = range(32, 129)
-"""The tiles that are worth slipping between the requantizations of the layer before."""
+"""The tile sizes, in vectors, that are worth running between the requantizations of the product
+that makes the kernel's input."""
 
 
 @dataclass(frozen=True)
 class Operand:
-    """Where vectors are: `strides` has a step for each axis but the lanes."""
+    """An operand of `activate`, with a stride for each axis but the one along the lanes."""
 
     vectors: Vectors
     strides: tuple[int, ...]
 
     @classmethod
     def staged(cls, tensor: Tensor, staged: Staged, lane_axis: int, lanes: int) -> "Operand":
+        """A tile of `tensor` in the buffer, whose axis `lane_axis` lies along the lanes."""
         strides = list(staged.strides)
-        step = strides.pop(lane_axis)
+        lane_stride = strides.pop(lane_axis)
         vectors = Vectors(
-            address=staged.address, element=element(tensor), group_stride=step * lanes
+            address=staged.address, element=element(tensor), group_stride=lane_stride * lanes
         )
         return cls(vectors, tuple(strides))
 
     @classmethod
     def rows(cls, first: int, shape: Sequence[int]) -> "Operand":
-        """Accumulator rows: one for each element of `shape`, and that for each group of lanes."""
+        """Consecutive accumulator rows: for each group of lanes, one per element of `shape`."""
         vectors = Vectors(address=first, space=Space.ACCUMULATORS, group_stride=math.prod(shape))
         return cls(vectors, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
@@ -69,7 +72,11 @@ def activate(
     reduced: Sequence[int] = (),
     **formula: Any,
 ) -> None:
-    """Run `formula` over `shape`, combining the iterations of the `reduced` axes that follow it."""
+    """Emit `activate`s that compute `formula` at each index of `shape`, reducing over `reduced`.
+
+    The operands' strides cover `shape` and then `reduced`. One instruction is enough unless the
+    loops are more, or longer, than it can hold.
+    """
     rank, axes = len(shape), len(shape) + len(reduced)
     parts = (source, second or Operand(Vectors(), ()), result)
     strides = [(part.strides + (0,) * axes)[:axes] for part in parts]
@@ -80,8 +87,8 @@ def activate(
         formula.pop("reduction", None)
     outer = nest(shape, *(s[:rank] for s in strides))
     starts = [part.vectors.address for part in parts]
-    for addresses, kept in fit(outer, starts, VECTOR_LOOPS - len(inner)):
-        loops = inner + kept
+    for addresses, fitted in fit(outer, starts, VECTOR_LOOPS - len(inner)):
+        loops = inner + fitted
         a, b, y = (
             replace(part.vectors, address=at, strides=tuple(loop.strides[k] for loop in loops))
             for k, (part, at) in enumerate(zip(parts, addresses, strict=True))
@@ -91,13 +98,15 @@ def activate(
 
 
 def activate_fields(
-    step: VectorOp, find: Callable[[Tensor | VectorOp], Operand]
+    op: VectorOp, find: Callable[[Tensor | VectorOp], Operand]
 ) -> tuple[Operand, Operand | None, dict[str, Any]]:
-    """The source, the second operand and the terms of the `activate` for `step`."""
-    formula: dict[str, Any] = {"rounding": step.rounding, "function": step.function}
-    formula["arithmetic"] = step.arithmetic
-    source, second = find(step.source), None
-    for term, value in terms(step):
+    """The source, the second operand and the other fields of the `activate` that computes `op`.
+
+    `find` gives the place of a tensor or of an earlier op's value.
+    """
+    formula = {name: getattr(op, name) for name in ("rounding", "function", "arithmetic")}
+    source, second = find(op.source), None
+    for term, value in terms(op):
         if isinstance(value, Tensor | VectorOp):
             formula["term"], second = term, find(value)
         elif isinstance(value, float | np.floating):
@@ -108,15 +117,15 @@ def activate_fields(
 
 
 def _normalized(kernel: VectorKernel) -> VectorKernel:
-    """`kernel` over the fewest axes, of which the output's last lies along the lanes.
+    """The same kernel over the fewest axes, with the output's last axis along the lanes.
 
-    Lanes read elements that are contiguous or all the same. Where no axis offers that, as in a
-    transposition, one lane does the work.
+    Lanes can read elements that are contiguous or all the same. Where the last axis offers neither,
+    as in a transposition, an axis of size 1 is added, and one lane does all the work.
     """
     views, rank = (kernel.output, *kernel.inputs), len(kernel.output.shape)
-    kept = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
-    if not kept or any(kept[0].strides[k] not in (0, v.itemsize) for k, v in enumerate(views)):
-        kept.insert(0, Loop(1, (0,) * len(views)))
+    outer = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
+    if not outer or any(outer[0].strides[k] not in (0, v.itemsize) for k, v in enumerate(views)):
+        outer.insert(0, Loop(1, (0,) * len(views)))
     reduced = nest(
         kernel.reduced, (0,) * len(kernel.reduced), *(v.strides[rank:] for v in views[1:])
     )
@@ -129,40 +138,47 @@ def _normalized(kernel: VectorKernel) -> VectorKernel:
 
     return replace(
         kernel,
-        output=reshaped(0, kept),
-        views={tensor: reshaped(k, reduced + kept) for k, tensor in enumerate(kernel.views, 1)},
+        output=reshaped(0, outer),
+        views={tensor: reshaped(k, reduced + outer) for k, tensor in enumerate(kernel.views, 1)},
         reduced=tuple(loop.iterations for loop in reduced[::-1]),
     )
 
 
 class VectorLowering:
+    """The tiles, scratch space and instructions of one vector kernel.
+
+    `shape` and `tile` have the output's `rank` axes and then the reduced ones. If a tile does not
+    cover the reduced axes, the reduction is split and its partial results are accumulated.
+    """
+
     def __init__(self, kernel: VectorKernel, emitter: Emitter) -> None:
         self.emitter, self.lanes = emitter, emitter.config.lanes
         self.kernel = kernel = _normalized(kernel)
         self.rank = len(kernel.output.shape)
         self.shape = kernel.output.shape + kernel.reduced
-        self.steps = kernel.result.in_order()
-        self.tables = {step: table_entries(step) for step in self.steps if step.table is not None}
+        self.ops = list(kernel.ops)
+        self.tables = {op: table_entries(op) for op in self.ops if op.table is not None}
         self.tile, copies = self._choose_tile()
-        self.partial = self.tile[self.rank :] != kernel.reduced
-        if self.partial and isinstance(kernel.result, ReduceOp):
-            self.steps.append(VectorOp(kernel.result))
-        self.registers = assign_registers(self.steps)
+        if self.tile[self.rank :] != kernel.reduced and isinstance(kernel.result, ReduceOp):
+            self.ops.append(VectorOp(kernel.result))  # copies the total out of its temporary
+        self.registers = assign_registers(self.ops)
         wanted = [(size, copies) for size in self._slot_bytes(self.tile)]
         slots = Slots.carve(emitter, [(self._table_bytes(), 1), *wanted])
         self.table_slot, self.output, *inputs = slots
         self.inputs = dict(zip(kernel.views, inputs, strict=True))
-        counts, rank = list(map(ceil_div, self.shape, self.tile)), self.rank
-        pieces, (stores, *loads) = math.prod(counts[rank:]), (size > 0 for size, _ in wanted)
-        passes = sum(2 * pieces - 1 if isinstance(step, ReduceOp) else 1 for step in self.steps)
-        self.instructions = math.prod(counts[:rank]) * (passes + stores + pieces * sum(loads))
+        counts = list(map(ceil_div, self.shape, self.tile))
+        output_tiles, parts = math.prod(counts[: self.rank]), math.prod(counts[self.rank :])
+        stores, *loads = (size > 0 for size, _ in wanted)
+        activates = sum(2 * parts - 1 if isinstance(op, ReduceOp) else 1 for op in self.ops)
+        self.instructions = output_tiles * (activates + stores + parts * sum(loads))
 
     def _table_bytes(self) -> int:
+        """The slot through which lookup tables are loaded: at most a quarter of the scratch."""
         longest = max((table.nbytes for table in self.tables.values()), default=0)
         return min(longest, self.emitter.staging_bytes // 16 * 4)
 
     def _slot_bytes(self, tile: Sequence[int]) -> list[int]:
-        """The size of a slot for the output, then for each input."""
+        """The size of a slot for the output, then for each input. Edge tiles must fit too."""
         sizes = [{size, total % size or size} for size, total in zip(tile, self.shape, strict=True)]
         return [
             0
@@ -175,20 +191,25 @@ class VectorLowering:
         ]
 
     def _vectors(self, tile: Sequence[int]) -> int:
+        """The number of output vectors in a tile, and so of rows in each temporary."""
         return math.prod(tile[: self.rank - 1]) * ceil_div(tile[self.rank - 1], self.lanes)
 
     def _choose_tile(self) -> tuple[tuple[int, ...], int]:
-        """The largest tile that fits, and how many copies of each slot there are."""
+        """The largest tile that fits, and the slots for each operand: two if there is room.
+
+        The output's axes are cut first, from the outermost, then the reduced ones. Only as a last
+        resort does a tile use fewer than all the lanes.
+        """
         config, rank = self.emitter.config, self.rank
-        temporaries = max(assign_registers(self.steps).values(), default=-1) + 1
+        temporaries = max(assign_registers(self.ops).values(), default=-1) + 1
         room = self.emitter.staging_bytes - self._table_bytes()
         tail, iterations = self.emitter.tail, TILE_ITERATIONS
         if (
             any(view.tensor is tail.output for view in self.kernel.inputs)
             and not self.kernel.reduced
         ):
-            beats = max(len(step.operands) for step in self.steps)
-            fitting = int(tail.vector_gap - ACTIVATE_LATENCY) // beats - 1
+            fetches = max(len(op.operands) for op in self.ops)
+            fitting = int(tail.vector_gap - ACTIVATE_LATENCY) // fetches - 1
             iterations = (
                 min(fitting, GAP_ITERATIONS[-1]) if fitting >= GAP_ITERATIONS[0] else iterations
             )
@@ -227,35 +248,39 @@ class VectorLowering:
     def run(self) -> None:
         rank = self.rank
         for box in tiles(self.shape[:rank], self.tile[:rank]):
-            for step in self.steps[:-1]:
-                self._step(step, box, self._temporary(self.registers[step], box))
+            for op in self.ops[:-1]:
+                self._emit_op(op, box, self._temporary(self.registers[op], box))
             view = self.kernel.output.box(box)
             with self.output.store(view) as staged:
                 result = Operand.staged(view.tensor, staged, rank - 1, self.lanes)
-                self._step(self.steps[-1], box, result)
+                self._emit_op(self.ops[-1], box, result)
 
     def _temporary(self, register: int, box: Sequence[range]) -> Operand:
+        """The rows of a temporary. Registers count down from the last accumulator row."""
         first = self.emitter.config.accumulator_rows - (register + 1) * self._vectors(self.tile)
         return Operand.rows(first, [len(r) for r in box[:-1]])
 
-    def _step(self, step: VectorOp, box: tuple[range, ...], result: Operand) -> None:
-        if step in self.tables:
-            self._load_table(self.tables[step])
-        if not isinstance(step, ReduceOp):
-            self._pass(step, box + (range(1),) * len(self.kernel.reduced), result)
+    def _emit_op(self, op: VectorOp, box: tuple[range, ...], result: Operand) -> None:
+        """Compute `op` on one output tile. A split reduction accumulates into `result`."""
+        if op in self.tables:
+            self._load_table(self.tables[op])
+        if not isinstance(op, ReduceOp):
+            self._emit_activate(op, box + (range(1),) * len(self.kernel.reduced), result)
             return
         first, *rest = tiles(self.kernel.reduced, self.tile[self.rank :])
-        self._pass(step, box + first, result)
-        for piece in rest:
+        self._emit_activate(op, box + first, result)
+        for reduced_box in rest:
             part = self._temporary(max(self.registers.values()) + 1, box)
-            self._pass(step, box + piece, part)
-            term = Term.OFFSET if step.reduction == Reduction.SUM else Term.LOW
+            self._emit_activate(op, box + reduced_box, part)
+            term = Term.OFFSET if op.reduction == Reduction.SUM else Term.LOW
             formula: dict[str, Any] = {"term": term, "width": len(box[-1])}
-            if step.arithmetic:
+            if op.arithmetic:
                 formula |= FLOAT_TERMS | {"arithmetic": Arithmetic.FLOAT}
             activate(self.emitter, [len(r) for r in box[:-1]], part, result, result, **formula)
 
-    def _pass(self, step: VectorOp, box: tuple[range, ...], result: Operand) -> None:
+    def _emit_activate(self, op: VectorOp, box: tuple[range, ...], result: Operand) -> None:
+        """Load `op`'s operands for `box`, which includes the reduced axes, and compute it."""
+
         def find(value: Tensor | VectorOp) -> Operand:
             if isinstance(value, VectorOp):
                 return self._temporary(self.registers[value], box[: self.rank])
@@ -265,19 +290,21 @@ class VectorLowering:
             broadcast = not staged.strides[self.rank - 1]
             return replace(found, vectors=replace(found.vectors, broadcast=broadcast))
 
-        source, second, formula = activate_fields(step, find)
-        if isinstance(step, ReduceOp):
-            formula["reduction"] = step.reduction
+        source, second, formula = activate_fields(op, find)
+        if isinstance(op, ReduceOp):
+            formula["reduction"] = op.reduction
         sizes = [len(r) for r in box]
         shape, width, reduced = sizes[: self.rank - 1], sizes[self.rank - 1], sizes[self.rank :]
         activate(self.emitter, shape, source, result, second, reduced, width=width, **formula)
 
     def _load_table(self, table: np.ndarray) -> None:
+        """Copy `table` into the vector unit's lookup table, unless it is there already."""
         if self.emitter.table == (key := table.astype(np.int32).tobytes()):
             return
-        self.emitter.table, entries = key, constant("table", table)
-        for (piece,) in tiles([TABLE_ENTRIES], [self._table_bytes() // table.itemsize]):
-            address = self.table_slot.load(entries.box([piece])).address
+        self.emitter.table = key
+        entries = constant("table", table)
+        for (part,) in tiles([TABLE_ENTRIES], [self._table_bytes() // table.itemsize]):
+            address = self.table_slot.load(entries.box([part])).address
             source = Vectors(address=address, element=element(entries.tensor), broadcast=True)
-            result = Operand(Vectors(address=piece.start, space=Space.TABLE), (1,))
-            activate(self.emitter, [len(piece)], Operand(source, entries.strides), result, width=1)
+            result = Operand(Vectors(address=part.start, space=Space.TABLE), (1,))
+            activate(self.emitter, [len(part)], Operand(source, entries.strides), result, width=1)

@@ -1,4 +1,8 @@
-"""Sums and maxima along any axes, as sweeps. Lanes reduce apart, so a row is folded onto them."""
+"""Sums and maxima along any axes, as vector kernels.
+
+The vector unit reduces over time, each lane by itself, and never across lanes. So a long row is
+first *folded*: each lane reduces every n-th element, and then one lane reduces those n results.
+"""
 
 import itertools
 import math
@@ -11,11 +15,13 @@ from .ir import ReduceOp, VectorKernel, View
 
 
 def _best_fold(rows: int, length: int, most: int) -> int:
-    """Into how many partial results, side by side in the lanes, to reduce each row first."""
+    """The number of partial results, up to `most`, to fold each row into. 1 means no fold."""
 
     def cycles(fold: int) -> int:
         iterations, rest = divmod(length, fold)
-        instructions = 2 if rest else 1  # what is left over is copied behind the partial results
+        instructions = (
+            2 if rest else 1
+        )  # what is leftover over is copied behind the partial results
         folding = rows * (iterations + bool(rest)) + instructions * ACTIVATE_LATENCY
         return rows * length if fold == 1 else folding + rows * (fold + rest)
 
@@ -25,17 +31,16 @@ def _best_fold(rows: int, length: int, most: int) -> int:
 def reduce_axes(
     op: VectorReduce, source: View, output: Tensor, layer: str, lanes: int
 ) -> Iterator[VectorKernel]:
-    """For each run of neighbouring axes in turn, the outermost first."""
+    """Reduce each run of adjacent axes in turn, the outermost first, through 32-bit temporaries."""
     sizes, tensor, each = source.shape, source.tensor, op.each
-    neutral, wide = (
-        (Requantization.of_floats(), FLOAT32) if each.arithmetic else (Requantization(), INT32)
-    )
+    identity = Requantization.of_floats() if each.arithmetic else Requantization()
+    wide = FLOAT32 if each.arithmetic else INT32
     long_axes = [axis for axis, size in enumerate(sizes) if size > 1]
     runs = [
         list(run) for inside, run in itertools.groupby(long_axes, op.axes.__contains__) if inside
     ]
 
-    def sweep(result: VectorOp, view: View, into: View) -> VectorKernel:
+    def kernel(result: VectorOp, view: View, into: View) -> VectorKernel:
         reduced = view.shape[len(into.shape) :]
         return VectorKernel(
             layer=layer, result=result, views={view.tensor: view}, output=into, reduced=reduced
@@ -51,18 +56,15 @@ def reduce_axes(
             partial = View.of(Tensor(f"{layer}.partial", (outer, (fold + rest) * inner), wide))
             strides = (flat.strides[0], flat.itemsize, width * flat.itemsize)
             folded = View(tensor, (outer, width, iterations), strides)
-            yield sweep(
-                ReduceOp.of(tensor, each, op.reduction),
-                folded,
-                partial.placed((0, 0), (outer, width)),
-            )
+            into = partial.placed((0, 0), (outer, width))
+            yield kernel(ReduceOp.of(tensor, each, op.reduction), folded, into)
             if rest:
-                left = flat.placed((0, iterations * width), (outer, rest * inner))
-                yield sweep(each.of(tensor), left, partial.placed((0, width), left.shape))
-            tensor, length, each = partial.tensor, fold + rest, neutral
+                leftover = flat.placed((0, iterations * width), (outer, rest * inner))
+                yield kernel(each.of(tensor), leftover, partial.placed((0, width), leftover.shape))
+            tensor, length, each = partial.tensor, fold + rest, identity
         result: VectorOp = ReduceOp.of(tensor, each, op.reduction)
         rows = View.of(tensor, (outer, length, inner)).transposed((0, 2, 1))
-        tensor, each = Tensor(f"{layer}.partial", (outer, inner), wide), neutral
+        tensor, each = Tensor(f"{layer}.partial", (outer, inner), wide), identity
         if not runs or run is runs[-1]:
             tensor, result = output, op.finish.of(result) if op.finish else result
-        yield sweep(result, rows, View.of(tensor, (outer, inner)))
+        yield kernel(result, rows, View.of(tensor, (outer, inner)))

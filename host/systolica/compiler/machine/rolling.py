@@ -1,4 +1,4 @@
-"""Repeated instructions as loops of the scalar unit.
+"""Loop rerolling: repeated instructions become loops of the scalar unit, which shortens the code.
 
 A run of instructions becomes a loop if its iterations differ only by constant steps in operands
 that can be indexed. Each loop counts in a register, and an operand's register is the sum of
@@ -33,49 +33,51 @@ from .ir import Listing, MachineProgram
 from .repeats import Repeats
 
 FIRST_REGISTER = 3
-"""Those below belong to the lowerings."""
+"""The first scalar register that loops may use. Those below belong to code generation."""
 _MAX_DEPTH = 4
-_LOOP_WORDS = 4
-"""Clearing the counter, the label, counting and the branch."""
+"""The most loops that are nested."""
+_LOOP_OVERHEAD_WORDS = 4
+"""The words that every loop adds: to clear its counter, its label, to count, and to branch."""
 _STEP_WORDS = 4
 """The most that a stepped operand adds: a product, a sum, its own word and its successor's."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Node:
-    """An instruction, or with a `body` a loop.
+    """An instruction `op`, or a loop that runs its `body` `iterations` times.
 
-    Nodes of one `shape` differ only in `values`, their operands that can be indexed. `steps` has
-    the steps of an instruction's values in each loop around it, the outermost first. `words` is
-    at least the node's length, and `executed` the words that it runs.
+    Nodes of one `shape` differ only in `values`: the operands, called `names`, that a register can
+    be added to. `steps` has the change in each value per iteration of each enclosing loop, the
+    outermost first. `words` bounds the node's length in the code, and `executed_words` the words
+    that the sequencer runs for it. Unrolled, it is `instructions` long.
     """
 
     shape: Hashable
     values: tuple[int, ...] = ()
     words: int = 1
-    executed: int = 1
+    executed_words: int = 1
     instructions: int = 1
-    works: bool = False
+    uses_engines: bool = False
     op: Instruction | None = None
     layer: str = ""
     names: tuple[str, ...] = ()
     steps: tuple[tuple[int, ...], ...] = ()
     iterations: int = 1
     body: tuple["_Node", ...] = ()
-    height: int = 0
+    nesting: int = 0
 
     @property
     def key(self) -> Hashable:
         return self.shape, self.steps, self.iterations, tuple(node.key for node in self.body)
 
     @property
-    def sums(self) -> int:
+    def offset_registers(self) -> int:
         """The most registers that one instruction needs for its operands."""
         own = {steps for steps in zip(*self.steps, strict=True) if any(steps)}
-        return max([len(own), *(node.sums for node in self.body)])
+        return max([len(own), *(node.offset_registers for node in self.body)])
 
     def stepped(self, depth: int, steps: Iterator[int]) -> "_Node":
-        """The same inside one more loop, which `depth` others lie around."""
+        """This node inside a new loop at `depth`, in which its values change by `steps`."""
         if self.body:
             return replace(self, body=tuple(node.stepped(depth, steps) for node in self.body))
         own = tuple(itertools.islice(steps, len(self.values)))
@@ -83,7 +85,10 @@ class _Node:
 
 
 def roll_loops(program: MachineProgram) -> Listing:
-    """A shorter program that gives the sequencer the same instructions, for the same layers."""
+    """List the program's instructions, with loops wherever they save words.
+
+    The engines receive the same instructions as without loops, for the same layers.
+    """
     config = program.config
     listing = [
         (op, task.layer) for task in program.tasks for op in (*task.prelude, task.instruction)
@@ -97,15 +102,15 @@ def roll_loops(program: MachineProgram) -> Listing:
         return listing
     operand_count = sum(word_count(cls, config) for cls in ENGINE_INSTRUCTIONS.values())
     roller = _Roller(operand_count, len(free) - _MAX_DEPTH - 1)
-    nodes = roller.roll(list(_leaves(listing, config)), 0)
+    nodes = roller.roll(list(_instruction_nodes(listing, config)), 0)
 
     first_label = max((op.number for op in instructions if isinstance(op, Label)), default=-1) + 1
     writer = _Writer(free[:_MAX_DEPTH], free[_MAX_DEPTH:], first_label)
     rolled: Listing = []
     at, budget = 0, MAX_REPLAYED_WORDS
     for node in nodes:
-        if node.body and node.executed <= budget:
-            budget -= node.executed
+        if node.body and node.executed_words <= budget:
+            budget -= node.executed_words
             rolled += writer.write(node, 0)
         else:
             rolled += listing[at : at + node.instructions]
@@ -114,20 +119,25 @@ def roll_loops(program: MachineProgram) -> Listing:
 
 
 def _registers(op: Instruction) -> list[int]:
+    """The scalar registers that `op` reads or writes."""
     if isinstance(op, EngineInstruction):
         return [register for _, register in op.indexed]
     names = ("result", "left", "right", "base") if isinstance(op, ScalarInstruction) else ()
     return [getattr(op, name, 0) for name in names]
 
 
-def _leaves(listing: Listing, config: Config) -> Iterator[_Node]:
-    held: dict[type, list[int | None]] = {}
+def _instruction_nodes(listing: Listing, config: Config) -> Iterator[_Node]:
+    """A node for each instruction. Its length counts only the operand words that change, as the
+    engines keep the others; None stands for a word that is not known."""
+    operand_registers: dict[type, list[int | None]] = {}
     shapes: dict[Hashable, int] = {}
     for at, (op, layer) in enumerate(listing):
         if isinstance(op, EngineInstruction):
             cls, words, taken = type(op), operand_words(op, config), indexed_words(op, config)
-            old = held.get(cls, [0] * len(words))
-            held[cls] = new = [None if k in taken else word for k, word in enumerate(words)]
+            old = operand_registers.get(cls, [0] * len(words))
+            operand_registers[cls] = new = [
+                None if k in taken else word for k, word in enumerate(words)
+            ]
             size = sum(b is None or a != b for a, b in zip(old, new, strict=True))
             size += len(op.after) + 1
             slots = [slot for slot in indexable(cls, config).values() if slot.word not in taken]
@@ -140,13 +150,15 @@ def _leaves(listing: Listing, config: Config) -> Iterator[_Node]:
                 op=op,
                 layer=layer,
                 words=size,
-                executed=size,
-                works=True,
+                executed_words=size,
+                uses_engines=True,
             )
         elif isinstance(op, ReadScalar) and not op.base:
             yield _Node(shape=replace(op, address=0), values=(op.address,), op=op, layer=layer)
         elif isinstance(op, Label | Branch):
-            held = {cls: [None] * len(words) for cls, words in held.items()}
+            operand_registers = {
+                cls: [None] * len(words) for cls, words in operand_registers.items()
+            }
             yield _Node(shape=(op, at), op=op, layer=layer)
         else:
             yield _Node(shape=op, op=op, layer=layer)
@@ -154,18 +166,22 @@ def _leaves(listing: Listing, config: Config) -> Iterator[_Node]:
 
 @dataclass(frozen=True)
 class _Roller:
+    """Finds loops. `operand_words` counts the operand words of all engines, and `temporaries` the
+    registers that can hold offsets."""
+
     operand_words: int
     temporaries: int
 
     def roll(self, nodes: list[_Node], depth: int) -> list[_Node]:
-        """Roll what `depth` loops lie around, again and again, as loops may repeat too."""
+        """Roll nodes that lie inside `depth` loops. The new loops may repeat too, so repeat."""
         for _ in range(_MAX_DEPTH - depth):
-            before, nodes = len(nodes), list(self._pass(nodes, depth))
+            before, nodes = len(nodes), list(self._roll_once(nodes, depth))
             if len(nodes) == before:
                 break
         return nodes
 
-    def _pass(self, nodes: list[_Node], depth: int) -> Iterator[_Node]:
+    def _roll_once(self, nodes: list[_Node], depth: int) -> Iterator[_Node]:
+        """From each position, take the loop that saves the most words, if there is one."""
         repeats = Repeats([node.key for node in nodes], [node.values for node in nodes])
         words = [0, *itertools.accumulate(node.words for node in nodes)]
         refused: dict[int, int] = {}
@@ -199,18 +215,18 @@ class _Roller:
         stepped = sum(map(bool, steps))
         # After the label, each engine is sent what differs on either way to it.
         resent = min(self.operand_words, sum(node.words for node in second))
-        most = _LOOP_WORDS + _STEP_WORDS * stepped + resent
-        likely = _LOOP_WORDS + len(set(steps) - {0}) + stepped + resent // 2
+        most = _LOOP_OVERHEAD_WORDS + _STEP_WORDS * stepped + resent
+        likely = _LOOP_OVERHEAD_WORDS + len(set(steps) - {0}) + stepped + resent // 2
         if (
             likely >= saved
             or most + sum(node.words for node in first) > LOOP_WORDS
-            or depth + max(node.height for node in first) >= _MAX_DEPTH
-            or not any(node.works for node in first)
+            or depth + max(node.nesting for node in first) >= _MAX_DEPTH
+            or not any(node.uses_engines for node in first)
         ):
             return None
         stream = iter(steps)
         flat = [node.stepped(depth, stream) for node in first]
-        if max(node.sums for node in flat) > self.temporaries:
+        if max(node.offset_registers for node in flat) > self.temporaries:
             return None
         body = self.roll(flat, depth + 1)
         if most + sum(node.words for node in body) > LOOP_WORDS:
@@ -219,25 +235,25 @@ class _Roller:
             shape=None,
             values=tuple(value for node in body for value in node.values),
             words=most + sum(node.words for node in body),
-            executed=iterations * (most + sum(node.executed for node in body)),
+            executed_words=iterations * (most + sum(node.executed_words for node in body)),
             instructions=iterations * sum(node.instructions for node in body),
-            works=True,
+            uses_engines=True,
             layer=first[0].layer,
             iterations=iterations,
             body=tuple(body),
-            height=1 + max(node.height for node in body),
+            nesting=1 + max(node.nesting for node in body),
         )
 
 
 class _Writer:
-    """Writes loops out. A sum stays in its register until a loop begins or ends, or it is the one
-    that has gone unused for longest."""
+    """Writes loops as instructions. An operand's offset stays in its register until a loop begins
+    or ends, or until it is the least recently used and its register is needed."""
 
     def __init__(self, counters: list[int], temporaries: list[int], first_label: int) -> None:
         self._counters = counters
         self._scratch, *self._temporaries = temporaries
         self._labels = itertools.count(first_label)
-        self._sums: dict[tuple[int, ...], int] = {}
+        self._offsets: dict[tuple[int, ...], int] = {}
 
     def write(self, node: _Node, depth: int) -> Iterator[tuple[Instruction, str]]:
         if node.op:
@@ -246,27 +262,28 @@ class _Writer:
         counter, label = self._counters[depth], next(self._labels)
         yield Scalar(Operation.ADD, counter), node.layer
         yield Label(label), node.layer
-        self._sums.clear()
+        self._offsets.clear()
         for inner in node.body:
             yield from self.write(inner, depth + 1)
-        self._sums.clear()
+        self._offsets.clear()
         yield Scalar(Operation.ADD, counter, counter, immediate=1), node.layer
         yield Branch(label, Condition.LESS, counter, immediate=node.iterations), node.layer
 
     def _instruction(self, node: _Node, op: Instruction) -> Iterator[Instruction]:
+        """`op` with its stepped operands indexed, after the code that computes their offsets."""
         registers = {}
         for k, steps in enumerate(zip(*node.steps, strict=True)):
             if not any(steps):
                 continue
-            if steps not in self._sums:
-                if len(self._sums) < len(self._temporaries):
-                    register = self._temporaries[len(self._sums)]
+            if steps not in self._offsets:
+                if len(self._offsets) < len(self._temporaries):
+                    register = self._temporaries[len(self._offsets)]
                 else:
-                    register = self._sums.pop(next(iter(self._sums)))
-                yield from self._sum(register, steps)
+                    register = self._offsets.pop(next(iter(self._offsets)))
+                yield from self._compute_offset(register, steps)
             else:
-                register = self._sums.pop(steps)
-            registers[k] = self._sums[steps] = register
+                register = self._offsets.pop(steps)
+            registers[k] = self._offsets[steps] = register
         if registers and isinstance(op, EngineInstruction):
             added = ((node.names[k], register) for k, register in registers.items())
             op = replace(op, indexed=(*op.indexed, *added))
@@ -274,7 +291,8 @@ class _Writer:
             op = replace(op, base=registers[0])
         yield op
 
-    def _sum(self, register: int, steps: tuple[int, ...]) -> Iterator[Instruction]:
+    def _compute_offset(self, register: int, steps: tuple[int, ...]) -> Iterator[Instruction]:
+        """Set `register` to the sum of each enclosing loop's counter times its step."""
         terms = [term for term in zip(self._counters, steps, strict=False) if term[1]]
         for k, (counter, step) in enumerate(terms):
             product = self._scratch if k else register

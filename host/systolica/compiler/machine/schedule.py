@@ -1,8 +1,8 @@
-"""The order of the instructions, from an estimate of when each can run.
+"""List scheduling: the order of the instructions, from an estimate of when each can run.
 
 Tasks are placed in program order, each in the earliest idle time of its resource after its
 dependencies. A later task thus moves ahead only into a gap, and delays no earlier one: loads fill
-the port's idle time, and lane programs run between the requantizations of the layer before.
+the memory port's idle time, and vector kernels run between the requantizations of the layer before.
 """
 
 import math
@@ -29,18 +29,26 @@ from .ir import MachineProgram, Task
 READS_AHEAD = 8
 """How many `read_weights` can have run before their products."""
 GAPS_SEARCHED = 256
-WORDS_PER_TASK = 4
+"""How many of a resource's latest gaps a task may move into. The bound keeps scheduling linear."""
+SHORTEST_GAP_CYCLES = 8
+"""No task fits a gap as short as this, so it is forgotten."""
+TRANSFER_CODE_CYCLES = 4
+"""The memory port stalled fetches the code. This is its time for a load's or a store's words."""
+PRODUCT_CODE_CYCLES = 3 * TRANSFER_CODE_CYCLES
+"""The same for a `read_weights`, its `matrix_multiply` and the `activate` after them."""
+URGENT_LOAD_LATENCIES = 4
+"""A load is urgent if it ends within this many memory latencies of the product that needs it."""
 
 
 class _Timeline:
-    """The idle intervals of a resource."""
+    """The idle intervals of one resource, in order."""
 
     def __init__(self) -> None:
         self._gaps = [(0.0, math.inf)]
 
     @property
     def horizon(self) -> float:
-        """The earliest time that is worth searching. It keeps scheduling linear."""
+        """The earliest time at which a task may still be placed."""
         return self._gaps[-GAPS_SEARCHED][0] if len(self._gaps) > GAPS_SEARCHED else 0
 
     def _first_gap(self, ready: float) -> int:
@@ -48,10 +56,11 @@ class _Timeline:
 
     def _occupy(self, gap: int, start: float, stop: float) -> None:
         low, high = self._gaps[gap]
-        self._gaps[gap : gap + 1] = [(a, b) for a, b in ((low, start), (stop, high)) if b - a > 8]
+        rest = (low, start), (stop, high)
+        self._gaps[gap : gap + 1] = [(a, b) for a, b in rest if b - a > SHORTEST_GAP_CYCLES]
 
     def take(self, ready: float, cycles: float) -> tuple[float, float]:
-        """The start and end of the first unbroken `cycles` from `ready` on."""
+        """Reserve the first unbroken `cycles` from `ready` on, and return their start and end."""
         gap = self._first_gap(max(ready, self.horizon))
         while (start := max(ready, self._gaps[gap][0])) + cycles > self._gaps[gap][1]:
             gap += 1
@@ -59,8 +68,8 @@ class _Timeline:
         return start, start + cycles
 
     def share(self, ready: float, cycles: float, *others: "_Timeline") -> tuple[float, float]:
-        """The start and end of the first `cycles` from `ready` on, in however many pieces, in
-        which this resource and the `others` are all idle."""
+        """Reserve the first `cycles` from `ready` on in which this resource and the `others` are
+        all idle, over any number of gaps. Return the start of the first and the end of the last."""
         first, lines = math.inf, (self, *others)
         while True:
             gaps = [line._gaps[line._first_gap(ready)] for line in lines]
@@ -84,22 +93,28 @@ class _Times(NamedTuple):
     retired: float
 
 
-class _Clock:
-    """The resources' timelines, into which each method places one kind of task."""
+class _Product(NamedTuple):
+    start: float
+    stop: float
+    weight_rows: int
+
+
+class _Resources:
+    """The timelines of the ports, the vector unit and the array. Each method places a task."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.port, self.vector = _Timeline(), _Timeline()
         self.weight_port = _Timeline() if config.has_weight_port else self.port
-        self.fetched = self.array_free = 0.0
-        self.products: list[tuple[float, float, int]] = []  # start, end and weight rows
+        self.weights_fetched = self.array_free = 0.0
+        self.products: list[_Product] = []
 
     def transfer(self, op: Transfer, ready: float) -> _Times:
         cycles = timing.transfer_cycles(op.size, math.prod(op.counts), self.config)
         # A load takes the buffer's write port, without which the vector unit stands still.
-        also = [self.vector] if isinstance(op, ReadHostMemory) else []
+        stalled = [self.vector] if isinstance(op, ReadHostMemory) else []
         ready = max(ready, self.port.horizon)
-        start, stop = self.port.share(ready, cycles + WORDS_PER_TASK, *also)
+        start, stop = self.port.share(ready, cycles + TRANSFER_CODE_CYCLES, *stalled)
         return _Times(start, stop, stop + timing.memory_latency(self.config))
 
     def activate(self, op: Activate, ready: float) -> _Times:
@@ -110,60 +125,63 @@ class _Clock:
         self, weights: ReadWeights, op: MatrixMultiply, weights_ready: float, ready: float
     ) -> _Times:
         config, rows = self.config, weights.depth * weights.runs
-        first = last = max(weights_ready, self.fetched, self._fifo_has_room(rows))
+        first = last = max(weights_ready, self.weights_fetched, self._fifo_has_room())
         if not weights.from_buffer:
-            cycles = timing.weight_cycles(rows, weights.operand_bytes, config) + 3 * WORDS_PER_TASK
-            first, self.fetched = self.weight_port.share(first, cycles)
-            first, last = (t + timing.memory_latency(config) for t in (first, self.fetched))
+            cycles = timing.weight_cycles(rows, weights.operand_bytes, config) + PRODUCT_CODE_CYCLES
+            first, self.weights_fetched = self.weight_port.share(first, cycles)
+            first, last = (t + timing.memory_latency(config) for t in (first, self.weights_fetched))
         start = max(ready, self.array_free, first)
         self.array_free = max(start + timing.product_cycles(op, config), last)
-        self.products.append((start, self.array_free, rows))
+        self.products.append(_Product(start, self.array_free, rows))
         return _Times(start, self.array_free, self.array_free + timing.product_latency(config))
 
-    def _fifo_has_room(self, rows: int) -> float:
-        """When the FIFO can take the first of a product's weights."""
+    def _fifo_has_room(self) -> float:
+        """When the weight FIFO can take the first of the next product's weights."""
         room = self.config.weight_fifo_rows
         for start, stop, taken in reversed(self.products[-READS_AHEAD:]):
             if taken > room:
                 return stop - (stop - start) * room / taken
             room -= taken
-        return self.products[-READS_AHEAD][0] if len(self.products) >= READS_AHEAD else 0
+        return self.products[-READS_AHEAD].start if len(self.products) >= READS_AHEAD else 0
 
 
 def schedule(program: MachineProgram) -> MachineProgram:
-    """An order for `tasks`, and their dependencies with some added that keep loads to their time.
+    """Reorder the tasks by their estimated start, and add dependencies that keep them to it.
 
     Products keep their order, and each `read_weights` stays just before its product. Nothing
     moves past a send or a receive, since their order is agreed with other chips.
     """
     tasks, after, config = program.tasks, program.dependencies, program.config
-    clock, floor, latest = _Clock(config), 0.0, 0.0
+    resources, barrier, latest = _Resources(config), 0.0, 0.0
     times: list[_Times] = []
 
     def ready(index: int) -> float:
-        """A `read_weights` shares its product's times, but need not wait for the one before."""
+        """When a task's dependencies let it start. A `read_weights` is given its product's times,
+        so those of an earlier one say nothing of when the next can start."""
         engine = tasks[index].instruction.engine
         others = [times[o].retired for o in after[index] if tasks[o].instruction.engine != engine]
         own = [times[o].free for o in after[index] if engine != Engine.WEIGHTS]
-        return max([floor, *others, *own])
+        return max([barrier, *others, *own])
 
     for index, task in enumerate(tasks):
         match op := task.instruction:
             case Transfer():
-                times.append(clock.transfer(op, ready(index)))
+                times.append(resources.transfer(op, ready(index)))
             case Activate():
-                times.append(clock.activate(op, ready(index)))
+                times.append(resources.activate(op, ready(index)))
             case MatrixMultiply():
                 weights = tasks[index - 1].instruction
                 assert isinstance(weights, ReadWeights)
-                times += [clock.product(weights, op, ready(index - 1), ready(index))] * 2
+                times += [resources.product(weights, op, ready(index - 1), ready(index))] * 2
             case Message():
-                floor = max(latest, ready(index))
-                times.append(_Times(floor, floor, floor))
+                barrier = max(latest, ready(index))
+                times.append(_Times(barrier, barrier, barrier))
         latest = max([latest, *(each.start for each in times[-1:])])
 
     order = sorted(range(len(tasks)), key=lambda index: times[index].start)
-    paced = _paced(tasks, after, times, timing.memory_latency(config))
+    paced = [set(earlier) for earlier in after]
+    _hold_back_loads(tasks, times, paced)
+    _hold_back_weights(tasks, times, paced, timing.memory_latency(config))
     new_index = {old: new for new, old in enumerate(order)}
     return replace(
         program,
@@ -172,31 +190,35 @@ def schedule(program: MachineProgram) -> MachineProgram:
     )
 
 
-def _paced(
-    tasks: Sequence[Task], after: Sequence[set[int]], times: Sequence[_Times], latency: int
-) -> list[set[int]]:
-    """`after`, with what keeps the memory port to the schedule.
+def _hold_back_loads(tasks: Sequence[Task], times: Sequence[_Times], after: list[set[int]]) -> None:
+    """Make each load wait for the last computation that ends before the load's planned start.
 
-    The sequencer runs far ahead, so a load that was meant for idle time would start at once and
-    hold up what is needed sooner: it waits for whatever computation ends just before its time.
-    Likewise, weights are not fetched ahead while the array waits for a load to begin its work.
-    A layer that uses the links keeps their time instead.
+    The sequencer runs far ahead, so a load that was meant for idle time would otherwise start at
+    once, and delay what is needed sooner. In a layer that uses the links, those set the pace.
     """
     linked = {task.layer for task in tasks if isinstance(task.instruction, Message)}
-    engines = [task.instruction.engine for task in tasks]
-    computing = [i for i, engine in enumerate(engines) if engine in (Engine.MATRIX, Engine.VECTOR)]
-    computing.sort(key=lambda i: times[i].retired)
-    paced, awaited = list(after), set[int]()
-    for index, engine in enumerate(engines):
-        if engine == Engine.LOAD and tasks[index].layer not in linked:
+    computing = sorted(
+        (times[index].retired, index)
+        for index, task in enumerate(tasks)
+        if isinstance(task.instruction, MatrixMultiply | Activate)
+    )
+    for index, task in enumerate(tasks):
+        is_paced = isinstance(task.instruction, ReadHostMemory) and task.layer not in linked
+        if is_paced and (done := bisect_right(computing, times[index].start, key=itemgetter(0))):
+            after[index].add(computing[done - 1][1])
+
+
+def _hold_back_weights(
+    tasks: Sequence[Task], times: Sequence[_Times], after: list[set[int]], latency: int
+) -> None:
+    """While the array is idle and waits for a load, keep the layer's later weights off the port."""
+    urgent, layer, array_free = set[int](), "", 0.0
+    for index, task in enumerate(tasks):
+        if isinstance(op := task.instruction, MatrixMultiply):
             start = times[index].start
-            done = bisect_right(computing, start, key=lambda i: times[i].retired)
-            if done:
-                paced[index] = after[index] | {computing[done - 1]}
-        elif engine == Engine.MATRIX:
-            soon = times[index].start - 4 * latency
-            loads = (o for o in after[index] if engines[o] == Engine.LOAD)
-            awaited = {o for o in loads if times[o].retired > soon}
-        elif engine == Engine.WEIGHTS and tasks[index].layer == tasks[0].layer:
-            paced[index] = after[index] | awaited
-    return paced
+            soon = start - URGENT_LOAD_LATENCIES * latency
+            loads = (k for k in after[index] if isinstance(tasks[k].instruction, ReadHostMemory))
+            urgent = {k for k in loads if times[k].retired > soon and start > array_free}
+            layer, array_free = task.layer, times[index].free
+        elif isinstance(op, ReadWeights) and task.layer == layer:
+            after[index] |= urgent

@@ -1,4 +1,4 @@
-"""Copies that need no instructions, because one tensor can lie inside another."""
+"""Copy elision: a contiguous slice, or part of a concatenation, lies inside the whole tensor."""
 
 import math
 from collections import Counter
@@ -20,8 +20,8 @@ def _is_whole(view: View) -> bool:
     return math.prod(view.shape) * view.itemsize == size_bytes(view.tensor)
 
 
-def _gathered_early(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Copy each part of a tensor as soon as it is made, so that the parts need not all be kept."""
+def _hoist_partial_copies(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Move each copy into part of a tensor up to where its source is made, which frees that."""
     written: dict[Tensor, int] = {}
     times = []
     for at, kernel in enumerate(kernels):
@@ -32,25 +32,26 @@ def _gathered_early(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 
 def remove_copies(program: KernelProgram) -> KernelProgram:
-    """The kernels without the copies between contiguous bytes, and the aliases that replace them.
+    """Replace copies between contiguous bytes with aliases.
 
-    A tensor is written once, so its aliases keep their values. States are not, and have none.
+    A tensor is written once, so its aliases keep their values. States change, and so have none.
     """
-    kernels, changing = program.kernels, program.state_tensors
+    kernels, states = program.kernels, program.state_tensors
     external = {*program.inputs, *program.outputs}
     readers = Counter(view.tensor for kernel in kernels for view in kernel.inputs)
     aliases: dict[Tensor, tuple[Tensor, int]] = {}
 
-    def aliased(source: View, output: View) -> bool:
+    def try_alias(source: View, output: View) -> bool:
+        """Lay one side of a copy inside the other, and return whether that was possible."""
         old, new = source.tensor, output.tensor
-        if old.data is not None or {old, new} & changing or not (source.dense and output.dense):
+        if old.data is not None or {old, new} & states or not (source.dense and output.dense):
             return False
         if _is_whole(output) and new not in external:
             aliases[new] = (old, source.offset)
             return True
-        # A part that others read stays out of external memory, where they would wait for it.
-        stays = old in external or old in aliases or (new in external and readers[old] > 1)
-        if _is_whole(source) and not stays:
+        # A part that others read must_stay out of external memory, where they would wait for it.
+        must_stay = old in external or old in aliases or (new in external and readers[old] > 1)
+        if _is_whole(source) and not must_stay:
             aliases[old] = (new, output.offset)
             return True
         return False
@@ -64,7 +65,7 @@ def remove_copies(program: KernelProgram) -> KernelProgram:
 
     needed = [
         kernel
-        for kernel in _gathered_early(kernels)
-        if not ((source := _copied(kernel)) and aliased(source, kernel.output))
+        for kernel in _hoist_partial_copies(kernels)
+        if not ((source := _copied(kernel)) and try_alias(source, kernel.output))
     ]
     return replace(program, kernels=needed, aliases={x: resolved(x) for x in aliases})

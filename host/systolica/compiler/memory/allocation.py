@@ -1,4 +1,4 @@
-"""Where each tensor lives: in the unified buffer while it fits, else in external memory."""
+"""Memory allocation by live ranges: in the unified buffer while there is room, else outside."""
 
 import math
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Place:
-    """A tensor's first byte: in a segment or, if that is None, in the buffer."""
+    """The address of a tensor: in a segment of external memory or, with None, in the buffer."""
 
     segment: Segment | None
     address: int
@@ -31,8 +31,8 @@ class Place:
 class Placement:
     """The place of every tensor that is not a constant, and the size of the segments.
 
-    While kernel i runs, the buffer from `floors[i]` upward holds no tensor and serves for staging.
-    It finds the constants `kept[i]` at these addresses, where their first reader loads them.
+    While kernel i runs, the buffer from `floors[i]` upward holds no tensor and is scratch space.
+    `kept[i]` has the buffer addresses of its resident constants, which their first reader loads.
     """
 
     places: dict[Tensor, Place]
@@ -41,14 +41,17 @@ class Placement:
     kept: list[dict[bytes, int]]
 
 
-class _Memory:
-    """The blocks of one memory that are in use while each kernel runs, and those that it begins."""
+class _Allocator:
+    """A first-fit allocator for one memory, whose blocks each live for a range of kernels."""
 
     def __init__(self) -> None:
         self.blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """The (start, stop) of each block that is live while a kernel runs."""
         self.begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """Those of them that are first live at that kernel."""
 
     def first_fit(self, size: int, first: int, last: int) -> int:
+        """The lowest address of `size` bytes that are free from kernel `first` to `last`."""
         later = (block for at in range(first + 1, last + 1) for block in self.begun[at])
         address = 0
         for start, stop in sorted({*self.blocks[first], *later}):
@@ -58,9 +61,9 @@ class _Memory:
         return address
 
     def allocate(self, size: int, first: int, last: int, limit: float) -> int | None:
-        """Bytes below `limit`, from kernel `first` to kernel `last`.
+        """Take `size` bytes below `limit` from kernel `first` to `last`, or return None.
 
-        Where room is plentiful they are also unused one kernel before and after, because
+        Where room is plentiful they are also free one kernel before and after, because
         neighbouring kernels can overlap in time only if they share no bytes.
         """
         for margin, room in ((1, limit / 2), (0, limit)):
@@ -73,41 +76,44 @@ class _Memory:
         return None
 
     def top(self, at: int) -> int:
+        """The end of the highest block that is live at kernel `at`."""
         return max((stop for _, stop in self.blocks[at]), default=0)
 
 
 def staging_reserve(config: Config) -> int:
-    """Buffer bytes that no tensor takes, so that every kernel can stage its operands."""
+    """The buffer bytes that no tensor takes, so that every kernel has some scratch space."""
     wanted = max(config.buffer_bytes // 4, 32 * config.lanes * config.operand_bytes, 512)
     return min(wanted, config.buffer_bytes)
 
 
-def _lives(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
+def _live_ranges(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
     """The first and the last kernel that uses each thing."""
-    lives: dict[Key, tuple[int, int]] = {}
+    live: dict[Key, tuple[int, int]] = {}
     for at, used in enumerate(uses):
         for key in used:
-            lives[key] = (lives.get(key, (at, at))[0], at)
-    return lives
+            live[key] = (live.get(key, (at, at))[0], at)
+    return live
 
 
-def _keep_constants(
-    kernels: Sequence[Kernel], buffer: _Memory, limit: int, config: Config
+def _resident_constants(
+    kernels: Sequence[Kernel], buffer: _Allocator, limit: int, config: Config
 ) -> list[dict[bytes, int]]:
-    """Room for the constants that several kernels read: the most read first, then the smallest."""
+    """Allocate the constants that several kernels read: the most read first, then by size."""
     uses = [reusable_constants(kernel, config.lanes) for kernel in kernels]
-    readers, lives = Counter(data for used in uses for data in used), _lives(uses)
+    readers, live = Counter(data for used in uses for data in used), _live_ranges(uses)
     addresses = {}
     for data in sorted(readers, key=lambda data: (-readers[data], len(data))):
         if readers[data] > 1:
-            addresses[data] = buffer.allocate(
-                round_up(len(data), config.row_bytes), *lives[data], limit
-            )
+            size = round_up(len(data), config.row_bytes)
+            addresses[data] = buffer.allocate(size, *live[data], limit)
     return [{data: at for data in used if (at := addresses.get(data)) is not None} for used in uses]
 
 
 def allocate(program: KernelProgram) -> Placement:
-    """Place the largest tensors first, each at the lowest address that is free for its life."""
+    """Place the largest tensors first, each at the lowest address that is free while it lives.
+
+    Inputs, outputs and states are always in external memory, as are the tables of gathers.
+    """
     kernels, config, holder = program.kernels, program.config, program.holder
     places: dict[Tensor, Place] = {}
     sizes = dict.fromkeys((Segment.INPUT, Segment.OUTPUT, Segment.WORK), 0)
@@ -117,25 +123,25 @@ def allocate(program: KernelProgram) -> Placement:
             places[tensor] = Place(segment, round_up(sizes[segment], config.port_bytes))
             sizes[segment] = places[tensor].address + size_bytes(tensor)
     places |= {state.after: places[state.before] for state in program.states}
-    reserved = round_up(sizes[Segment.WORK], config.port_bytes)
+    state_bytes = round_up(sizes[Segment.WORK], config.port_bytes)
 
     def holders(kernel: Kernel) -> list[Tensor]:
         roots = (holder(view.tensor) for view in (*kernel.inputs, kernel.output))
         return [tensor for tensor in roots if tensor.data is None and tensor not in places]
 
     tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
-    buffer, work, lives = _Memory(), _Memory(), _lives(map(holders, kernels))
+    buffer, work, live = _Allocator(), _Allocator(), _live_ranges(map(holders, kernels))
     limit = config.buffer_bytes - staging_reserve(config)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.
-    kept = _keep_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
-    for tensor in sorted(lives, key=size_bytes, reverse=True):
+    kept = _resident_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
+    for tensor in sorted(live, key=size_bytes, reverse=True):
         size = round_up(size_bytes(tensor), config.port_bytes)
         room = 0 if tensor in tables else limit
-        if (address := buffer.allocate(size, *lives[tensor], room)) is not None:
+        if (address := buffer.allocate(size, *live[tensor], room)) is not None:
             places[tensor] = Place(None, address)
-        elif (address := work.allocate(size, *lives[tensor], math.inf)) is not None:
-            places[tensor] = Place(Segment.WORK, reserved + address)
-            sizes[Segment.WORK] = max(sizes[Segment.WORK], reserved + address + size)
+        elif (address := work.allocate(size, *live[tensor], math.inf)) is not None:
+            places[tensor] = Place(Segment.WORK, state_bytes + address)
+            sizes[Segment.WORK] = max(sizes[Segment.WORK], state_bytes + address + size)
     for tensor, (root, offset) in program.aliases.items():
         places[tensor] = Place(places[root].segment, places[root].address + offset)
     for segment, size in sizes.items():
