@@ -11,7 +11,18 @@ import systolica_hdl
 SOURCE = Path(systolica_hdl.__file__).parent
 
 # A call of one of these takes logic: an assignment, a condition or a register.
-_LOGIC = {"eq", "If", "Elif", "Mux", "named", "staged", "delayed", "select", "report", "fork"}
+_LOGIC = {
+    "eq",
+    "If",
+    "Elif",
+    "Mux",
+    "wire",
+    "registered",
+    "delayed",
+    "one_hot_mux",
+    "report_fault",
+    "fork",
+}
 _SWAPS = {
     ast.BitAnd: ast.BitOr,
     ast.BitOr: ast.BitAnd,
@@ -72,7 +83,7 @@ def _changes(node):
         case ast.Call(func, [m, value, cycles, name]) if _name(node) == "delayed":
             longer = ast.BinOp(cycles, ast.Add(), ast.Constant(1))
             yield _changed(node, args=[m, value, longer, name])
-        case ast.Call(func, [_, value], []) if _name(node) == "staged":
+        case ast.Call(func, [_, value], []) if _name(node) == "registered":
             yield value
         case ast.Call(func, []) if _name(node) in _METHODS:
             yield _changed(node, func=_changed(func, attr=_METHODS[func.attr]))

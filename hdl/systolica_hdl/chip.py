@@ -15,9 +15,9 @@ from .control.queue import ENGINE_STATE
 from .control.supervisor import Supervisor
 from .core import ACTIVITY, Core
 from .extensions import extension_mask
+from .interfaces.memory import bursts_in_flight
 from .isa import Engine, Link
 from .links.port import LinkPort, link_pins
-from .memory.ports import bursts_in_flight
 from .parts.block import Block
 from .parts.parameters import require_buildable
 from .registers import COUNTERS, MAGIC, REGISTER_ADDRESS_BITS, REGISTERS, WINDOW_NAMES

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extensions_in
+from systolica_hdl.interfaces.memory import ADDRESS_BITS, MAX_BURST_BEATS
 from systolica_hdl.isa import Engine, Fault, Segment
-from systolica_hdl.memory.ports import ADDRESS_BITS, MAX_BURST_BEATS
 from systolica_hdl.registers import COUNTERS, REGISTERS, WINDOW_NAMES
 
 from .device import (

@@ -3,7 +3,9 @@
 from amaranth import Cat, Mux, Signal
 
 from systolica_hdl.config import ACCUMULATOR_BANKS
-from systolica_hdl.parts.streams import moves
+from systolica_hdl.interfaces.accumulators import SUMS_LAG_CYCLES
+from systolica_hdl.isa.latency import BUFFER_READ_CYCLES
+from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug
 from tests.formal.solver import Proof
 
@@ -20,10 +22,10 @@ def accumulators(h):
     # Index k tells of the update that entered k cycles ago.
     hits = [update.valid & (update.payload.row == row)]
     adds = [hits[0] & update.payload.accumulate]
-    for _ in range(source.SUMS_LAG_CYCLES):
+    for _ in range(SUMS_LAG_CYCLES):
         hits.append(h.past(hits[-1]))
         adds.append(h.past(adds[-1]))
-    written = moves(write) & (write.payload.row == row) & write.payload.lanes
+    written = fires(write) & (write.payload.row == row) & write.payload.lanes
     h.assume(~Cat(hits).any(), when=written)
 
     h.hint((row == 0) & ~write.valid & (dut.array.sums.as_value() == 1))
@@ -35,11 +37,11 @@ def accumulators(h):
     with h.m.If(written):
         h.m.d.sync += [expected.eq(write.payload.data), known.eq(1)]
 
-    readable = moves(read) & (read.payload == row) & known & ~hits[-1] & ~written
-    answered = h.past(readable, source.READ_CYCLES)
-    h.check(dut.vector.data.as_value() == h.past(expected, source.READ_CYCLES), when=answered)
-    beside = moves(write) & moves(read) & (write.payload.row != row)
-    h.cover(answered & h.past(h.ever(adds[-1] & adds[-2] & beside), source.READ_CYCLES + 1))
+    readable = fires(read) & (read.payload == row) & known & ~hits[-1] & ~written
+    answered = h.past(readable, BUFFER_READ_CYCLES)
+    h.check(dut.vector.data.as_value() == h.past(expected, BUFFER_READ_CYCLES), when=answered)
+    beside = fires(write) & fires(read) & (write.payload.row != row)
+    h.cover(answered & h.past(h.ever(adds[-1] & adds[-2] & beside), BUFFER_READ_CYCLES + 1))
 
     for age in range(1, len(hits)):
         entered = update.payload.shape()(getattr(inside, f"update{age}_1"))

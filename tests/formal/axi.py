@@ -2,8 +2,8 @@
 
 from amaranth import Cat, Const, Mux, Signal
 
-from systolica_hdl.memory.ports import BURST
-from systolica_hdl.parts.streams import moves
+from systolica_hdl.interfaces.memory import BURST
+from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, Channel, Ledger, fifo_slots, skid_slots
 from tests.formal.solver import Proof
 
@@ -41,7 +41,7 @@ def read_manager(h):
     for k, client in enumerate(dut.clients):
         request, beat, on_bus = client.request, client.beat, sender(bus.araddr) == k
         h.assume(sender(request.payload.address) == k)
-        asked = Ledger(h, 3, moves(request), request.payload, ar.moves & on_bus)
+        asked = Ledger(h, 3, fires(request), request.payload, ar.moves & on_bus)
         h.check(asked.any & _is_burst(bus.araddr, bus.arlen, asked.head), when=ar.valid & on_bus)
         h.check(beat.valid == h.past(r.moves & (unanswered.head == k)))
         received = Cat(beat.payload.data, beat.payload.last, beat.payload.error)
@@ -73,9 +73,9 @@ def write_manager(h):
     aw, w, b = _sent(h, bus, "aw"), _sent(h, bus, "w"), Channel(bus, "b")
     request, ends = client.request, w.moves & bus.wlast
 
-    asked = Ledger(h, 2, moves(request), request.payload, aw.moves)
-    owed = Ledger(h, WRITES_IN_FLIGHT, moves(request), request.payload.last_beat, ends)
-    unanswered = h.count(range(WRITES_IN_FLIGHT + 2), moves(request), b.moves)
+    asked = Ledger(h, 2, fires(request), request.payload, aw.moves)
+    owed = Ledger(h, WRITES_IN_FLIGHT, fires(request), request.payload.last_beat, ends)
+    unanswered = h.count(range(WRITES_IN_FLIGHT + 2), fires(request), b.moves)
     h.assume(unanswered < WRITES_IN_FLIGHT, when=request.valid)
     h.assume((unanswered > asked.count) & (unanswered > owed.count), when=b.valid)
     sent = Signal.like(owed.head)
@@ -136,7 +136,7 @@ def register_file(h):
 
 _READ_BUGS = (Bug("owner_leaves_early", "axi.manager", "axi.rvalid & axi.rlast", "axi.rvalid"),)
 _WRITE_BUGS = (
-    Bug("counts_stalled_beats", "axi.manager", "m.If(moves(beats.i))", "m.If(beats.i.valid)"),
+    Bug("counts_stalled_beats", "axi.manager", "m.If(fires(beats.i))", "m.If(beats.i.valid)"),
     Bug("hangs_when_abandoned", "axi.manager", "(beat.valid | self.abandoned)", "beat.valid"),
 )
 _REGISTER_BUGS = (

@@ -4,7 +4,7 @@ from functools import partial
 
 from amaranth import Cat
 
-from systolica_hdl.parts.streams import moves
+from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, Ledger, fifo_slots, skid_slots, wrapped
 from tests.formal.solver import Proof
 
@@ -12,12 +12,12 @@ BITS = 4
 
 
 def _in_order(h, dut, slots, *, latency):
-    ledger = Ledger(h, len(slots), moves(dut.i), dut.i.payload, moves(dut.o))
+    ledger = Ledger(h, len(slots), fires(dut.i), dut.i.payload, fires(dut.o))
     h.check(ledger.any & (dut.o.payload == ledger.head), when=dut.o.valid)
     h.check_held(dut.o.valid, dut.o.ready, dut.o.payload)
-    h.check(dut.o.valid, when=ledger.any & h.past(ledger.any & ~moves(dut.o), latency - 1))
+    h.check(dut.o.valid, when=ledger.any & h.past(ledger.any & ~fires(dut.o), latency - 1))
     h.check(dut.i.ready, when=ledger.count < len(slots) - (latency - 1))
-    h.cover(h.ever(ledger.count == len(slots)) & h.past(moves(dut.o)) & ~ledger.any)
+    h.cover(h.ever(ledger.count == len(slots)) & h.past(fires(dut.o)) & ~ledger.any)
     ledger.lies_in(slots)
 
 
@@ -27,7 +27,7 @@ def fifo(h, *, depth, block_ram):
 
 
 def skid(h):
-    dut = h.source("parts.streams").Skid(BITS)
+    dut = h.source("parts.streams").SkidBuffer(BITS)
     _in_order(h, dut, skid_slots(h, h.place(dut)), latency=1)
 
 
@@ -43,7 +43,7 @@ def weight_fifo(h, depth=4):
 
     pops = Cat(inside.popping, *(getattr(inside, f"pop_{age}") for age in range(1, 5)))
     h.lemma(ledger.count == inside.unclaimed_rows + inside.rows_left + sum(pops))
-    h.lemma(inside.known & (inside.unclaimed_rows > inside.last_row), when=inside.whole)
+    h.lemma(inside.known & (inside.unclaimed_rows > inside.last_row), when=inside.complete)
     h.lemma(ram.write_row == wrapped(ram.read_row + ledger.count, depth))
     for k, (used, entry) in enumerate(ledger.slots):
         h.lemma(ram.rows[wrapped(ram.read_row + k, depth)] == entry, when=used)
@@ -57,8 +57,8 @@ _OVERTAKES = Bug(
 _EARLY_TILE = Bug(
     "tile_lacks_a_row",
     "matrix.weight_fifo",
-    "unclaimed_rows > last_row",
-    "unclaimed_rows >= last_row",
+    "unclaimed_rows > tile.last_row",
+    "unclaimed_rows >= tile.last_row",
 )
 
 PROOFS = [

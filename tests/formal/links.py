@@ -8,7 +8,7 @@ from amaranth import Signal
 from amaranth.asserts import AnySeq
 
 from systolica_hdl.links.delivery import ahead
-from systolica_hdl.parts.streams import moves
+from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, Ledger
 from tests.formal.solver import Proof
 
@@ -32,13 +32,13 @@ def link(h):
     with m.If(AnySeq(1)):
         m.d.sync += status.eq(rx.status)
 
-    ledger = Ledger(h, 2 * WINDOW + 1, moves(tx.i), tx.i.payload, moves(rx.o))
+    ledger = Ledger(h, 2 * WINDOW + 1, fires(tx.i), tx.i.payload, fires(rx.o))
     count = rx.status.accepted
     held = h.wire(ahead(count, rx.status.freed))
     h.check(ledger.any & (rx.o.payload == ledger.head), when=rx.o.valid)
     h.check(held < WINDOW, when=far["held"].block.write_enable)
     h.check_held(rx.o.valid, rx.o.ready, rx.o.payload)
-    h.cover(h.ever(tx.retrying) & h.ever(held == WINDOW) & moves(rx.o))
+    h.cover(h.ever(tx.retrying) & h.ever(held == WINDOW) & fires(rx.o))
 
     # Everything is measured from the receiver's count.
     owed, unanswered = h.wire(ahead(near.written, count)), h.wire(ahead(count, near.accepted))

@@ -12,7 +12,7 @@ from amaranth.lib.wiring import connect
 from systolica_hdl.config import load_config
 from systolica_hdl.isa import WORD_BYTES, Engine, engines
 from systolica_hdl.isa.encoding import WORD_FIELDS, Opcode
-from systolica_hdl.parts.streams import moves
+from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, fifo_slots, skid_slots
 from tests.formal.solver import Proof
 
@@ -32,7 +32,7 @@ def _narrowed(source):
 def tokens(h):
     config = load_config("tiny", queue_words=4)
     sequencers, queues = (_narrowed(h.source(f"control.{name}")) for name in ("sequencer", "queue"))
-    sequencer, queue = sequencers.Sequencer(config), queues.Queue(config, OWN)
+    sequencer, queue = sequencers.Sequencer(config), queues.InstructionQueue(config, OWN)
     front, back = h.place(sequencer, "sequencer"), h.place(queue, "queue")
     connect(h.m, sequencer.queues[OWN], queue.entries)
     h.m.d.comb += queue.retired.eq(sequencer.retired)
@@ -49,8 +49,8 @@ def tokens(h):
         intact = ~words.payload.error & (word.register == 0)
         return intact & (word.opcode == opcode) & (word.engine == engine)
 
-    pc = h.count(PC_BITS, moves(words))
-    listed = h.count(PC_BITS, moves(words) & is_legal(Opcode.ISSUE, other))
+    pc = h.count(PC_BITS, fires(words))
+    listed = h.count(PC_BITS, fires(words) & is_legal(Opcode.ISSUE, other))
     retired = h.count(PC_BITS, sequencer.retiring.bit_select(other, 1))
     h.assume(~pc.all() & ~retired.all())
     h.assume(is_legal(Opcode.WAIT, OWN) & (word.index == other), when=pc == wait_pc)
@@ -65,9 +65,9 @@ def tokens(h):
     h.lemma((front.pc == pc) & (listed <= pc) & ~front.past_end)
     h.lemma(front.last_pc == (1 << PC_BITS) - 1)
     h.lemma(sequencer.retired[other] == retired)
-    h.lemma(back.waiting, when=back.counted)
+    h.lemma(back.waiting, when=back.count_valid)
     ticket = needed[: queues.TICKET_BITS]
-    fresh = ~back.counted | (back.count <= retired)
+    fresh = ~back.count_valid | (back.count <= retired)
     guarded = met | back.waiting & (back.awaited == other) & (back.ticket == ticket) & fresh
 
     def passes(used, entry, is_ticket):
@@ -79,9 +79,13 @@ def tokens(h):
     for used, bits in skid_slots(h, back["head"]) + fifo_slots(h, back["words"]):
         entry = queues.ENTRY(bits)
         passes(used, entry, entry.payload[: len(ticket)] == ticket)
-    for used, bits in skid_slots(h, front["dealt"]):
-        dealt = data.StructLayout(sequencers._DECODED)(bits)
-        passes(used & dealt.queues[OWN], dealt.entry, dealt.entry.payload[: len(ticket)] == ticket)
+    for used, bits in skid_slots(h, front["numbered"]):
+        numbered = data.StructLayout(sequencers._DECODED)(bits)
+        passes(
+            used & numbered.queues[OWN],
+            numbered.entry,
+            numbered.entry.payload[: len(ticket)] == ticket,
+        )
     counted = Array(getattr(front, f"issued_{engine.name.lower()}") for engine in engines(config))[
         other
     ]
@@ -97,7 +101,7 @@ def tokens(h):
 
 _BUGS = (
     Bug("ticket_one_short", "control.sequencer", ".eq(1 - distance)", ".eq(0 - distance)"),
-    Bug("stale_count", "control.queue", "met = counted & ~(", "met = waiting & ~("),
+    Bug("stale_count", "control.queue", "met = count_valid & ~(", "met = waiting & ~("),
 )
 
 PROOFS = [Proof("tokens", tokens, 1, 16, _BUGS)]

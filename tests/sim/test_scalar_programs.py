@@ -149,7 +149,7 @@ def test_the_ring_has_an_end_and_an_idle_loop_hangs(monkeypatch):
     for module in (flow, scalar_rtl):
         monkeypatch.setattr(module, "MAX_IDLE_TURNS", 40)
     monkeypatch.setattr(flow, "LOOP_WORDS", 16)
-    monkeypatch.setattr("systolica_hdl.control.replay.LOOP_WORDS", 16)
+    monkeypatch.setattr("systolica_hdl.control.loop_buffer.LOOP_WORDS", 16)
 
     def loop(body, turns):
         return image(Label(0), *body, add(1, 1), Branch(0, Condition.LESS, 1, immediate=turns))

@@ -9,7 +9,8 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import data
 from amaranth.sim import Simulator
 
-from systolica_hdl.memory.buffer import READ_CYCLES, locate
+from systolica_hdl.interfaces.buffer import locate
+from systolica_hdl.isa.latency import BUFFER_READ_CYCLES
 from tests.support.bench import SMALL, number
 
 WIDTH = SMALL.port_bytes
@@ -37,7 +38,7 @@ def answer(bench, request, output, read, *, stall=0):
     due = {}
 
     def take(cycle, payload):
-        due[cycle + READ_CYCLES] = read(payload)
+        due[cycle + BUFFER_READ_CYCLES] = read(payload)
 
     bench.drive(output, (due.pop(t, bench.random.getrandbits(128)) for t in itertools.count()))
     return bench.receive(request, stall=stall, then=take)
@@ -92,7 +93,7 @@ def drain(queue):
 def fill_weights(bench, port, runs, rows, *, stall=0):
     """Weight fetch: it sends rows only as far as the FIFO has room. Logs the rows."""
     freed = bench.pulses(port.freed)
-    bench.send(port.runs, runs, stall=stall)
+    bench.send(port.descriptor, runs, stall=stall)
 
     def has_room():
         return len(sent) - len(freed) < SMALL.weight_fifo_rows

@@ -5,10 +5,10 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from ..memory.ports import BURST, MAX_BURST_BEATS, memory_reader, memory_writer
+from ..interfaces.memory import BURST, MAX_BURST_BEATS, memory_reader, memory_writer
 from ..parts.block import Block
-from ..parts.pipeline import named, select, staged
-from ..parts.streams import Fifo, Skid, fork, moves
+from ..parts.pipeline import one_hot_mux, registered, wire
+from ..parts.streams import Fifo, SkidBuffer, fires, fork
 from .signatures import BURST_INCR, CACHE_MODIFIABLE_BUFFERABLE, axi_reads, axi_writes
 
 _UNSENT_BURSTS = 8
@@ -35,12 +35,12 @@ def _is_error(response: Value) -> Value:
 
 
 class ReadManager(Block):
-    """Shares the read channels among `clients`, which take turns of 16 beats.
+    """Shares the AXI read channels among `clients`, round-robin with a quantum of 16 beats.
 
-    A burst is on the bus 2 cycles after it is taken, and one can start every 2 cycles, as long as
-    fewer than `beats_in_flight` are outstanding. That bound is what keeps one client from queueing
-    far ahead of the others. A beat reaches its client after 1 cycle. `abandoned` restarts the
-    turns, so that no run's timing depends on the one before.
+    A burst is on the bus 2 cycles after it is accepted, and one can start every 2 cycles. Requests
+    stall while `beats_in_flight` beats are outstanding, which keeps one client from queueing far
+    ahead of the others. A beat reaches its client after 1 cycle. `abandoned` resets the arbiter, so
+    that no run's timing depends on the run before.
     """
 
     def __init__(self, *, width_bytes: int, clients: int, beats_in_flight: int) -> None:
@@ -56,58 +56,72 @@ class ReadManager(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        axi, count = self.axi, len(self.clients)
-        m.submodules.bursts = bursts = Skid(BURST)
+        count = len(self.clients)
+        m.submodules.bursts = bursts = SkidBuffer(BURST)
         m.submodules.owners = owners = Fifo(count, max(2, self._beats_in_flight // 2))
-        _drive_address(m, axi, "ar", bursts.o, self._width_bytes)
+        _drive_address(m, self.axi, "ar", bursts.o, self._width_bytes)
+        waiting = Signal(count)  # the clients that have a request registered
+        requests = self._register_requests(m, waiting)
+        self._arbitrate(m, waiting, requests, bursts.i, owners.i)
+        self._return_beats(m, owners.o)
+        m.d.comb += self.idle.eq(~waiting.any() & ~owners.o.valid)
+        return m
 
-        # Each client has one place, so its `ready` is a register.
-        waiting = Signal(count)
-        places = []
+    def _register_requests(self, m: Module, waiting: Signal) -> list[Any]:
+        """One register for each client's request, so that no `ready` depends on the arbiter."""
+        requests = []
         for k, client in enumerate(self.clients):
-            places.append(Signal(BURST, name=f"request{k}", reset_less=True))
+            requests.append(Signal(BURST, name=f"request{k}", reset_less=True))
             m.d.comb += client.request.ready.eq(~waiting[k])
             with m.If(~waiting[k]):
                 m.d.sync += [
                     waiting[k].eq(client.request.valid),
-                    places[k].eq(client.request.payload),
+                    requests[k].eq(client.request.payload),
                 ]
+        return requests
 
-        # The client whose turn it is goes first, and then those after it.
-        favoured = Signal(count)
-        eligible = named(m, Mux((waiting & favoured).any(), waiting & favoured, waiting))
-        winner = named(m, Cat(bit & ~eligible[:k].any() for k, bit in enumerate(eligible)))
+    def _arbitrate(
+        self, m: Module, waiting: Signal, requests: list[Any], bursts: Any, owners: Any
+    ) -> None:
+        """Grant one waiting request at a time, and note in `owners` whose it is."""
+        axi, count = self.axi, len(self.clients)
+        favoured = Signal(count)  # the client that has priority, and those after it
+        eligible = wire(m, Mux((waiting & favoured).any(), waiting & favoured, waiting))
+        winner = wire(m, Cat(bit & ~eligible[:k].any() for k, bit in enumerate(eligible)))
         beats_due = Signal(range(self._beats_in_flight + MAX_BURST_BEATS))
         has_room = Signal()
         grant = Signal()
         m.d.comb += [
-            grant.eq(waiting.any() & has_room & bursts.i.ready & owners.i.ready),
-            bursts.i.valid.eq(grant),
-            bursts.i.payload.eq(select(zip(winner, places, strict=True))),
-            owners.i.valid.eq(grant),
-            owners.i.payload.eq(winner),
+            grant.eq(waiting.any() & has_room & bursts.ready & owners.ready),
+            bursts.valid.eq(grant),
+            bursts.payload.eq(one_hot_mux(zip(winner, requests, strict=True))),
+            owners.valid.eq(grant),
+            owners.payload.eq(winner),
         ]
         for k in range(count):
             with m.If(grant & winner[k]):
                 m.d.sync += waiting[k].eq(0)
-        granted = staged(m, grant, reset=True)
-        last_beat = staged(m, bursts.i.payload.last_beat)
-        asked = named(m, Mux(granted, last_beat + 1, 0))
+        granted = registered(m, grant, reset=True)
+        last_beat = registered(m, bursts.payload.last_beat)
+        granted_beats = wire(m, Mux(granted, last_beat + 1, 0))
         m.d.sync += [
-            beats_due.eq(beats_due + asked - axi.rvalid),
-            has_room.eq(~grant & (beats_due + asked < self._beats_in_flight)),
+            beats_due.eq(beats_due + granted_beats - axi.rvalid),
+            has_room.eq(~grant & (beats_due + granted_beats < self._beats_in_flight)),
         ]
 
-        served = staged(m, Mux(grant, winner, 0), reset=True)
-        turn_beats = Signal(range(MAX_BURST_BEATS))
-        spent = named(m, turn_beats + asked)
-        m.d.sync += turn_beats.eq(spent)
+        served = registered(m, Mux(grant, winner, 0), reset=True)
+        quantum_used = Signal(range(MAX_BURST_BEATS))
+        spent = wire(m, quantum_used + granted_beats)
+        m.d.sync += quantum_used.eq(spent)
         for k in range(count):
             with m.If(served[k]):
                 m.d.sync += favoured.eq(Mux(spent >= MAX_BURST_BEATS, -2 << k, -1 << k))
         with m.If(self.abandoned):
-            m.d.sync += [favoured.eq(0), turn_beats.eq(0)]
+            m.d.sync += [favoured.eq(0), quantum_used.eq(0)]
 
+    def _return_beats(self, m: Module, owners: Any) -> None:
+        """Bursts are answered in order, so each beat goes to the oldest entry of `owners`."""
+        axi = self.axi
         beat = Signal.like(self.clients[0].beat.payload, name="beat", reset_less=True)
         with m.If(axi.rvalid):
             m.d.sync += [
@@ -116,20 +130,20 @@ class ReadManager(Block):
                 beat.error.eq(_is_error(axi.rresp)),
             ]
         for k, client in enumerate(self.clients):
-            m.d.sync += client.beat.valid.eq(axi.rvalid & owners.o.payload[k])
+            m.d.sync += client.beat.valid.eq(axi.rvalid & owners.payload[k])
             m.d.comb += client.beat.payload.eq(beat)
         m.d.comb += [
             axi.rready.eq(1),
-            owners.o.ready.eq(axi.rvalid & axi.rlast),
-            self.idle.eq(~waiting.any() & ~owners.o.valid),
+            owners.ready.eq(axi.rvalid & axi.rlast),
         ]
-        return m
 
 
 class WriteManager(Block):
-    """Puts one client's bursts on the write channels, at a beat a cycle and 1 cycle later.
+    """Puts one client's bursts on the AXI write channels, one beat a cycle, with a latency of 1
+    cycle.
 
-    With `abandoned` the client is gone, and the beats that it still owes are sent without strobes.
+    It stalls with the bus. `abandoned` says that the client has been reset: the beats that it still
+    owed are then sent with their write strobes low.
     """
 
     def __init__(self, *, width_bytes: int, bursts_in_flight: int) -> None:
@@ -146,9 +160,9 @@ class WriteManager(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         axi, request, beat = self.axi, self.client.request, self.client.beat
-        m.submodules.bursts = bursts = Skid(BURST)
+        m.submodules.bursts = bursts = SkidBuffer(BURST)
         m.submodules.lengths = lengths = Fifo(range(MAX_BURST_BEATS), _UNSENT_BURSTS)
-        m.submodules.beats = beats = Skid(len(beat.payload.as_value()) + 1)
+        m.submodules.beats = beats = SkidBuffer(len(beat.payload.as_value()) + 1)
         _drive_address(m, axi, "aw", bursts.o, self._width_bytes)
         fork(m, request, bursts.i, lengths.i)
         m.d.comb += [
@@ -157,14 +171,14 @@ class WriteManager(Block):
         ]
 
         index = Signal(range(MAX_BURST_BEATS))
-        last = named(m, index == lengths.o.payload)
-        with m.If(moves(beats.i)):
+        last = wire(m, index == lengths.o.payload)
+        with m.If(fires(beats.i)):
             m.d.sync += index.eq(Mux(last, 0, index + 1))
         m.d.comb += [
             beats.i.valid.eq(lengths.o.valid & (beat.valid | self.abandoned)),
             beats.i.payload.eq(Cat(Mux(self.abandoned, 0, beat.payload), last)),
             beat.ready.eq(beats.i.ready & lengths.o.valid),
-            lengths.o.ready.eq(moves(beats.i) & last),
+            lengths.o.ready.eq(fires(beats.i) & last),
             Cat(axi.wdata, axi.wstrb, axi.wlast).eq(beats.o.payload),
             axi.wvalid.eq(beats.o.valid),
             beats.o.ready.eq(axi.wready),
@@ -173,7 +187,7 @@ class WriteManager(Block):
 
         unanswered = Signal(range(self._bursts_in_flight + 1))
         m.d.sync += [
-            unanswered.eq(unanswered + moves(request) - axi.bvalid),
+            unanswered.eq(unanswered + fires(request) - axi.bvalid),
             self.client.response.valid.eq(axi.bvalid),
             self.client.response.payload.eq(_is_error(axi.bresp)),
         ]

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..parts.block import Block
-from ..parts.pipeline import select, staged
+from ..parts.pipeline import one_hot_mux, registered
 from ..registers import REGISTER_ADDRESS_BITS, REGISTERS
 from .signatures import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR, axi_lite
 
@@ -50,17 +50,17 @@ class RegisterFile(Block):
         axi, names = self.axi, list(self.values.signature.members)
         reading = Signal()
         m.d.comb += axi.arready.eq(~reading)
-        read_word = staged(m, axi.araddr[2:], enable=~reading)
-        read_hits = staged(m, Cat(read_word == REGISTERS[name].offset // 4 for name in names))
-        taken = staged(m, axi.arvalid & ~reading, reset=True)
-        decoded = staged(m, taken, reset=True)
+        read_word = registered(m, axi.araddr[2:], enable=~reading)
+        read_hits = registered(m, Cat(read_word == REGISTERS[name].offset // 4 for name in names))
+        taken = registered(m, axi.arvalid & ~reading, reset=True)
+        decoded = registered(m, taken, reset=True)
         with m.If(axi.arvalid & ~reading):
             m.d.sync += reading.eq(1)
         with m.If(decoded):
             values = (getattr(self.values, name) for name in names)
             m.d.sync += [
                 axi.rvalid.eq(1),
-                axi.rdata.eq(select(zip(read_hits, values, strict=True))),
+                axi.rdata.eq(one_hot_mux(zip(read_hits, values, strict=True))),
                 axi.rresp.eq(Mux(read_hits.any(), RESPONSE_OKAY, RESPONSE_SLAVE_ERROR)),
             ]
         with m.If(axi.rvalid & axi.rready):
@@ -72,7 +72,7 @@ class RegisterFile(Block):
         has_address = Signal()
         has_data = Signal()
         m.d.comb += [axi.awready.eq(~has_address), axi.wready.eq(~has_data)]
-        write_word = staged(m, axi.awaddr[2:], enable=~has_address)
+        write_word = registered(m, axi.awaddr[2:], enable=~has_address)
         with m.If(~has_address):
             m.d.sync += has_address.eq(axi.awvalid)
         with m.If(~has_data):

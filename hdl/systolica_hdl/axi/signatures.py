@@ -3,7 +3,7 @@
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..memory.ports import ADDRESS_BITS
+from ..interfaces.memory import ADDRESS_BITS
 
 BURST_INCR = 0b01
 CACHE_MODIFIABLE_BUFFERABLE = 0b0011

@@ -14,7 +14,7 @@ from ..parts.parameters import require_buildable
 from .bridge import Bridge
 from .memory import BoardMemory, memory_size
 from .protocol import BAUD
-from .uart import Receiver, Transmitter, require_bit_period
+from .uart import UartReceiver, UartTransmitter, require_bit_period
 
 MEMORY_BYTES = 128 * KIB
 LIGHTS = data.StructLayout({"busy": 1, "done": 1, "serving": 1, "damaged": 1})
@@ -45,8 +45,8 @@ class Board(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.receiver = receiver = Receiver(cycles_per_bit=self.cycles_per_bit)
-        m.submodules.transmitter = transmitter = Transmitter(cycles_per_bit=self.cycles_per_bit)
+        m.submodules.receiver = receiver = UartReceiver(cycles_per_bit=self.cycles_per_bit)
+        m.submodules.transmitter = transmitter = UartTransmitter(cycles_per_bit=self.cycles_per_bit)
         m.submodules.bridge = bridge = Bridge(memory_bytes=self.memory_bytes)
         m.submodules.memory = memory = BoardMemory(
             size_bytes=self.memory_bytes, width_bytes=self.config.port_bytes

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..axi.signatures import RESPONSE_OKAY, axi_lite
 from ..parts.block import Block
-from ..parts.pipeline import staged
+from ..parts.pipeline import registered
 from ..parts.ram import Ram
 from ..parts.streams import flow, stream_of
 from ..registers import REGISTER_ADDRESS_BITS
@@ -65,10 +65,10 @@ class Inbox(Block):
         ]
         m.d.comb += [buffer.read_enable.eq(1), buffer.read_row.eq(self.index)]
 
-        has_data = staged(m, header.operation == Operation.WRITE_MEMORY)
-        data_bytes = staged(m, Mux(has_data, header.argument[:COUNT_BITS], 0))
-        fits = staged(m, data_bytes <= MAX_WRITE_BYTES)
-        complete = staged(m, length == staged(m, data_bytes + CRC_BYTES))
+        has_data = registered(m, header.operation == Operation.WRITE_MEMORY)
+        data_bytes = registered(m, Mux(has_data, header.argument[:COUNT_BITS], 0))
+        fits = registered(m, data_bytes <= MAX_WRITE_BYTES)
+        complete = registered(m, length == registered(m, data_bytes + CRC_BYTES))
         sound = end.payload & fits & complete
         m.d.sync += self.damaged.eq(end.valid & header_seen[0] & ~sound)
         with m.If(end.valid & ~self.full):
@@ -119,10 +119,10 @@ class Bridge(Block):
         asks = {op: Signal(name=f"asks_{op.name.lower()}") for op in Operation}
         m.d.sync += [asked.eq(header.operation == op) for op, asked in asks.items()]
         served_sequence = Signal(len(header.sequence) + 1, init=1 << len(header.sequence))
-        repeated = staged(m, header.sequence == served_sequence)
-        is_register = staged(m, ~header.address[REGISTER_ADDRESS_BITS:].any())
+        repeated = registered(m, header.sequence == served_sequence)
+        is_register = registered(m, ~header.address[REGISTER_ADDRESS_BITS:].any())
         word, left = Signal(8 * WORD_BYTES, reset_less=True), Signal(COUNT_BITS, reset_less=True)
-        finished, refused = staged(m, left == 0), Signal()
+        finished, refused = registered(m, left == 0), Signal()
 
         m.d.comb += [
             bus.araddr.eq(header.address),

@@ -8,8 +8,8 @@ from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 from amaranth.lib.wiring import In, Out
 
 from ..parts.block import Block
-from ..parts.pipeline import delayed, staged
-from ..parts.streams import flow, moves, stream_of
+from ..parts.pipeline import delayed, registered
+from ..parts.streams import fires, flow, stream_of
 from .protocol import CRC_BYTES, ESCAPE, ESCAPED_BIT, FLAG
 
 MESSAGE_BYTE = data.StructLayout({"data": 8, "last": 1})
@@ -28,10 +28,10 @@ class Deframer(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ISO_HDLC(data_width=8).create()
-        arrived, byte = staged(m, self.i.valid, reset=True), staged(m, self.i.payload)
-        flag = staged(m, self.i.payload == FLAG)
-        escape = staged(m, self.i.payload == ESCAPE)
-        escaped = staged(m, escape, enable=arrived, reset=True)
+        arrived, byte = registered(m, self.i.valid, reset=True), registered(m, self.i.payload)
+        flag = registered(m, self.i.payload == FLAG)
+        escape = registered(m, self.i.payload == ESCAPE)
+        escaped = registered(m, escape, enable=arrived, reset=True)
         m.d.sync += [
             self.o.valid.eq(arrived & ~flag & ~escape),
             self.o.payload.eq(byte ^ Mux(escaped, ESCAPED_BIT, 0)),
@@ -57,9 +57,9 @@ class Framer(Block):
         m.submodules.crc = crc = CRC32_ISO_HDLC(data_width=8).create()
         byte, in_trailer = Signal(8, reset_less=True), Signal()
         trailer_index = Signal(range(CRC_BYTES + 1))
-        special = staged(m, byte.matches(FLAG, ESCAPE))
+        special = registered(m, byte.matches(FLAG, ESCAPE))
         m.d.comb += crc.data.eq(byte)
-        m.d.sync += [crc.valid.eq(moves(self.i)), crc.start.eq(0)]
+        m.d.sync += [crc.valid.eq(fires(self.i)), crc.start.eq(0)]
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
 

@@ -8,12 +8,12 @@ from amaranth.lib.wiring import In, Out, connect
 
 from ..axi.signatures import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR, axi
 from ..errors import SystolicaError
-from ..memory.ports import ADDRESS_BITS
+from ..interfaces.memory import ADDRESS_BITS
 from ..parts.block import Block
 from ..parts.parameters import whole_number
-from ..parts.pipeline import delayed, named, staged
+from ..parts.pipeline import delayed, registered, wire
 from ..parts.ram import Ram
-from ..parts.streams import Fifo, Skid, flow, moves, stream_of
+from ..parts.streams import Fifo, SkidBuffer, fires, flow, stream_of
 
 LATENCY_CYCLES = 7
 """The `memory_latency_cycles` of a simulator that stands in for a board."""
@@ -49,7 +49,7 @@ def _tally(m: Module, up: Value, down: Value, name: str) -> Signal:
 
 
 class BoardMemory(Block):
-    """An AXI4 subordinate for incrementing bursts of whole beats, with a side door for a host.
+    """An AXI4 subordinate for incrementing bursts of whole beats, with a second port for a host.
 
     A read's first beat comes `LATENCY_CYCLES` after its address, and a write's response that long
     after its last beat. A beat moves each way in a cycle, and up to 16 bursts may be outstanding
@@ -72,7 +72,7 @@ class BoardMemory(Block):
         bus = self.axi
         m.submodules.ram = ram = Ram(rows=self._rows, words=self._width_bytes, word_bits=8)
         m.d.comb += ram.read_enable.eq(1)
-        row_data = staged(m, ram.read_data)
+        row_data = registered(m, ram.read_data)
         beats, reading = self._read(m, ram, row_data)
         self._serve_host(m, ram, row_data, reading, self._write(m, ram))
         m.d.comb += [
@@ -101,7 +101,7 @@ class BoardMemory(Block):
         beat = data.StructLayout({"data": len(row_data), "error": 1, "last": 1, "id": 1})
         m.submodules.read_bursts = bursts = Fifo(burst, _QUEUE_DEPTH)
         m.submodules.read_beats = beats = Fifo(beat, _QUEUE_DEPTH)
-        m.submodules.read_head = head = Skid(beat)
+        m.submodules.read_head = head = SkidBuffer(beat)
         connect(m, beats.o, head.i)
         m.d.comb += [
             bursts.i.valid.eq(bus.arvalid),
@@ -111,7 +111,7 @@ class BoardMemory(Block):
 
         walk: Any = Signal(burst, reset_less=True)
         walking, reading = Signal(), Signal()
-        promised = _tally(m, reading, staged(m, moves(beats.o), reset=True), "promised")
+        promised = _tally(m, reading, registered(m, fires(beats.o), reset=True), "promised")
         m.d.comb += [
             reading.eq(walking & ~promised[-1]),
             bursts.o.ready.eq(~walking | reading & walk.last),
@@ -138,10 +138,10 @@ class BoardMemory(Block):
         burst = data.StructLayout({"row": self._row_bits + 1, "id": 1})
         m.submodules.write_bursts = bursts = Fifo(burst, _QUEUE_DEPTH)
         m.submodules.responses = responses = Fifo(2, _QUEUE_DEPTH)
-        opened = named(m, bus.awvalid & bus.awready)
-        taking = named(m, bus.wvalid & bus.wready)
+        opened = wire(m, bus.awvalid & bus.awready)
+        taking = wire(m, bus.wvalid & bus.wready)
         unwritten = _tally(m, opened, taking & bus.wlast, "unwritten")
-        unanswered = _tally(m, opened, moves(responses.o), "unanswered")
+        unanswered = _tally(m, opened, fires(responses.o), "unanswered")
         m.d.comb += [
             bus.awready.eq(~unanswered[-1]),
             bus.wready.eq(unwritten[0]),
@@ -149,14 +149,14 @@ class BoardMemory(Block):
             bursts.i.payload.eq(Cat(self._row(bus.awaddr), bus.awid)),
         ]
 
-        taken, last = staged(m, taking, reset=True), staged(m, bus.wlast)
-        continues = staged(m, ~last, enable=taken, reset=True)
+        taken, last = registered(m, taking, reset=True), registered(m, bus.wlast)
+        continues = registered(m, ~last, enable=taken, reset=True)
         row = Signal(self._row_bits + 1, reset_less=True)
         with m.If(taken):
             m.d.sync += row.eq(Mux(continues, self._next_row(row), bursts.o.payload.row))
         m.d.comb += bursts.o.ready.eq(taken & last)
 
-        writing = staged(m, taken, reset=True)
+        writing = registered(m, taken, reset=True)
         strobes = delayed(m, bus.wstrb, 2, "strobes")
         m.d.sync += [
             ram.write_enable.eq(Mux(writing & ~row[-1], strobes, 0)),
@@ -165,7 +165,7 @@ class BoardMemory(Block):
         ]
 
         # Rows only rise, so a burst has passed the end if its last beat has.
-        outcome = Cat(row[-1], staged(m, bursts.o.payload.id))
+        outcome = Cat(row[-1], registered(m, bursts.o.payload.id))
         m.d.comb += [
             responses.i.valid.eq(delayed(m, taken & last, LATENCY_CYCLES - 2, "due", reset=True)),
             responses.i.payload.eq(delayed(m, outcome, LATENCY_CYCLES - 3, "outcome")),
@@ -182,11 +182,11 @@ class BoardMemory(Block):
         """Overrides the RAM's input registers in the cycles that the bus leaves free."""
         request, response = self.host.request, self.host.response
         waiting = Signal()
-        row = staged(m, self._row(request.payload.address), enable=~waiting)
-        lane = staged(m, request.payload.address[: self._lane_bits], enable=~waiting)
-        write = staged(m, request.payload.write, enable=~waiting)
-        byte = staged(m, request.payload.data, enable=~waiting)
-        served = named(m, waiting & ~reading & ~writing)
+        row = registered(m, self._row(request.payload.address), enable=~waiting)
+        lane = registered(m, request.payload.address[: self._lane_bits], enable=~waiting)
+        write = registered(m, request.payload.write, enable=~waiting)
+        byte = registered(m, request.payload.data, enable=~waiting)
+        served = wire(m, waiting & ~reading & ~writing)
         m.d.comb += request.ready.eq(~waiting)
         m.d.sync += waiting.eq(Mux(waiting, ~served, request.valid))
         with m.If(~reading):

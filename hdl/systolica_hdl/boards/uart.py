@@ -44,14 +44,14 @@ def _bit_clock(m: Module, cycles_per_bit: float, running: Value, first: float) -
     return tick
 
 
-class _Half(Block):
+class _UartHalf(Block):
     def __init__(self, ports: dict[str, Any], cycles_per_bit: float) -> None:
         require_bit_period(cycles_per_bit)
         super().__init__(ports)
         self._cycles_per_bit = cycles_per_bit
 
 
-class Receiver(_Half):
+class UartReceiver(_UartHalf):
     """Samples each bit of the asynchronous `rx` in its middle.
 
     A byte is on `o` 3 cycles after the middle of its stop bit, unless that bit is low. A start bit
@@ -82,7 +82,7 @@ class Receiver(_Half):
         return m
 
 
-class Transmitter(_Half):
+class UartTransmitter(_UartHalf):
     """A byte's start bit is on `tx` 1 cycle after it is taken, and the next 10 bits after that."""
 
     def __init__(self, *, cycles_per_bit: float) -> None:

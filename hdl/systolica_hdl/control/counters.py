@@ -11,9 +11,11 @@ from ..registers import COUNTERS, ArrayState
 
 
 class Counters(Block):
-    """Splits every cycle with `counting` into the four kinds of the TPU paper, and counts bytes.
+    """Counts cycles, in the four classes of the TPU paper, and the bytes of external memory
+    traffic.
 
-    Counts show a cycle later, wrap at 32 bits, and hold until `clear`.
+    It counts while `counting` is high. Counts show a cycle later, wrap at 32 bits, and hold until
+    `clear`.
     """
 
     def __init__(self) -> None:

@@ -1,12 +1,17 @@
-"""An engine's instruction queue."""
+"""An engine's instruction queue, which decouples it from the other engines.
+
+An instruction reaches the queue as several words: `configure` words that set its operand registers,
+`wait` words for its dependencies on other engines, and an `issue` word that starts it.
+"""
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
+from ..interfaces.engine import FAULT, engine_signature, forwarded_fault, report_fault
 from ..isa import Engine, Fault
 from ..isa.encoding import nest_operands
 from ..isa.fields import OPERAND_WORD_BITS, slots, word_count
@@ -14,29 +19,30 @@ from ..isa.instructions import ENGINE_INSTRUCTIONS
 from ..isa.rules import operand_rules
 from ..isa.words import PC_BITS, WORD_FIELDS
 from ..parts.block import Block
-from ..parts.pipeline import named, staged
-from ..parts.streams import Fifo, Skid, moves, stream_of
-from .issue import FAULT, engine_signature, relayed, report
+from ..parts.pipeline import registered, wire
+from ..parts.streams import Fifo, SkidBuffer, fires, stream_of
 
 TICKET_BITS = PC_BITS + 1
+"""The width of a ticket: the count of retired instructions that satisfies a wait. Counts wrap."""
 RETIRED = data.ArrayLayout(TICKET_BITS, len(Engine))
 """How many instructions each engine has retired."""
 
 ENTRY = data.StructLayout(
     {"wait": 1, "issue": 1, "index": WORD_FIELDS["index"], "payload": OPERAND_WORD_BITS}
 )
-"""A word on its way to an engine. The payload of a wait is the count that engine `index` must
-have retired, and that of an issue is its program counter. Other entries configure."""
+"""A word on its way to an engine. The payload of a wait is its ticket for engine `index`, and that
+of an issue is its program counter. Any other entry sets operand register `index`."""
 
 ENGINE_STATE = data.StructLayout({"busy": 1, "waiting": 1, "awaited": WORD_FIELDS["engine"]})
 
 
-class Queue(Block):
-    """Holds an engine's words, and turns them into instructions, one word a cycle.
+class InstructionQueue(Block):
+    """Buffers an engine's words, and issues them to it as instructions, at one word a cycle.
 
     A word takes effect 4 cycles after it enters. The next instruction's operands and waits are
-    worked through while the engine runs the present one. A wait that is already met takes 3
-    cycles; otherwise the instruction is issued 3 cycles after `retired` meets it.
+    processed while the engine runs the current one. An issue stalls until the engine is free and
+    the waits before it are satisfied. A wait that is already satisfied takes 3 cycles. Otherwise
+    the instruction is issued 3 cycles after `retired` satisfies it.
     """
 
     def __init__(self, config: Config, engine: Engine) -> None:
@@ -54,44 +60,62 @@ class Queue(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, cls = self._config, ENGINE_INSTRUCTIONS[self._engine]
-        m.submodules.words = words = Fifo(ENTRY, config.queue_words, block_ram=True)
-        m.submodules.head = head = Skid(ENTRY)
+        m.submodules.words = words = Fifo(ENTRY, self._config.queue_words, block_ram=True)
+        m.submodules.head = head = SkidBuffer(ENTRY)
         connect(m, flipped(self.entries), words.i)
         connect(m, words.o, head.i)
-        entry, issue, state = head.o.payload, self.engine.issue, self.state
+        m.d.comb += self.state.busy.eq(self.engine.issue.valid)
+        operands, illegal = self._configure(m, head.o)
+        waiting = self._wait(m, head.o)
+        self._issue(m, head.o, operands, illegal, waiting)
+        return m
 
+    def _configure(self, m: Module, head: Any) -> tuple[Value, Value]:
+        """The operand registers. Returns the operands, and whether they break a rule of the ISA."""
+        config, cls, entry = self._config, ENGINE_INSTRUCTIONS[self._engine], head.payload
         registers = []
         for index in range(word_count(cls, config)):
             registers.append(Signal(OPERAND_WORD_BITS, name=f"operand_word{index}"))
-            with m.If(head.o.valid & ~entry.wait & ~entry.issue & (entry.index == index)):
+            with m.If(head.valid & ~entry.wait & ~entry.issue & (entry.index == index)):
                 m.d.sync += registers[index].eq(entry.payload)
         fields = [
             (slot, registers[slot.word][slot.shift : slot.shift + slot.bits])
             for slot in slots(cls, config)
         ]
-        numbers = (bits + slot.kind.least if slot.kind.least else bits for slot, bits in fields)
-        rules = operand_rules(self._engine, cls(**nest_operands(cls, numbers)), config)
-        illegal = named(m, Cat(broken for broken, _ in rules).any())
+        # The ISA's rules are written for decoded values, and apply to signals as they do to ints.
+        decoded = (bits + slot.kind.least if slot.kind.least else bits for slot, bits in fields)
+        rules = operand_rules(self._engine, cls(**nest_operands(cls, decoded)), config)
+        illegal = wire(m, Cat(broken for broken, _ in rules).any())
+        return Cat(bits for _, bits in fields), illegal
 
+    def _wait(self, m: Module, head: Any) -> Value:
+        """High from a wait word until the awaited engine's count has reached the ticket."""
+        entry = head.payload
         waiting = Signal()
-        counted = Signal()
-        awaited = staged(m, entry.index[: len(state.awaited)], enable=~waiting)
-        ticket = staged(m, entry.payload[:TICKET_BITS], enable=~waiting)
-        count = staged(m, self.retired[awaited])
-        met = counted & ~(count - ticket)[TICKET_BITS - 1]
+        count_valid = Signal()  # `count` is that of the engine now awaited
+        awaited = registered(m, entry.index[: len(self.state.awaited)], enable=~waiting)
+        ticket = registered(m, entry.payload[:TICKET_BITS], enable=~waiting)
+        count = registered(m, self.retired[awaited])
+        met = count_valid & ~(count - ticket)[TICKET_BITS - 1]  # count >= ticket, with wrap-around
         m.d.sync += [
-            waiting.eq(waiting & ~met | moves(head.o) & entry.wait),
-            counted.eq(waiting & ~met),
+            waiting.eq(waiting & ~met | fires(head) & entry.wait),
+            count_valid.eq(waiting & ~met),
         ]
+        m.d.comb += [self.state.waiting.eq(waiting), self.state.awaited.eq(awaited)]
+        return waiting
 
+    def _issue(
+        self, m: Module, head: Any, configured: Value, illegal: Value, waiting: Value
+    ) -> None:
+        """Hand the engine a copy of the operands, or fault if they are illegal."""
+        entry, issue = head.payload, self.engine.issue
         engine_free = ~issue.valid | issue.ready
-        m.d.comb += head.o.ready.eq(
+        m.d.comb += head.ready.eq(
             ~(entry.wait & waiting) & ~(entry.issue & (waiting | ~engine_free))
         )
-        launch = named(m, head.o.valid & entry.issue & ~waiting & engine_free)
-        operands = staged(m, Cat(bits for _, bits in fields), enable=launch)
-        pc = staged(m, entry.payload[:PC_BITS], enable=launch)
+        launch = wire(m, head.valid & entry.issue & ~waiting & engine_free)
+        operands = registered(m, configured, enable=launch)
+        pc = registered(m, entry.payload[:PC_BITS], enable=launch)
         refused = Signal()
         with m.If(launch):
             m.d.sync += refused.eq(refused | illegal)
@@ -101,9 +125,7 @@ class Queue(Block):
         m.d.comb += [
             issue.payload.eq(operands),
             self.engine.pc.eq(pc),
-            state.busy.eq(issue.valid),
-            state.waiting.eq(waiting),
-            state.awaited.eq(awaited),
         ]
-        report(m, self.fault, (refused, Fault.ILLEGAL_OPERAND, pc), relayed(self.engine.fault))
-        return m
+        report_fault(
+            m, self.fault, (refused, Fault.ILLEGAL_OPERAND, pc), forwarded_fault(self.engine.fault)
+        )

@@ -1,4 +1,4 @@
-"""The control sequencer."""
+"""The sequencer, which decodes instruction words and dispatches them to the engines' queues."""
 
 from typing import Any
 
@@ -7,46 +7,51 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
+from ..interfaces.engine import FAULT, report_fault
+from ..interfaces.memory import ADDRESS_BITS
 from ..isa import MAX_DISTANCE, WORD_BYTES, Engine, Fault
 from ..isa.fields import word_count
 from ..isa.instructions import engines
 from ..isa.words import PC_BITS, WORD_FIELDS, Opcode
-from ..memory.ports import ADDRESS_BITS
 from ..parts.block import Block
-from ..parts.pipeline import select, staged
-from ..parts.streams import Skid, fork, moves, stream_of
+from ..parts.pipeline import one_hot_mux, registered
+from ..parts.streams import SkidBuffer, fires, fork, stream_of
 from .fetch import FETCHED
-from .issue import FAULT, report
+from .loop_buffer import WORD_WITH_PC
 from .queue import ENTRY, RETIRED, TICKET_BITS
-from .replay import PLACED
 
 _WORD = data.StructLayout(WORD_FIELDS)
 _DECODED = {
-    "queues": len(Engine),
+    "queues": len(Engine),  # one-hot, or 0 for a word that goes to no queue
     "entry": ENTRY,
     "barrier": 1,
     "interrupt": 1,
     "halt": 1,
     "cause": FAULT["cause"].shape,
-    "awaited": len(Engine),
+    "awaited": len(Engine),  # one-hot
 }
 
 
 class Sequencer(Block):
-    """Deals words to the engines' queues, in order, one a cycle and 2 cycles after they arrive.
+    """Dispatches words to the engines' queues in program order, one a cycle, with a latency of 2
+    cycles.
 
-    It stops at a full queue, and at `sync`, `interrupt` and `halt` until all earlier instructions
-    have retired. A word that is illegal, unreadable or past `code_bytes` is treated likewise, and
-    then reported. It numbers each engine's instructions, and so turns a wait's distance into the
-    count in `retired` that meets it. `code_bytes` must be set a cycle before the first word.
+    It stalls at a full queue. `sync`, `interrupt` and `halt` are barriers: they stall until all
+    earlier instructions have retired. So does a word that is illegal, unreadable or past
+    `code_bytes`, which is then reported as a fault. `code_bytes` must be set a cycle before the
+    first word.
 
-    Behind a scalar unit, words bring their program counters and their faults with them, and
-    `empty` says that every word so far has passed, barriers included.
+    A wait word names an instruction by its distance back among an engine's instructions. The
+    sequencer counts those, and replaces the distance with a ticket: the count in `retired` that
+    satisfies the wait.
+
+    With a scalar unit, words arrive with their program counters and faults, and `empty` says that
+    every word so far has passed, barriers included.
     """
 
     def __init__(self, config: Config) -> None:
         straight = {"words": In(stream_of(FETCHED)), "code_bytes": In(ADDRESS_BITS)}
-        branching = {"words": In(stream_of(PLACED)), "empty": Out(1)}
+        branching = {"words": In(stream_of(WORD_WITH_PC)), "empty": Out(1)}
         super().__init__(
             {
                 **(branching if config.scalar_unit else straight),
@@ -64,78 +69,88 @@ class Sequencer(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        issued = [
-            Signal(TICKET_BITS, name=f"issued_{engine.name.lower()}") for engine in self._engines
-        ]
-        branching = self._config.scalar_unit
-        layout = data.StructLayout({**_DECODED, **({"pc": PC_BITS} if branching else {})})
-        m.submodules.decoded = decoded = Skid(layout)
-        m.submodules.dealt = dealt = Skid(layout)
+        fields = {**_DECODED, "pc": PC_BITS} if self._config.scalar_unit else _DECODED
+        m.submodules.decoded = decoded = SkidBuffer(data.StructLayout(fields))
+        m.submodules.numbered = numbered = SkidBuffer(data.StructLayout(fields))
+        stopped = Signal()  # by a halt or a fault
         self._decode(m, decoded.i)
+        self._number(m, decoded.o, numbered.i, stopped)
+        self._report_progress(m, decoded.o, stopped)
+        self._dispatch(m, numbered.o)
+        return m
 
-        # A barrier passes the counting stage only when all that was counted before has retired.
-        word, entry = decoded.o.payload, dealt.i.payload.entry
-        drained = staged(
-            m, Cat(issued[e] == self.retired[e] for e in self._engines).all() & ~moves(decoded.o)
-        )
-        stopped = Signal()
-        fork(m, decoded.o, dealt.i, when=~stopped & (drained | ~word.barrier))
-        m.d.comb += dealt.i.payload.eq(word)
-        with m.If(word.entry.wait):
-            latest = select((word.awaited[engine], issued[engine]) for engine in self._engines)
-            m.d.comb += entry.payload[:TICKET_BITS].eq(latest + word.entry.payload[:TICKET_BITS])
-        step = moves(decoded.o)
-        for engine in self._engines:
-            with m.If(step & word.entry.issue & word.queues[engine]):
+    def _number(self, m: Module, words: Any, out: Any, stopped: Value) -> None:
+        """Count each engine's instructions, give waits their tickets, and hold barriers back."""
+        word, engines = words.payload, self._engines
+        issued = [Signal(TICKET_BITS, name=f"issued_{engine.name.lower()}") for engine in engines]
+        for engine in engines:
+            with m.If(fires(words) & word.entry.issue & word.queues[engine]):
                 m.d.sync += issued[engine].eq(issued[engine] + 1)
             with m.If(self.retiring[engine]):
                 m.d.sync += self.retired[engine].eq(self.retired[engine] + 1)
+
+        all_retired = Cat(issued[engine] == self.retired[engine] for engine in engines).all()
+        drained = registered(m, all_retired & ~fires(words))
+        fork(m, words, out, when=~stopped & (drained | ~word.barrier))
+        m.d.comb += out.payload.eq(word)
+        with m.If(word.entry.wait):
+            latest = one_hot_mux((word.awaited[engine], issued[engine]) for engine in engines)
+            ticket = latest + word.entry.payload[:TICKET_BITS]
+            m.d.comb += out.payload.entry.payload[:TICKET_BITS].eq(ticket)
+
+    def _report_progress(self, m: Module, words: Any, stopped: Signal) -> None:
+        """Drive the program counter, and signal an interrupt, a halt or a fault as it passes."""
+        word, step = words.payload, fires(words)
         m.d.sync += [self.stepping.eq(step), self.interrupting.eq(step & word.interrupt)]
         with m.If(step & (word.halt | word.cause.any())):
             m.d.sync += [stopped.eq(1), self.halted.eq(word.halt)]
-        if branching:
-            with m.If(decoded.o.valid & ~stopped):
+        if self._config.scalar_unit:
+            pc = word.pc
+            with m.If(words.valid & ~stopped):
                 m.d.sync += self.pc.eq(word.pc)
-            m.d.comb += self.empty.eq(~decoded.o.valid & ~stopped)
+            m.d.comb += self.empty.eq(~words.valid & ~stopped)
         else:
-            with m.Elif(step):
+            pc = self.pc
+            with m.Elif(step):  # so it stays at a word that stops the chip
                 m.d.sync += self.pc.eq(self.pc + 1)
-        pc = word.pc if branching else self.pc
-        report(m, self.fault, (step & word.cause.any(), word.cause, pc))
+        report_fault(m, self.fault, (step & word.cause.any(), word.cause, pc))
 
-        word = dealt.o.payload
-        full = Cat(~queue.ready for queue in self.queues)
-        m.d.comb += dealt.o.ready.eq((word.queues & full) == 0)
+    def _dispatch(self, m: Module, words: Any) -> None:
+        """Offer each word to its queue."""
+        word, full = words.payload, Cat(~queue.ready for queue in self.queues)
+        m.d.comb += words.ready.eq((word.queues & full) == 0)
         for engine, queue in zip(self._engines, self.queues, strict=True):
-            m.d.comb += [queue.valid.eq(dealt.o.valid & word.queues[engine])]
-            m.d.comb += queue.payload.eq(word.entry)
-        return m
+            m.d.comb += [
+                queue.valid.eq(words.valid & word.queues[engine]),
+                queue.payload.eq(word.entry),
+            ]
 
-    def _place(self, m: Module, out: Any) -> tuple[Value, list[tuple[Value, Any]]]:
-        """Pass on the next word. Returns its program counter, and the faults that it may be."""
+    def _accept(self, m: Module, out: Any) -> tuple[Value, list[tuple[Value, Any]]]:
+        """Accept the next word. Returns its `pc`, and (condition, cause) for its faults."""
         given = self.words.payload
         if self._config.scalar_unit:
             m.d.comb += [out.valid.eq(self.words.valid), self.words.ready.eq(out.ready)]
             m.d.comb += out.payload.pc.eq(given.pc)
             return given.pc, [(given.cause.any(), given.cause)]
         pc = Signal(PC_BITS)
-        last_pc = staged(m, self.code_bytes[WORD_BYTES.bit_length() - 1 :] - 1)
+        last_pc = registered(m, self.code_bytes[WORD_BYTES.bit_length() - 1 :] - 1)
         past_end = Signal()
         m.d.comb += [out.valid.eq(self.words.valid | past_end), self.words.ready.eq(out.ready)]
-        with m.If(moves(out)):
+        with m.If(fires(out)):
             m.d.sync += pc.eq(pc + 1)
-        with m.If(moves(out) & ((pc == last_pc) | pc.all()) | (last_pc < 0)):
+        with m.If(fires(out) & ((pc == last_pc) | pc.all()) | (last_pc < 0)):
             m.d.sync += past_end.eq(1)
         return pc, [(past_end, Fault.CODE_ADDRESS), (given.error, Fault.BUS_ERROR)]
 
     def _decode(self, m: Module, out: Any) -> None:
+        """Check each word, and work out its queue and its entry there."""
         word, decoded = _WORD(self.words.payload.word), out.payload
-        pc, faults = self._place(m, out)
+        pc, faults = self._accept(m, out)
 
         def opcode(*choices: Opcode) -> Value:
             return word.opcode.matches(*choices)
 
-        operand_exists = select(
+        operand_exists = one_hot_mux(
             (word.engine == engine, word.index < word_count(cls, self._config))
             for engine, cls in self._engines.items()
         )
@@ -164,6 +179,7 @@ class Sequencer(Block):
             entry.index.eq(word.index),
             entry.payload.eq(word.payload),
         ]
+        # A wait's ticket is this plus the count of instructions issued, which `_number` adds.
         with m.If(entry.wait):
             m.d.comb += entry.payload[:TICKET_BITS].eq(1 - distance)
         with m.Elif(entry.issue):

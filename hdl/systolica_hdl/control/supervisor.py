@@ -5,17 +5,18 @@ from typing import Any
 from amaranth import Module
 from amaranth.lib.wiring import In, Out
 
+from ..interfaces.engine import FAULT
 from ..isa.words import PC_BITS
 from ..parts.block import Block
 from ..parts.pipeline import delayed
-from .issue import FAULT
 
 
 class Supervisor(Block):
-    """Holds the core in reset, except from `start` to its halt, its fault or a `stop`.
+    """Holds the core in reset, except from `start` until it halts, faults or gets a `stop`.
 
     It then stays `busy` until `bus_idle`, so that no burst of one run reaches into the next, and
-    pulses `done`. `outcome` and `finished` keep how the run ended until the next begins.
+    pulses `done`. Until the next run, `finished` says whether this one halted, and `outcome` holds
+    its fault and its last program counter.
     """
 
     def __init__(self) -> None:

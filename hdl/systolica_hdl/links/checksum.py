@@ -1,4 +1,4 @@
-"""The checksum on everything that crosses a link: zlib's CRC-32, all at once."""
+"""The checksum on everything that crosses a link: zlib's CRC-32, computed in one cycle."""
 
 import zlib
 from functools import cache
@@ -8,7 +8,7 @@ from amaranth import Cat, Module, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from ..parts.block import Block, shared
-from ..parts.pipeline import delayed, staged
+from ..parts.pipeline import delayed, registered
 
 CHECKSUM_BITS = 32
 
@@ -39,13 +39,15 @@ class Parity(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        latest = staged(m, (self.message & self.mask).xor(), enable=self.enable)
+        latest = registered(m, (self.message & self.mask).xor(), enable=self.enable)
         m.d.comb += self.odd.eq(latest)
         return m
 
 
 class Checksum(Block):
-    """With `enable`, `crc` becomes that of `message` in little-endian bytes, filled with zeros."""
+    """With `enable`, `crc` is a cycle later the CRC of `message`, zero-padded to little-endian
+    bytes.
+    """
 
     def __init__(self, *, bits: int) -> None:
         super().__init__({"enable": In(1), "message": In(bits), "crc": Out(CHECKSUM_BITS)})
@@ -65,7 +67,7 @@ class Checksum(Block):
         return m
 
 
-def sealed(m: Module, platform: Any, name: str, message: Value, enable: Any) -> Value:
+def with_checksum(m: Module, platform: Any, name: str, message: Value, enable: Any) -> Value:
     """`message` and then its checksum, from the last cycle that had `enable`."""
     m.submodules[f"{name}_checksum"] = checksum = shared(platform, Checksum, bits=len(message))
     held = Signal(len(message), name=f"{name}_message", reset_less=True)
@@ -75,9 +77,11 @@ def sealed(m: Module, platform: Any, name: str, message: Value, enable: Any) -> 
     return Cat(held, checksum.crc)
 
 
-def opened(m: Module, platform: Any, name: str, packet: Value, valid: Any) -> tuple[Value, Value]:
+def verify_checksum(
+    m: Module, platform: Any, name: str, packet: Value, valid: Any
+) -> tuple[Value, Value]:
     """A cycle later, the message in `packet`, and whether it was both `valid` and intact."""
-    resealed = sealed(m, platform, name, packet[:-CHECKSUM_BITS], valid)
+    recomputed = with_checksum(m, platform, name, packet[:-CHECKSUM_BITS], valid)
     given = delayed(m, packet[-CHECKSUM_BITS:], 1, f"{name}_given")
     arrived = delayed(m, Value.cast(valid), 1, f"{name}_arrived", reset=True)
-    return resealed[:-CHECKSUM_BITS], arrived & (resealed[-CHECKSUM_BITS:] == given)
+    return recomputed[:-CHECKSUM_BITS], arrived & (recomputed[-CHECKSUM_BITS:] == given)

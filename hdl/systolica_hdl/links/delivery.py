@@ -1,6 +1,6 @@
-"""Words delivered once and in order, over a wire that may lose them.
+"""Reliable, in-order delivery over a lossy wire: go-back-N with credit-based flow control.
 
-Counts wrap at twice the window, which is enough to tell a repeated word from a new one.
+Sequence numbers wrap at twice the window, which is enough to tell a repeated word from a new one.
 """
 
 from typing import Any
@@ -11,9 +11,9 @@ from amaranth.lib.wiring import In, Out
 
 from ..isa.links import MAX_RETRIES, RETRY_BITS
 from ..parts.block import Block
-from ..parts.pipeline import named
+from ..parts.pipeline import wire
 from ..parts.ram import Ram
-from ..parts.streams import flow, moves, stream_of
+from ..parts.streams import fires, flow, stream_of
 
 
 def numbered_layout(word_bits: int, window: int) -> data.StructLayout:
@@ -21,20 +21,22 @@ def numbered_layout(word_bits: int, window: int) -> data.StructLayout:
 
 
 def status_layout(window: int) -> data.StructLayout:
-    """The words that a receiver has accepted, and those that it has passed on: its credit."""
+    """How many words a receiver has accepted (its acknowledgement) and passed on (its credit)."""
     return data.StructLayout(dict.fromkeys(("accepted", "freed"), window.bit_length()))
 
 
 def ahead(count: Value, of: Value) -> Value:
+    """How far one sequence number is ahead of another, with wrap-around."""
     return (count - of)[: len(count)]
 
 
 class Transmitter(Block):
-    """Keeps up to `window` words until they are accepted, and sends only those that have credit.
+    """Numbers and sends words, and keeps up to `window` of them until they are acknowledged.
 
-    A word is offered 2 cycles after it enters, and then one a cycle. After `retry_cycles` in which
-    nothing that it has sent is accepted, it goes back to the oldest, with a pulse on `retrying`.
-    After `MAX_RETRIES` of those in a row it is `dead`. Any `status` may be lost.
+    A word is offered 2 cycles after it enters, and then one a cycle. It stalls while the receiver
+    has no room. After `retry_cycles` without a new acknowledgement it resends from the oldest word,
+    and pulses `retrying`. After `MAX_RETRIES` of those in a row it is `dead`. Any `status` may be
+    lost.
     """
 
     def __init__(self, *, word_bits: int, window: int) -> None:
@@ -52,18 +54,18 @@ class Transmitter(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        window, status = self._window, self.status.payload
+        window = self._window
         m.submodules.kept = kept = Ram(rows=window, word_bits=self._word_bits)
         written, following, accepted, freed = (
             Signal(window.bit_length(), name=name)
             for name in ("written", "following", "accepted", "freed")
         )
         has_credit = ahead(following, freed) < window
-        free = named(m, ~self.o.valid | self.o.ready)
-        fetching = named(m, free & (following != written) & has_credit)
+        free = wire(m, ~self.o.valid | self.o.ready)
+        fetching = wire(m, free & (following != written) & has_credit)
         m.d.comb += [
             self.i.ready.eq(ahead(written, accepted) != window),
-            kept.write_enable.eq(moves(self.i)),
+            kept.write_enable.eq(fires(self.i)),
             kept.write_row.eq(written),
             kept.write_data.eq(self.i.payload),
             kept.read_enable.eq(fetching),
@@ -71,15 +73,22 @@ class Transmitter(Block):
         ]
         number = Signal.like(following, name="number", reset_less=True)
         m.d.comb += [self.o.payload.word.eq(kept.read_data), self.o.payload.number.eq(number)]
-        m.d.sync += written.eq(written + moves(self.i))
+        m.d.sync += written.eq(written + fires(self.i))
         with m.If(free):
             m.d.sync += self.o.valid.eq(fetching)
         with m.If(fetching):
             m.d.sync += [number.eq(following), following.eq(following + 1)]
+        self._acknowledge_or_retry(m, following, accepted, freed)
+        return m
 
+    def _acknowledge_or_retry(
+        self, m: Module, following: Signal, accepted: Signal, freed: Signal
+    ) -> None:
+        """Follow the receiver's status. On a timeout, rewind `following`, the next word to send."""
+        status = self.status.payload
         waited = Signal(RETRY_BITS)
         retries = Signal(range(MAX_RETRIES + 1))
-        progress = named(m, self.status.valid & (status.accepted != accepted))
+        progress = wire(m, self.status.valid & (status.accepted != accepted))
         m.d.comb += [
             self.retrying.eq(~progress & ~self.dead & (waited > self.retry_cycles)),
             self.dead.eq(retries == MAX_RETRIES),
@@ -96,13 +105,14 @@ class Transmitter(Block):
                 m.d.sync += following.eq(status.accepted)
         with m.Elif(self.retrying):
             m.d.sync += [following.eq(accepted), retries.eq(retries + 1)]
-        return m
 
 
 class Receiver(Block):
-    """Accepts the word with the next number, ignores any other, and offers it 2 cycles later.
+    """Accepts the word with the next sequence number, drops any other, and offers it 2 cycles
+    later.
 
-    It has room for `window` words, and trusts the transmitter to keep to its credit.
+    It buffers `window` words while `o` stalls, and relies on the transmitter to stay within its
+    credit.
     """
 
     def __init__(self, *, word_bits: int, window: int) -> None:
@@ -119,7 +129,7 @@ class Receiver(Block):
         m = Module()
         m.submodules.held = held = Ram(rows=self._window, word_bits=self._word_bits)
         accepted, freed = self.status.accepted, self.status.freed
-        free = named(m, ~self.o.valid | self.o.ready)
+        free = wire(m, ~self.o.valid | self.o.ready)
         m.d.comb += [
             held.write_enable.eq(self.i.valid & (self.i.payload.number == accepted)),
             held.write_row.eq(accepted),

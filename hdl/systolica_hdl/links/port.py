@@ -1,4 +1,4 @@
-"""One port of a chip: both ways of a link."""
+"""One of a chip's link ports, with both directions of the link."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..isa.links import MAX_RETRIES, RETRY_BITS
 from ..parts.block import Block
-from ..parts.pipeline import staged
+from ..parts.pipeline import registered
 from ..parts.streams import flow, stream_of
-from .checksum import CHECKSUM_BITS, opened, sealed
+from .checksum import CHECKSUM_BITS, verify_checksum, with_checksum
 from .delivery import Receiver, Transmitter, numbered_layout, status_layout
 
 
@@ -37,11 +37,12 @@ def words_port(config: Config) -> wiring.Signature:
 
 
 class LinkPort(Block):
-    """Adds checksums to a transmitter and a receiver, at a cycle each way, and drops what fails.
+    """Joins a transmitter and a receiver to the pins, adds checksums, and drops packets that fail
+    theirs.
 
-    It takes no word until it has heard from the other end. It is `dead` while that has been silent
-    for `MAX_RETRIES` times `retry_cycles`, or once its own retries have run out. Then it falls
-    silent itself, so that both ends find out.
+    The checksums cost 1 cycle in each direction. It accepts no word until it has heard from the
+    other end. It is `dead` while that end has been silent for `MAX_RETRIES` times `retry_cycles`,
+    or once its own retries have run out. Then it falls silent itself, so that both ends find out.
     """
 
     def __init__(self, config: Config) -> None:
@@ -64,13 +65,13 @@ class LinkPort(Block):
 
         free = ~pins.tx.valid | pins.tx.ready
         word = transmitter.o.payload.as_value()
-        packet = sealed(m, platform, "tx", word, free & transmitter.o.valid)
+        packet = with_checksum(m, platform, "tx", word, free & transmitter.o.valid)
         with m.If(free):
             m.d.sync += pins.tx.valid.eq(transmitter.o.valid)
-        arrived, arrived_intact = opened(m, platform, "rx", pins.rx.payload, pins.rx.valid)
-        status, status_intact = opened(m, platform, "rx_status", pins.rx_status, 1)
-        own_status = sealed(m, platform, "tx_status", receiver.status.as_value(), 1)
-        alive = staged(m, ~transmitter.dead, reset=True)
+        arrived, arrived_intact = verify_checksum(m, platform, "rx", pins.rx.payload, pins.rx.valid)
+        status, status_intact = verify_checksum(m, platform, "rx_status", pins.rx_status, 1)
+        own_status = with_checksum(m, platform, "tx_status", receiver.status.as_value(), 1)
+        alive = registered(m, ~transmitter.dead, reset=True)
         m.d.comb += [
             receiver.i.valid.eq(arrived_intact),
             transmitter.status.valid.eq(status_intact),

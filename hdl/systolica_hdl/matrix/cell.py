@@ -1,102 +1,145 @@
-"""The multiply-accumulate cell."""
+"""The multiply-accumulate (MAC) cell of the systolic array.
+
+                 north (partial sum)
+                        |
+                  +-----v-----+
+    west -------> | x · w + s | -------> east
+    (activation)  +-----+-----+
+                        v
+                 south (partial sum)
+
+`Cell` is the integer cell. Each option is a subclass that replaces one part of it.
+"""
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Shape, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from ..config import Config
+from ..interfaces.operands import OPERAND, WIDE_OPERAND
 from ..parts import floats
 from ..parts.block import Block
-from ..parts.pipeline import staged
-
-OPERAND = signed(9)
-"""An int8 or a uint8, less its zero point."""
-CELL_OPTIONS = ("bfloat16", "transposer")
-
-
-def cell_options(config: Config) -> dict[str, bool]:
-    """The options that are on, as arguments for a cell and for what holds or feeds cells."""
-    return {name: True for name in CELL_OPTIONS if getattr(config, name)}
-
-
-def operand_shape(bfloat16: bool) -> Shape:
-    return signed(16) if bfloat16 else OPERAND
-
-
-def wave_layout(*, bfloat16: bool = False, transposer: bool = False) -> data.StructLayout:
-    """What travels along a row of the array, one cell a cycle."""
-    flags = ["valid", "depthwise", "load", "swap"]
-    flags += ["floating"] * bfloat16 + ["transposed"] * transposer
-    return data.StructLayout({"value": operand_shape(bfloat16), **dict.fromkeys(flags, 1)})
-
-
-def operands(row: Any, lanes: int, coding: Any, bfloat16: bool) -> list[Any]:
-    """What the start of a stored row stands for, given `coding_of` its instruction."""
-    unsigned, zero_point = coding[0], coding[1 : 1 + OPERAND.width]
-    found = []
-    for k in range(lanes):
-        byte = row.word_select(k, 8)
-        value = (Mux(unsigned, byte, byte.as_signed()) - zero_point)[: OPERAND.width].as_signed()
-        found.append(Mux(coding[-1], row.word_select(k, 16), value)[:16] if bfloat16 else value)
-    return found
-
-
-def coding_of(op: Any, bfloat16: bool) -> Any:
-    return Cat(op.unsigned, op.zero_point, *([op.floating] if bfloat16 else []))
 
 
 class Cell(Block):
-    """Adds one product to the partial sum that passes through it.
+    """Multiplies an activation by a stationary weight, and adds the product to a partial sum.
 
-    It holds the weight in use and the next one. `west.load` takes the next one from the column's
-    `weight` bus, and `west.swap` puts it to use from that wave on. A valid wave multiplies its own
-    value or, if `depthwise`, the one on the column's `tap` bus. Other waves carry 0, so they hold
-    the product still and add nothing.
+    Activations move from `west` to `east`, and partial sums from `north` to `south`. Four flags
+    travel with each activation:
 
-    With `bfloat16`, a `floating` wave multiplies bfloat16 and adds in float32. With `transposer`,
-    a `transposed` one loads from the row's bus, `across`.
+    - `valid`: the activation counts. If not, it is replaced by 0 and adds nothing.
+    - `depthwise`: multiply the value on the column's `tap` bus instead.
+    - `load`: copy the column's `weight` bus into `next_weight`.
+    - `swap`: copy `next_weight` into `weight_in_use`, starting with this activation.
 
-    A wave reaches `east` after 1 cycle. Its product joins the `north` of 2 cycles after its
-    arrival, and shows on `south` 1 cycle later. It never stalls.
+    So weights are double-buffered: the next tile loads while the current one is in use.
+
+    An activation that arrives in cycle 0 is on `east` in cycle 1. Its product is added to the
+    `north` of cycle 2, and the sum is on `south` in cycle 3. The cell takes one activation a cycle
+    and never stalls.
     """
 
-    def __init__(self, *, sum_bits: int, bfloat16: bool = False, transposer: bool = False) -> None:
-        wave = wave_layout(bfloat16=bfloat16, transposer=transposer)
-        buses = ("weight", "tap", *["across"] * transposer)
+    operand = OPERAND
+    flags: tuple[str, ...] = ("valid", "depthwise", "load", "swap")
+    buses: tuple[str, ...] = ("weight", "tap")
+
+    def __init__(self, *, sum_bits: int) -> None:
         super().__init__(
             {
-                "west": In(wave),
-                "east": Out(wave),
-                **dict.fromkeys(buses, In(operand_shape(bfloat16))),
+                "west": In(self.activation_layout()),
+                "east": Out(self.activation_layout()),
+                **{bus: In(self.operand) for bus in self.buses},
                 "north": In(signed(sum_bits)),
                 "south": Out(signed(sum_bits)),
             }
         )
-        self._bfloat16, self._transposer = bfloat16, transposer
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        west, east = self.west, self.east
-        offered = (
-            Mux(west.transposed, self.across, self.weight) if self._transposer else self.weight
-        )
-        next_weight = staged(m, offered, enable=west.load)
-        weight_in_use = staged(m, next_weight, enable=west.swap)
-        value = staged(m, Mux(west.valid, Mux(west.depthwise, self.tap, west.value), 0))
-        flags = staged(m, west.as_value()[len(value) :])
-        left, right = (each[: OPERAND.width].as_signed() for each in (value, weight_in_use))
-        exact = left * right
-        if self._bfloat16:
-            real = floats.multiply(m, value, weight_in_use).as_signed()
-            exact = Mux(east.floating & east.valid, real, exact)
-        product = staged(m, exact)
-        added = self.north + product
-        if self._bfloat16:
-            floating = staged(m, east.floating)
-            added = Mux(floating, floats.add(m, self.north, product), added)
+        west = self.west
+
+        # The weight stays in place.
+        next_weight = Signal(self.operand, reset_less=True)
+        weight_in_use = Signal(self.operand, reset_less=True)
+        with m.If(west.load):
+            m.d.sync += next_weight.eq(self.incoming_weight())
+        with m.If(west.swap):
+            m.d.sync += weight_in_use.eq(next_weight)
+
+        # The activation and its flags move east.
+        value = Signal(self.operand, reset_less=True)
+        flags = Signal(len(self.flags), reset_less=True)
+        m.d.sync += value.eq(Mux(west.valid, Mux(west.depthwise, self.tap, west.value), 0))
+        m.d.sync += flags.eq(Cat(west[flag] for flag in self.flags))
+        m.d.comb += self.east.eq(Cat(value, flags))
+
+        # The partial sum moves south, and gains the product.
         total = Signal.like(self.south, reset_less=True)
-        m.d.sync += total.eq(added)
-        m.d.comb += [east.eq(Cat(value, flags)), self.south.eq(total)]
+        m.d.sync += total.eq(self.multiply_add(m, value, weight_in_use))
+        m.d.comb += self.south.eq(total)
         return m
+
+    def multiply_add(self, m: Module, value: Value, weight: Value) -> Value:
+        """`north + value · weight`, with a pipeline register after the multiplier."""
+        product = Signal(signed(2 * OPERAND.width), reset_less=True)
+        m.d.sync += product.eq(value * weight)
+        return self.north + product
+
+    def incoming_weight(self) -> Value:
+        """The weight that `load` copies."""
+        return self.weight
+
+    @classmethod
+    def activation_layout(cls) -> data.StructLayout:
+        """What `west` and `east` carry: an activation's `value`, and its flags."""
+        return data.StructLayout({"value": cls.operand, **dict.fromkeys(cls.flags, 1)})
+
+
+class Bfloat16Cell(Cell):
+    """A cell that can also multiply two bfloat16 and add in float32, with the same timing.
+
+    It does so for activations with the `floating` flag. For the others it is an integer cell.
+    """
+
+    operand = WIDE_OPERAND
+    flags: tuple[str, ...] = (*Cell.flags, "floating")
+
+    def multiply_add(self, m: Module, value: Value, weight: Value) -> Value:
+        east = self.east  # the flags that belong to `value`
+        integer_product = value[: OPERAND.width].as_signed() * weight[: OPERAND.width].as_signed()
+        float_product = floats.multiply(m, value, weight).as_signed()
+
+        product = Signal(signed(32), reset_less=True)
+        floating = Signal(reset_less=True)
+        # An invalid activation takes the integer product, 0: in floats, 0 times infinity is NaN.
+        m.d.sync += product.eq(Mux(east.floating & east.valid, float_product, integer_product))
+        m.d.sync += floating.eq(east.floating)
+        return Mux(floating, floats.add(m, self.north, product), self.north + product)
+
+
+class TransposingCell(Cell):
+    """A cell that can also load its weight from `across`, a bus that runs along its row.
+
+    It does so when `load` comes with the `transposed` flag. A tile that is sent along the rows
+    instead of down the columns lands in the array transposed.
+    """
+
+    flags: tuple[str, ...] = (*Cell.flags, "transposed")
+    buses = (*Cell.buses, "across")
+
+    def incoming_weight(self) -> Value:
+        return Mux(self.west.transposed, self.across, self.weight)
+
+
+class TransposingBfloat16Cell(TransposingCell, Bfloat16Cell):
+    """A cell with both options."""
+
+    flags = (*Bfloat16Cell.flags, "transposed")
+
+
+def cell_class(*, bfloat16: bool = False, transposer: bool = False) -> type[Cell]:
+    """The kind of cell that has these options."""
+    if transposer:
+        return TransposingBfloat16Cell if bfloat16 else TransposingCell
+    return Bfloat16Cell if bfloat16 else Cell

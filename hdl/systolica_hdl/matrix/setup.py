@@ -1,5 +1,6 @@
 """Systolic data setup: the address generator that turns a convolution into rows for the array."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
@@ -7,35 +8,67 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from ..control.issue import FAULT, operand_layout, report
+from ..interfaces.buffer import locate, read_port
+from ..interfaces.engine import FAULT, operand_layout, report_fault
+from ..interfaces.operands import operand_shape
 from ..isa import Fault, MatrixMultiply
-from ..isa.latency import MATRIX_SETUP_CYCLES
+from ..isa.latency import BUFFER_READ_CYCLES, MATRIX_SETUP_CYCLES
 from ..isa.words import PC_BITS
-from ..memory.buffer import READ_CYCLES, locate, read_port
 from ..parts.block import Block
-from ..parts.nest import Cursor, Nest
-from ..parts.pipeline import delayed, lanes_below, lanes_through, named, staged
-from ..parts.streams import first_cycle, moves, stream_of
-from .cell import coding_of, operand_shape, operands
+from ..parts.loop_nest import LoopNest, LoopVariable
+from ..parts.pipeline import delayed, mask_below, mask_through, registered, wire
+from ..parts.streams import fires, first_cycle, stream_of
+from .decode import decode_row, encoding_of
 from .weight_fifo import tile_port
 
-_I, _J, _B, _DEPTH, _U, _V, _GROUP = range(7)
-_MODES = ("byte_shift", "floating")
-"""Operands that go with a row to its sums, on chips that have them."""
+_STAGE_1_TO_OUTPUT = MATRIX_SETUP_CYCLES - 1
+_STAGE_2_TO_OUTPUT = MATRIX_SETUP_CYCLES - 2
+
+# The loops of a `matrix_multiply`, innermost first: the output pixel (i, j) and the example b of
+# the batch, the K tile, the kernel position (u, v), and the group of output columns.
+_I, _J, _B, _K_TILE, _U, _V, _GROUP = range(7)
+
+_TARGET_MODES = ("byte_shift", "floating")
+"""Operands of the instruction that travel with a row to its sums, on chips that have them."""
+
+
+@dataclass(frozen=True)
+class _Position:
+    """The registers of pipeline stage 1: where a row of activations lies."""
+
+    valid: Value
+    final: Value  # the instruction's last row
+    swap: Value  # the first row to meet a new tile
+    is_pixel: Value  # low for the extra rows that fill a depthwise filter
+    opens_group: Value  # the first tile of a group of output columns
+    opens_instruction: Value  # the instruction's first group
+    address: Value  # in the buffer
+    lanes_before_image: Value  # padding on the left
+    lanes_to_image_end: Value  # padding on the right begins here
+    unlimited_x: Value  # the instruction has no padding along x
+    within_y: Value  # low if the whole row is padding
+    last_row: Value  # of the tile of weights, as the instruction expects it
+    last_column: Value
+    offered_tile: Value  # the tile's shape, as the weight FIFO gave it
 
 
 class Setup(Block):
-    """Walks a `matrix_multiply`, and feeds the array one row a cycle, padding included.
+    """Generates the addresses of a `matrix_multiply`, and feeds the array one row a cycle.
 
-    It waits only for `tile`, before each tile's first row; the buffer always serves it. Rows take
-    8 cycles from there to `values`, and 4 idle cycles separate two instructions. A depthwise line
-    reads `depth - 1` more rows than it has pixels, and `target.valid` is low for those.
+    It reads each row of activations from the unified buffer, subtracts the zero point, and replaces
+    padding with zeros. So a convolution needs no im2col copy in memory. `target` names the
+    accumulator row for each row's sums.
+
+    It stalls only for `tile`, before the first row of each tile of weights: the buffer always
+    serves it. The latency from there to `values` is 8 cycles, and 4 idle cycles separate two
+    instructions. In a depthwise convolution each line of the image takes `depth - 1` more rows than
+    it has output pixels, to fill the filter. `has_target` is low for those.
     """
 
     def __init__(self, config: Config) -> None:
         size = config.array_size
         layout = operand_layout(MatrixMultiply, config)
-        self._modes = {name: field.shape for name, field in layout if name in _MODES}
+        self._modes = {name: field.shape for name, field in layout if name in _TARGET_MODES}
         self.target_layout = data.StructLayout(
             {"row": range(config.accumulator_rows), "accumulate": 1, **self._modes}
         )
@@ -58,136 +91,179 @@ class Setup(Block):
             }
         )
         self._config = config
-
-    def _nest(self) -> Nest:
-        op, size = self.issue.payload, self._config.array_size
-        bits, address = size.bit_length() - 1, signed(self._config.address_bits)
-        line = op.counts[0] + Mux(op.depthwise, op.depth[:bits], 0)
-        groups = op.width[self._config.lanes.bit_length() - 1 :]
-        tile_bytes = Mux(op.floating, 2 * size, size) if self._config.bfloat16 else size
-        return Nest(
-            [line, op.counts[1], op.counts[2], op.depth[bits:], *op.kernel, groups],
-            x=Cursor(
-                address,
-                op.x_start,
-                {_I: op.strides[0], _DEPTH: tile_bytes, _U: op.kernel_strides[0]},
-            ),
-            y=Cursor(address, op.y_start, {_J: op.strides[1], _V: op.kernel_strides[1]}),
-            base=Cursor(address, op.address, {_B: op.strides[2], _GROUP: op.group_stride}),
-            i=Cursor(len(line), 0, {_I: 1}),
-        )
-
-    def _lanes_in(self, distance: Value, *, whole: bool = False) -> Value:
-        """How many operands begin within a signed number of bytes, or lie wholly within it."""
-        if not self._config.bfloat16:
-            return distance
-        return Mux(self.issue.payload.floating, (distance + (not whole)).shift_right(1), distance)
+        self._row_bits = config.array_size.bit_length() - 1
+        self._lane_bits = config.lanes.bit_length() - 1
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        iterations = self._iterate(m)
+
+        # Stage 1.
+        position = self._find_position(m, iterations)
+
+        # Stage 2. Nothing later reads the instruction, so the next one may then be issued.
+        lanes = self._request_row(m, position)
+        accumulator_row = self._accumulator_row(m, position)
+        has_target = registered(m, position.is_pixel, reset=True)
+        m.d.comb += self.issue.ready.eq(delayed(m, position.final, 1, "release", reset=True))
+        self._check(m, position, lanes, accumulator_row, has_target)
+
+        # The buffer's read latency, and then the output registers.
+        self._feed_array(m, position, lanes, has_target)
+        self._send_target(m, position, accumulator_row)
+        return m
+
+    def _loop_nest(self) -> LoopNest:
+        """The seven loops, with the `x`, `y` and `base` of the instruction's address formula."""
         config, op = self._config, self.issue.payload
-        size, bits = config.array_size, config.array_size.bit_length() - 1
-        columns = config.lanes
-        m.submodules.nest = nest = self._nest()
-        turn = nest.o.payload
-        new_tile = turn.first[:_DEPTH].all()
-        m.d.comb += [
-            nest.start.eq(first_cycle(m, self.issue)),
-            nest.o.ready.eq(self.tile.valid | ~new_tile),
-            self.tile.ready.eq(nest.o.valid & new_tile),
-            self.active.eq(moves(nest.o)),
-            self.starved.eq(nest.o.valid & ~nest.o.ready),
-        ]
-
-        # First stage: where the row lies in the buffer and in the image.
-        valid = staged(m, moves(nest.o), reset=True)
-        final = staged(m, moves(nest.o) & turn.final, reset=True)
-        swap = staged(m, moves(self.tile), reset=True)
-        is_pixel = staged(m, moves(nest.o) & (turn.i <= op.counts[0]), reset=True)
-        opens_group = staged(m, turn.first[_DEPTH:_GROUP].all())
-        opens_instruction = staged(m, turn.first[_GROUP])
-        address = staged(m, (turn.base + turn.y + turn.x)[: config.address_bits].as_signed())
-        before_x = staged(m, self._lanes_in(-turn.x))
-        within_x = staged(m, self._lanes_in(op.x_limit - turn.x))
-        within_y = staged(m, (op.y_limit == 0) | (turn.y >= 0) & (turn.y < op.y_limit))
-        last_row = staged(m, Mux(turn.last[_DEPTH], op.depth[:bits], size - 1))
-        last_width = op.width[: columns.bit_length() - 1]
-        last_column = staged(m, Mux(turn.last[_GROUP], last_width, columns - 1))
-        tile_last_row = staged(m, self.tile.payload)
-        unlimited_x = staged(m, op.x_limit == 0)
-
-        # Second stage: the lanes that hold data, and the read.
-        inside = unlimited_x.replicate(columns) | (
-            ~lanes_below(before_x, columns) & lanes_below(within_x, columns)
+        size, address = config.array_size, signed(config.address_bits)
+        last_i = op.counts[0] + Mux(op.depthwise, op.depth[: self._row_bits], 0)
+        last_k_tile, last_group = op.depth[self._row_bits :], op.width[self._lane_bits :]
+        tile_bytes = Mux(op.floating, 2 * size, size) if config.bfloat16 else size
+        x_strides = {_I: op.strides[0], _K_TILE: tile_bytes, _U: op.kernel_strides[0]}
+        return LoopNest(
+            [last_i, op.counts[1], op.counts[2], last_k_tile, *op.kernel, last_group],
+            x=LoopVariable(address, op.x_start, x_strides),
+            y=LoopVariable(address, op.y_start, {_J: op.strides[1], _V: op.kernel_strides[1]}),
+            base=LoopVariable(address, op.address, {_B: op.strides[2], _GROUP: op.group_stride}),
+            i=LoopVariable(len(last_i), 0, {_I: 1}),
         )
-        used = lanes_through(Mux(op.depthwise, last_column, last_row), columns)
-        lanes = staged(m, Mux(valid & within_y, inside & used, 0), reset=True)
-        location = staged(m, locate(m, config, address))
-        reading = staged(m, valid & within_y, reset=True)
+
+    def _iterate(self, m: Module) -> Any:
+        """The stream of loop iterations, one for each row. It stalls until a new tile is ready."""
+        m.submodules.loops = loops = self._loop_nest()
+        new_tile = loops.o.payload.first[:_K_TILE].all()
+        m.d.comb += [
+            loops.start.eq(first_cycle(m, self.issue)),
+            loops.o.ready.eq(self.tile.valid | ~new_tile),
+            self.tile.ready.eq(loops.o.valid & new_tile),
+            self.active.eq(fires(loops.o)),
+            self.starved.eq(loops.o.valid & ~loops.o.ready),
+        ]
+        return loops.o
+
+    def _find_position(self, m: Module, iterations: Any) -> _Position:
+        """Work out where an iteration's row lies in the buffer and in the image."""
+        config, op, at = self._config, self.issue.payload, iterations.payload
+        position = {
+            "valid": fires(iterations),
+            "final": fires(iterations) & at.final,
+            "swap": fires(self.tile),
+            "is_pixel": fires(iterations) & (at.i <= op.counts[0]),
+            "opens_group": at.first[_K_TILE:_GROUP].all(),
+            "opens_instruction": at.first[_GROUP],
+            "address": (at.base + at.y + at.x)[: config.address_bits].as_signed(),
+            "lanes_before_image": self._bytes_to_lanes(-at.x),
+            "lanes_to_image_end": self._bytes_to_lanes(op.x_limit - at.x),
+            "unlimited_x": op.x_limit == 0,
+            "within_y": (op.y_limit == 0) | (at.y >= 0) & (at.y < op.y_limit),
+            "last_row": Mux(at.last[_K_TILE], op.depth[: self._row_bits], config.array_size - 1),
+            "last_column": Mux(at.last[_GROUP], op.width[: self._lane_bits], config.lanes - 1),
+            "offered_tile": self.tile.payload,
+        }
+        registers = {}
+        for name, value in position.items():
+            is_control = name in ("valid", "final", "swap", "is_pixel")
+            registers[name] = Signal.like(value, name=name, reset_less=not is_control)
+            m.d.sync += registers[name].eq(value)
+        return _Position(**registers)
+
+    def _bytes_to_lanes(self, distance: Value, *, round_down: bool = False) -> Value:
+        """A signed distance in bytes, as a number of operands. A bfloat16 takes two bytes."""
+        if not self._config.bfloat16:
+            return distance
+        rounding = 0 if round_down else 1
+        return Mux(self.issue.payload.floating, (distance + rounding).shift_right(1), distance)
+
+    def _request_row(self, m: Module, position: _Position) -> Value:
+        """Ask the buffer for the row. Returns the mask of lanes that hold data, not padding."""
+        op, width = self.issue.payload, self._config.lanes
+        in_image = position.unlimited_x.replicate(width) | (
+            ~mask_below(position.lanes_before_image, width)
+            & mask_below(position.lanes_to_image_end, width)
+        )
+        used = mask_through(Mux(op.depthwise, position.last_column, position.last_row), width)
+        has_data = position.valid & position.within_y
+        lanes = registered(m, Mux(has_data, in_image & used, 0), reset=True)
+        location = registered(m, locate(m, self._config, position.address))
+        reading = registered(m, has_data, reset=True)
         m.d.comb += [
             self.buffer.request.valid.eq(reading),
             self.buffer.request.payload.eq(location),
         ]
-        row = self._accumulator_row(m, swap, is_pixel, opens_group, opens_instruction)
-        m.d.comb += self.issue.ready.eq(delayed(m, final, 1, "release", reset=True))
+        return lanes
 
-        before_buffer = staged(m, self._lanes_in(-address))
-        within_buffer = staged(m, self._lanes_in(config.buffer_bytes - address, whole=True))
-        stray = lanes & (lanes_below(before_buffer, columns) | ~lanes_below(within_buffer, columns))
-        strayed = staged(m, stray, reset=True)
-        strayed_pc = staged(m, self.pc)
-        has_target = staged(m, is_pixel, reset=True)
-        expected = Cat(last_row[:bits], op.floating) if config.bfloat16 else last_row
-        report(
+    def _accumulator_row(self, m: Module, position: _Position) -> Signal:
+        """Output pixels take consecutive rows. Each tile of a group revisits the same ones."""
+        first = self.issue.payload.accumulator
+        row = Signal(len(first) + 1, reset_less=True)
+        group_row = Signal.like(row, reset_less=True)
+        next_group = wire(m, Mux(position.opens_instruction, first, row + 1))
+        with m.If(position.swap & position.opens_group):
+            m.d.sync += [row.eq(next_group), group_row.eq(next_group)]
+        with m.Elif(position.swap):
+            m.d.sync += row.eq(group_row)
+        with m.Elif(position.is_pixel):
+            m.d.sync += row.eq(row + 1)
+        return row
+
+    def _check(
+        self, m: Module, position: _Position, lanes: Value, row: Value, has_target: Value
+    ) -> None:
+        """Fault on a tile of the wrong shape, or on an address outside either memory."""
+        config, address = self._config, position.address
+        expected_tile = position.last_row
+        if config.bfloat16:
+            expected_tile = Cat(position.last_row[: self._row_bits], self.issue.payload.floating)
+
+        lanes_before_buffer = registered(m, self._bytes_to_lanes(-address))
+        lanes_to_buffer_end = registered(
+            m, self._bytes_to_lanes(config.buffer_bytes - address, round_down=True)
+        )
+        outside = mask_below(lanes_before_buffer, config.lanes) | ~mask_below(
+            lanes_to_buffer_end, config.lanes
+        )
+        out_of_bounds = registered(m, lanes & outside, reset=True)
+        out_of_bounds_pc = registered(m, self.pc)
+        report_fault(
             m,
             self.fault,
-            (swap & (tile_last_row != expected), Fault.TILE_SHAPE, self.pc),
-            (strayed.any(), Fault.BUFFER_ADDRESS, strayed_pc),
+            (position.swap & (position.offered_tile != expected_tile), Fault.TILE_SHAPE, self.pc),
+            (out_of_bounds.any(), Fault.BUFFER_ADDRESS, out_of_bounds_pc),
             (has_target & (row >= config.accumulator_rows), Fault.ACCUMULATOR_ADDRESS, self.pc),
         )
 
-        # The rest travels beside the read.
-        lanes_read = delayed(m, lanes, READ_CYCLES, "lanes")
-        coding = delayed(m, coding_of(op, config.bfloat16), READ_CYCLES, "coding")
-        read = operands(self.buffer.data, columns, coding, config.bfloat16)
-        values = staged(m, Cat(Mux(lanes_read[k], v, 0)[: len(v)] for k, v in enumerate(read)))
+    def _feed_array(self, m: Module, position: _Position, lanes: Value, has_target: Value) -> None:
+        """Decode the buffer's data, zero its padding, and delay the array's controls to match."""
+        config, op = self._config, self.issue.payload
+        lanes_read = delayed(m, lanes, BUFFER_READ_CYCLES, "lanes")
+        encoding = delayed(m, encoding_of(op, config.bfloat16), BUFFER_READ_CYCLES, "encoding")
+        operands = decode_row(self.buffer.data, config.lanes, encoding, config.bfloat16)
+        padded = Cat(Mux(lanes_read[k], value, 0)[: len(value)] for k, value in enumerate(operands))
+        values = registered(m, padded)
+
+        last_row = delayed(m, position.last_row, _STAGE_1_TO_OUTPUT - 1, "last_row")
+        is_pixel = delayed(m, has_target, _STAGE_2_TO_OUTPUT - 1, "has_target", reset=True)
+        rows = mask_through(last_row, config.array_size)
+        if config.bfloat16:  # padding must be skipped, since 0 times an infinite weight is NaN
+            skips = delayed(m, op.floating & ~op.depthwise, BUFFER_READ_CYCLES, "skips")
+            rows = Mux(skips, lanes_read[: config.array_size], rows)
+        m.d.sync += [self.rows.eq(Mux(is_pixel, rows, 0)), self.has_target.eq(is_pixel)]
+        m.d.comb += [
+            self.values.eq(values),
+            self.swap.eq(delayed(m, position.swap, _STAGE_1_TO_OUTPUT, "swap")),
+            self.depthwise.eq(delayed(m, op.depthwise, _STAGE_2_TO_OUTPUT, "depthwise")),
+        ]
+
+    def _send_target(self, m: Module, position: _Position, row: Value) -> None:
+        """Say where the row's sums go. A group's first tile overwrites, unless `accumulate`."""
+        op = self.issue.payload
+        accumulate = registered(m, op.accumulate | ~position.opens_group)
         target: Any = Signal(self.target_layout)
-        accumulate = staged(m, op.accumulate | ~opens_group)
         m.d.comb += [
             target.row.eq(row),
             target.accumulate.eq(accumulate),
             *(target[name].eq(op[name]) for name in self._modes),
+            self.target.eq(delayed(m, target, _STAGE_2_TO_OUTPUT, "target")),
+            self.final.eq(delayed(m, self.issue.ready, _STAGE_2_TO_OUTPUT, "final", reset=True)),
         ]
-        rest = MATRIX_SETUP_CYCLES - 2
-        height = delayed(m, last_row, rest, "last_row")
-        pixel_next = delayed(m, has_target, rest - 1, "has_target", reset=True)
-        rows = lanes_through(height, size)
-        if config.bfloat16:  # zero times an infinite weight would not add nothing
-            skips = delayed(m, op.floating & ~op.depthwise, READ_CYCLES, "skips")
-            rows = Mux(skips, lanes_read[:size], rows)
-        m.d.sync += self.rows.eq(Mux(pixel_next, rows, 0))
-        m.d.sync += self.has_target.eq(pixel_next)
-        m.d.comb += [
-            self.values.eq(values),
-            self.swap.eq(delayed(m, swap, rest + 1, "swap")),
-            self.depthwise.eq(delayed(m, op.depthwise, rest, "depthwise")),
-            self.target.eq(delayed(m, target, rest, "target")),
-            self.final.eq(delayed(m, self.issue.ready, rest, "final", reset=True)),
-        ]
-        return m
-
-    def _accumulator_row(
-        self, m: Module, swap: Value, is_pixel: Value, opens_group: Value, opens_instruction: Value
-    ) -> Signal:
-        """Pixels take consecutive rows, and each tile of a group goes over the group's again."""
-        first = self.issue.payload.accumulator
-        row = Signal(len(first) + 1, reset_less=True)
-        group_row = Signal.like(row, reset_less=True)
-        next_group = named(m, Mux(opens_instruction, first, row + 1))
-        with m.If(swap & opens_group):
-            m.d.sync += [row.eq(next_group), group_row.eq(next_group)]
-        with m.Elif(swap):
-            m.d.sync += row.eq(group_row)
-        with m.Elif(is_pixel):
-            m.d.sync += row.eq(row + 1)
-        return row

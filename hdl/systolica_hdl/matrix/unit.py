@@ -1,41 +1,52 @@
-"""The matrix engine: setup, weight FIFO and arrays, joined."""
+"""The matrix unit, which joins the data setup, the weight FIFO and the systolic arrays.
+
+Activations go from the unified buffer through `Setup` into the arrays. Weights go from weight fetch
+through `WeightFifo` into the arrays. The sums leave for the accumulators.
+"""
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
-from ..control.issue import engine_signature
+from ..interfaces.accumulators import SUMS_LAG_CYCLES, array_port
+from ..interfaces.buffer import read_port
+from ..interfaces.engine import engine_signature
+from ..interfaces.operands import cell_options
+from ..interfaces.weights import fill_port
 from ..isa import Engine
 from ..isa.latency import array_cycles
-from ..memory.buffer import read_port
 from ..parts.block import Block, shared
-from ..parts.pipeline import delayed, extended, staged
-from .accumulators import SUMS_LAG_CYCLES, array_port
+from ..parts.pipeline import delayed, registered, sign_extended
 from .array import SystolicArray
-from .cell import cell_options
 from .setup import Setup
-from .weight_fifo import WeightFifo, fill_port
+from .weight_fifo import WeightFifo
 
 
 def weight_fifo(config: Config) -> WeightFifo:
+    """The weight FIFO of a chip with this config."""
     size, rows = config.array_size, config.weight_fifo_rows
     return WeightFifo(size=size, rows=rows, arrays=config.arrays, **cell_options(config))
 
 
 class MatrixUnit(Block):
-    """Runs `matrix_multiply`.
+    """Runs `matrix_multiply`: activations from `buffer` times weights from `fill`, into
+    `accumulators`.
 
-    Several arrays stand side by side, each with N of a tile's columns. They all take the same row
-    of a dense product, and each its own lanes of a depthwise one.
+    If there are several N × N arrays, each holds N of a tile's columns. In a dense product they all
+    take the same activations. In a depthwise one each takes its own N lanes.
 
-    A tile takes as many cycles as it has rows of activations, or of weights if those are more,
-    and at least 2. An instruction retires 2N + 10 cycles after its last row, by when a reader
-    that it wakes finds the sums in the accumulators.
+    A tile takes one cycle for each row of activations or each row of weights, whichever are more,
+    and at least 2. The unit stalls only for weights. An instruction retires 2N + 10 cycles after
+    its last row of activations, early enough that a waiting reader arrives just after the sums.
 
-    In each cycle at most one is high of `active` (a row enters), `weight_shift` (the next tile
-    is in the FIFO, behind one that is shifting in) and `weight_stall` (it is not all there).
+    Three outputs feed the performance counters, and at most one is high in a cycle:
+
+    - `active`: a row of activations enters.
+    - `weight_shift`: the next tile is in the FIFO, behind one that is still shifting into the
+      array.
+    - `weight_stall`: the next tile has not all arrived.
     """
 
     def __init__(self, config: Config) -> None:
@@ -56,14 +67,8 @@ class MatrixUnit(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, size = self._config, self._config.array_size
-        m.submodules.setup = setup = Setup(config)
-        m.submodules.weight_fifo = fifo = weight_fifo(config)
-        totals = [
-            total
-            for k in range(config.arrays)
-            for total in self._array(m, platform, k, setup, fifo)
-        ]
+        m.submodules.setup = setup = Setup(self._config)
+        m.submodules.weight_fifo = fifo = weight_fifo(self._config)
         connect(m, flipped(self.control.issue), setup.issue)
         connect(m, flipped(self.fill), fifo.fill)
         connect(m, setup.buffer, flipped(self.buffer))
@@ -75,28 +80,37 @@ class MatrixUnit(Block):
             self.weight_shift.eq(setup.starved & fifo.shifting),
             self.weight_stall.eq(setup.starved & ~fifo.shifting),
         ]
-
-        lead = array_cycles(size) + 1 - SUMS_LAG_CYCLES
-        target = delayed(m, setup.target, lead, "target")
-        bit_shift = 0
-        if config.wide_operands:
-            wanted = (
-                Mux(target.floating, 0, target.byte_shift) if config.bfloat16 else target.byte_shift
-            )
-            byte_shift = delayed(m, wanted, SUMS_LAG_CYCLES - 1, "byte_shift")
-            bit_shift = byte_shift.shift_left(3)
-        sums = staged(m, Cat((extended(total, 32) << bit_shift)[:32] for total in totals))
-        update = self.accumulators.update
-        m.d.comb += [
-            update.valid.eq(delayed(m, setup.has_target, lead, "has_target", reset=True)),
-            *(update.payload[name].eq(target[name]) for name, _ in update.payload.shape()),
-            self.accumulators.sums.eq(sums),
-            self.control.retired.eq(delayed(m, setup.final, lead + 4, "final", reset=True)),
-        ]
+        column_sums = []
+        for k in range(self._config.arrays):
+            column_sums.extend(self._add_array(m, platform, k, setup, fifo))
+        self._update_accumulators(m, setup, column_sums)
         return m
 
-    def _array(self, m: Module, platform: Any, k: int, setup: Setup, fifo: WeightFifo) -> Any:
-        """Add array k, and return its sums."""
+    def _update_accumulators(self, m: Module, setup: Setup, column_sums: list[Value]) -> None:
+        """Widen the sums to int32, and delay each row's target to arrive just ahead of them."""
+        config = self._config
+        sums_cycles = array_cycles(config.array_size) + 1  # the array, and the register below
+        update_cycles = sums_cycles - SUMS_LAG_CYCLES
+        target = delayed(m, setup.target, update_cycles, "target")
+        bit_shift = self._wide_operand_shift(m, target) if config.wide_operands else 0
+        sums = registered(m, Cat((sign_extended(s, 32) << bit_shift)[:32] for s in column_sums))
+        update = self.accumulators.update
+        m.d.comb += [
+            update.valid.eq(delayed(m, setup.has_target, update_cycles, "has_target", reset=True)),
+            *(update.payload[name].eq(target[name]) for name, _ in update.payload.shape()),
+            self.accumulators.sums.eq(sums),
+            self.control.retired.eq(delayed(m, setup.final, sums_cycles, "final", reset=True)),
+        ]
+
+    def _wide_operand_shift(self, m: Module, target: Any) -> Value:
+        """How many bits to shift the sums left: wide operands are multiplied a byte at a time."""
+        byte_shift = target.byte_shift
+        if self._config.bfloat16:
+            byte_shift = Mux(target.floating, 0, byte_shift)
+        return delayed(m, byte_shift, SUMS_LAG_CYCLES - 1, "byte_shift").shift_left(3)
+
+    def _add_array(self, m: Module, platform: Any, k: int, setup: Setup, fifo: WeightFifo) -> Any:
+        """Add array number k, and return its columns' sums."""
         config, size = self._config, self._config.array_size
         array: Block
         if config.arrays == 1:
@@ -104,11 +118,14 @@ class MatrixUnit(Block):
         else:
             array = shared(platform, SystolicArray, size=size, **cell_options(config))
             m.submodules[f"array{k}"] = array
-        own, first = slice(k * size, (k + 1) * size), setup.values[:size].as_value()
+        own_lanes = slice(k * size, (k + 1) * size)
+        values = setup.values[:size].as_value()
+        if k > 0:
+            values = Mux(setup.depthwise, setup.values[own_lanes], values)
         m.d.comb += [
-            array.weights.eq(fifo.weights[own]),
+            array.weights.eq(fifo.weights[own_lanes]),
             array.load.eq(fifo.load),
-            array.values.eq(Mux(setup.depthwise, setup.values[own], first) if k else first),
+            array.values.eq(values),
             array.rows.eq(setup.rows),
             array.swap.eq(setup.swap),
             array.depthwise.eq(setup.depthwise),

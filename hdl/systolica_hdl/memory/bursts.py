@@ -1,6 +1,7 @@
-"""From strided runs of bytes to bursts."""
+"""The burst generator, which turns a strided transfer into bursts on the memory bus."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value, signed
@@ -8,27 +9,27 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from ..control.issue import FAULT, report
+from ..interfaces.engine import FAULT, report_fault
+from ..interfaces.memory import ADDRESS_BITS, BURST, MAX_BURST_BEATS, WINDOW
 from ..isa import Fault
 from ..isa.words import PC_BITS
 from ..parts.block import Block
-from ..parts.nest import Cursor, Nest
-from ..parts.pipeline import lanes_below, lanes_through, named, staged
-from ..parts.streams import stream_of
-from .ports import ADDRESS_BITS, BURST, MAX_BURST_BEATS, WINDOW
+from ..parts.loop_nest import LoopNest, LoopVariable
+from ..parts.pipeline import mask_below, mask_through, registered, wire
+from ..parts.streams import fires, stream_of
 
 
-def piece_layout(config: Config, width_bytes: int) -> data.StructLayout:
-    """A burst, and what its engine must remember about it."""
+def tagged_burst_layout(config: Config, width_bytes: int) -> data.StructLayout:
+    """A burst, with the `tag` that its engine keeps until the burst's beats have moved."""
     return data.StructLayout(
         {
             "burst": BURST,
-            "note": data.StructLayout(
+            "tag": data.StructLayout(
                 {
                     "address": config.address_bits,  # in the buffer, of the first beat's byte 0
                     "first_byte": range(width_bytes),  # in the first beat
                     "last_byte": range(width_bytes),  # in the last beat
-                    "final": 1,
+                    "final": 1,  # the last burst of its instruction
                     "pc": PC_BITS,
                 }
             ),
@@ -36,18 +37,34 @@ def piece_layout(config: Config, width_bytes: int) -> data.StructLayout:
     )
 
 
-def beat_mask(note: Any, first: Value, last: Value, width_bytes: int) -> Value:
-    """The bytes of a burst's beat that belong to its run."""
-    skipped = Mux(first, lanes_below(note.first_byte, width_bytes), 0)
-    return ~skipped & Mux(last, lanes_through(note.last_byte, width_bytes), (1 << width_bytes) - 1)
+def beat_mask(tag: Any, first: Value, last: Value, width_bytes: int) -> Value:
+    """The byte enables of a beat. Only a burst's `first` and `last` beat can be partial."""
+    skipped = Mux(first, mask_below(tag.first_byte, width_bytes), 0)
+    return ~skipped & Mux(last, mask_through(tag.last_byte, width_bytes), (1 << width_bytes) - 1)
 
 
-class Bursts(Block):
-    """Walks runs of `last_byte + 1` bytes, and cuts them into aligned bursts of whole beats.
+@dataclass(frozen=True)
+class _Run:
+    """The registers of a run that waits to be cut into bursts."""
 
-    `offset` moves through `window`, and `address`, if given, through the buffer. A run that leaves
-    either is a fault, and neither it nor any later one is sent. The arguments must hold still
-    from `start` to `done`. The first piece comes 5 cycles after `start`, then one every 2 cycles.
+    start: Value  # the first byte's address in external memory
+    end_offset: Value  # the last byte's offset in the window
+    span: Value  # from the start of the first beat to the last byte
+    address: Value  # the first byte's address in the buffer
+    end_address: Value  # the last byte's
+    final: Value
+
+
+class BurstGenerator(Block):
+    """Cuts runs of `last_byte + 1` consecutive bytes into aligned bursts of whole beats.
+
+    A loop nest with these `last_indices` gives one run in each iteration. `offset` is the run's
+    place in `window` of external memory, and `address`, if given, its place in the unified buffer.
+    A run that leaves either is a fault, and neither it nor any later run is sent. The arguments
+    must be stable from `start` to `done`.
+
+    The first burst is on `o` 5 cycles after `start`, and then one every 2 cycles. It stalls while
+    `o` is not ready.
     """
 
     def __init__(
@@ -56,9 +73,9 @@ class Bursts(Block):
         *,
         width_bytes: int,
         last_byte: Value,
-        lasts: Sequence[Value],
-        offset: Cursor,
-        address: Cursor | None = None,
+        last_indices: Sequence[Value],
+        offset: LoopVariable,
+        address: LoopVariable | None = None,
         max_beats: int = MAX_BURST_BEATS,
     ) -> None:
         super().__init__(
@@ -68,80 +85,98 @@ class Bursts(Block):
                 "window": In(WINDOW),
                 "pc": In(PC_BITS),
                 "fault": Out(FAULT),
-                "o": Out(stream_of(piece_layout(config, width_bytes))),
+                "o": Out(stream_of(tagged_burst_layout(config, width_bytes))),
             }
         )
         self._config, self._width_bytes, self._max_beats = config, width_bytes, max_beats
-        self._last_byte, self._lasts = last_byte, lasts
-        self._cursors = {"offset": offset} | ({"address": address} if address else {})
+        self._last_byte, self._last_indices = last_byte, last_indices
+        self._variables = {"offset": offset}
+        if address is not None:
+            self._variables["address"] = address
+        self._lane_bits = width_bytes.bit_length() - 1
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, lane_bits = self._config, self._width_bytes.bit_length() - 1
-        m.submodules.runs = runs = Nest(self._lasts, **self._cursors)
-        run, buffered = runs.o.payload, "address" in self._cursors
-        run_address = run.address if buffered else Signal(signed(config.address_bits))
-        window = staged(m, self.window)
-        m.d.comb += runs.start.eq(self.start)
-
-        # A run waits here, with its ends worked out.
-        held = Signal()
-        m.d.comb += runs.o.ready.eq(~held)
-        start = staged(m, window.base + run.offset, enable=~held)
-        end_offset = staged(m, run.offset + self._last_byte, enable=~held)
-        reach = staged(m, run.offset[:lane_bits] + self._last_byte, enable=~held)
-        address = staged(m, run_address, enable=~held)
-        end_address = staged(m, run_address + self._last_byte, enable=~held)
-        final = staged(m, run.final, enable=~held)
-
-        # The run being cut. Its next piece is measured in one cycle and offered in the next.
-        cutting = Signal()
-        beat = Signal(ADDRESS_BITS - lane_bits, reset_less=True)
-        beats_after = Signal(max(len(reach) - lane_bits, 1), reset_less=True)
-        note: Any = Signal.like(self.o.payload.note, name="note", reset_less=True)
-        to_boundary = ~beat[: self._max_beats.bit_length() - 1]
-        ends_run = staged(m, beats_after <= to_boundary)
-        last_beat = named(m, Mux(ends_run, beats_after, to_boundary)[: len(to_boundary)])
-        piece, sent = self.o.payload, self.o.valid & self.o.ready
+        held = Signal()  # a run waits to be cut
+        take = Signal()  # the cutter can take it
+        m.submodules.runs = runs = LoopNest(self._last_indices, **self._variables)
+        window = registered(m, self.window)
+        run = self._hold_run(m, runs.o.payload, window, enable=~held)
         m.d.comb += [
-            piece.burst.address.eq(beat.shift_left(lane_bits)),
-            piece.burst.last_beat.eq(last_beat),
-            piece.note.eq(note),
-            piece.note.last_byte.eq(Mux(ends_run, note.last_byte, self._width_bytes - 1)),
-            piece.note.final.eq(note.final & ends_run),
+            runs.start.eq(self.start),
+            runs.o.ready.eq(~held),
+            self.done.eq(held & take & run.final),
         ]
-        take = named(m, ~cutting | sent & ends_run)
-        off_window = staged(m, end_offset >= window.size, enable=take)
-        beyond = (address < 0) | (end_address >= config.buffer_bytes)
-        off_buffer = staged(m, beyond & buffered, enable=take)
-        report(
+        m.d.sync += held.eq(Mux(held, ~take, runs.o.valid))
+        self._cut(m, run, window, held, take)
+        return m
+
+    def _hold_run(self, m: Module, run: Any, window: Any, *, enable: Value) -> _Run:
+        """Register where a run starts and ends, in both memories."""
+        if "address" in self._variables:
+            run_address = run.address
+        else:
+            run_address = Signal(signed(self._config.address_bits))
+        start = registered(m, window.base + run.offset, enable=enable)
+        end_offset = registered(m, run.offset + self._last_byte, enable=enable)
+        span = registered(m, run.offset[: self._lane_bits] + self._last_byte, enable=enable)
+        address = registered(m, run_address, enable=enable)
+        end_address = registered(m, run_address + self._last_byte, enable=enable)
+        final = registered(m, run.final, enable=enable)
+        return _Run(start, end_offset, span, address, end_address, final)
+
+    def _check_bounds(self, m: Module, run: _Run, window: Any, take: Value) -> tuple[Value, Value]:
+        """Whether the run being cut leaves its window, and whether it leaves the buffer."""
+        off_window = registered(m, run.end_offset >= window.size, enable=take)
+        beyond = (run.address < 0) | (run.end_address >= self._config.buffer_bytes)
+        off_buffer = registered(m, beyond & ("address" in self._variables), enable=take)
+        return off_window, off_buffer
+
+    def _cut(self, m: Module, run: _Run, window: Any, held: Value, take: Signal) -> None:
+        """Send a run as bursts. Each one's length is found in one cycle and offered in the next."""
+        lane_bits = self._lane_bits
+        cutting = Signal()
+        beat = Signal(ADDRESS_BITS - lane_bits, reset_less=True)  # the next one's address
+        beats_after = Signal(max(len(run.span) - lane_bits, 1), reset_less=True)
+        tag: Any = Signal.like(self.o.payload.tag, name="tag", reset_less=True)
+        to_boundary = ~beat[: self._max_beats.bit_length() - 1]
+        ends_run = registered(m, beats_after <= to_boundary)
+        last_beat = wire(m, Mux(ends_run, beats_after, to_boundary)[: len(to_boundary)])
+        out, sent = self.o.payload, fires(self.o)
+        m.d.comb += [
+            out.burst.address.eq(beat.shift_left(lane_bits)),
+            out.burst.last_beat.eq(last_beat),
+            out.tag.eq(tag),
+            out.tag.last_byte.eq(Mux(ends_run, tag.last_byte, self._width_bytes - 1)),
+            out.tag.final.eq(tag.final & ends_run),
+        ]
+        m.d.comb += take.eq(~cutting | sent & ends_run)
+
+        off_window, off_buffer = self._check_bounds(m, run, window, take)
+        report_fault(
             m,
             self.fault,
-            (cutting & off_window, Fault.MEMORY_ADDRESS, note.pc),
-            (cutting & off_buffer, Fault.BUFFER_ADDRESS, note.pc),
+            (cutting & off_window, Fault.MEMORY_ADDRESS, tag.pc),
+            (cutting & off_buffer, Fault.BUFFER_ADDRESS, tag.pc),
         )
-        m.d.comb += self.done.eq(held & take & final)
-        m.d.sync += [
-            held.eq(Mux(held, ~take, runs.o.valid)),
-            self.o.valid.eq(cutting & ~sent & ~off_window & ~off_buffer),
-        ]
+        m.d.sync += self.o.valid.eq(cutting & ~sent & ~off_window & ~off_buffer)
+
         with m.If(take):
             m.d.sync += [
                 cutting.eq(held),
-                beat.eq(start[lane_bits:]),
-                beats_after.eq(reach[lane_bits:]),
-                note.address.eq(address - start[:lane_bits]),
-                note.first_byte.eq(start),
-                note.last_byte.eq(reach),
-                note.final.eq(final),
-                note.pc.eq(self.pc),
+                beat.eq(run.start[lane_bits:]),
+                beats_after.eq(run.span[lane_bits:]),
+                tag.address.eq(run.address - run.start[:lane_bits]),
+                tag.first_byte.eq(run.start),
+                tag.last_byte.eq(run.span),
+                tag.final.eq(run.final),
+                tag.pc.eq(self.pc),
             ]
         with m.Elif(sent):
             beats = to_boundary + 1
             m.d.sync += [
                 beat.eq(beat + beats),
                 beats_after.eq(beats_after - beats),
-                note.address.eq(note.address + beats.shift_left(lane_bits)),
-                note.first_byte.eq(0),
+                tag.address.eq(tag.address + beats.shift_left(lane_bits)),
+                tag.first_byte.eq(0),
             ]
-        return m

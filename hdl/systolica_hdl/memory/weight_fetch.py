@@ -1,4 +1,4 @@
-"""Weight fetch, from external memory or from the unified buffer."""
+"""Weight fetch, which fills the weight FIFO from external memory or from the unified buffer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,26 +8,36 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from ..control.issue import engine_signature, relayed, report
+from ..interfaces.buffer import locate, location_layout, read_port
+from ..interfaces.engine import engine_signature, forwarded_fault, report_fault
+from ..interfaces.memory import (
+    ADDRESS_BITS,
+    MAX_BURST_BEATS,
+    WINDOWS,
+    bursts_in_flight,
+    memory_reader,
+)
+from ..interfaces.operands import cell_options, mode_flags
+from ..interfaces.weights import fill_port
 from ..isa import Engine, Fault
-from ..isa.latency import OPEN_WEIGHT_READS
-from ..matrix.cell import cell_options
-from ..matrix.weight_fifo import fill_port
+from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS
 from ..parts.block import Block
-from ..parts.nest import Cursor, Nest
-from ..parts.pipeline import counted, delayed, named, staged
-from ..parts.streams import Fifo, Skid, fork, moves
-from .buffer import READ_CYCLES, locate, location_layout, read_port
-from .bursts import Bursts
-from .ports import ADDRESS_BITS, MAX_BURST_BEATS, WINDOWS, bursts_in_flight, memory_reader
+from ..parts.loop_nest import LoopNest, LoopVariable
+from ..parts.pipeline import delayed, registered, wire, wrapping_counter
+from ..parts.streams import Fifo, SkidBuffer, fires, fork
+from .bursts import BurstGenerator
 
 
 class WeightFetch(Block):
-    """Runs `read_weights`: one beat a cycle from memory, or one row a cycle from the buffer.
+    """Runs `read_weights`: sends rows of weights from `memory` or `buffer` to the FIFO's `fill`
+    port.
 
-    It asks only for rows that the FIFO has room for, so it never holds up the port. Instructions
-    with the same source overlap; one that changes the source, or `floating` or `transposed`, waits
-    for the earlier ones. An instruction retires 1 cycle after its last row has come.
+    It moves one beat a cycle from external memory, or one row a cycle from the buffer. It holds
+    credits for the FIFO's free space and stalls when they run out, so data that it has requested
+    never blocks the shared bus. An instruction retires 1 cycle after its last row has arrived.
+
+    Consecutive instructions overlap. One that changes the source, `floating` or `transposed` first
+    waits for the earlier ones to retire.
     """
 
     def __init__(self, config: Config) -> None:
@@ -42,73 +52,118 @@ class WeightFetch(Block):
         )
         self._config = config
         self._row_beats = config.weight_pitch(config.operand_bytes) // config.weight_port_bytes
-        modes = (
-            ["from_buffer"] + ["floating"] * config.bfloat16 + ["transposed"] * config.transposer
-        )
-        self._was = {mode: Signal(name=f"was_{mode.removeprefix('from_')}") for mode in modes}
-        """The modes of all instructions that have not retired."""
-
-    def _by_size(self, choice: Callable[[int], Any]) -> Any:
-        """`choice` of the size of the weights that are under way, in bytes."""
-        return (
-            Mux(self._was["floating"], choice(2), choice(1)) if self._config.bfloat16 else choice(1)
-        )
-
-    def _appended(self, piece: Value, row_bytes: int) -> Value:
-        """The row so far, moved down to take `piece` at the top of its `row_bytes`."""
-        return Cat(self.fill.row.payload[len(piece) : 8 * row_bytes], piece)
+        self._integer_row_beats = config.weight_pitch(1) // config.weight_port_bytes
+        # A FIFO row has room for bfloat16, so a row of bytes fills it in half as many beats.
+        self._integer_beats_count_twice = self._integer_row_beats < self._row_beats
+        modes = ["from_buffer", *mode_flags(**cell_options(config))]
+        self._mode = {mode: Signal(name=f"mode_{mode}") for mode in modes}
+        """The modes that all instructions in flight share."""
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        issue, op, runs = self.control.issue, self.control.issue.payload, self.fill.runs
+        op = self.control.issue.payload
+        start = self._accept_instruction(m)
 
-        walking = Signal()
-        unretired = Signal(range(2 * OPEN_WEIGHT_READS))
-        in_order = (Cat(op[mode] for mode in self._was) == Cat(self._was.values())) | (
-            unretired == 0
-        )
-        m.d.comb += runs.valid.eq(issue.valid & ~walking & in_order)
-        m.d.comb += [runs.payload[name].eq(op[name]) for name, _ in runs.payload.shape()]
-        start = staged(m, moves(runs), reset=True)
-        m.d.sync += [
-            walking.eq(moves(runs) | walking & ~issue.ready),
-            unretired.eq(unretired + moves(runs) - self.control.retired),
-        ]
-        with m.If(moves(runs)):
-            m.d.sync += [was.eq(op[mode]) for mode, was in self._was.items()]
-
-        # Room in the FIFO is counted in beats of the port, as the widest rows take them.
+        # A credit is FIFO space for one beat of the memory port, as the widest rows take them.
         capacity = self._config.weight_fifo_rows * self._row_beats
-        room = Signal(range(capacity + 1), init=capacity)
-        m.d.sync += [self.fill.row.valid.eq(0), self.control.retired.eq(0), issue.ready.eq(0)]
-        asked, faults = self._from_memory(m, start & ~op.from_buffer, room)
-        read, fault = self._from_buffer(m, start & op.from_buffer, room)
-        change = named(m, self.fill.freed * self._row_beats - (asked | read * self._row_beats))
-        m.d.sync += room.eq(room + change)
-        report(m, self.control.fault, *faults, fault)
+        credits = Signal(range(capacity + 1), init=capacity)
+
+        # These are pulses: low unless one of the two sources below raises them.
+        m.d.sync += [
+            self.fill.row.valid.eq(0),
+            self.control.retired.eq(0),
+            self.control.issue.ready.eq(0),
+        ]
+        beats_requested, memory_faults = self._from_memory(m, start & ~op.from_buffer, credits)
+        row_requested, buffer_fault = self._from_buffer(m, start & op.from_buffer, credits)
+
+        spent = beats_requested | row_requested * self._row_beats
+        credit_change = wire(m, self.fill.freed * self._row_beats - spent)
+        m.d.sync += credits.eq(credits + credit_change)
+        report_fault(m, self.control.fault, *memory_faults, buffer_fault)
         return m
 
-    def _from_memory(self, m: Module, start: Value, room: Value) -> tuple[Value, list[Any]]:
-        config, op = self._config, self.control.issue.payload
-        pitch, narrow_beats = (
-            config.weight_pitch,
-            config.weight_pitch(1) // config.weight_port_bytes,
-        )
-        doubled = narrow_beats < self._row_beats  # a beat of bytes then takes two beats' room
+    def _accept_instruction(self, m: Module) -> Value:
+        """Send the FIFO each instruction's descriptor. Returns the pulse that starts its reads."""
+        issue, op, descriptor = self.control.issue, self.control.issue.payload, self.fill.descriptor
+        requesting = Signal()
+        in_flight = Signal(range(2 * OPEN_WEIGHT_READS))
+        same_modes = Cat(op[name] for name in self._mode) == Cat(self._mode.values())
+        m.d.comb += descriptor.valid.eq(issue.valid & ~requesting & (same_modes | (in_flight == 0)))
+        for name, _ in descriptor.payload.shape():
+            m.d.comb += descriptor.payload[name].eq(op[name])
+        m.d.sync += [
+            requesting.eq(fires(descriptor) | requesting & ~issue.ready),
+            in_flight.eq(in_flight + fires(descriptor) - self.control.retired),
+        ]
+        with m.If(fires(descriptor)):
+            m.d.sync += [mode.eq(op[name]) for name, mode in self._mode.items()]
+        start = registered(m, fires(descriptor), reset=True)
+        return start
 
-        def in_bytes(rows: Value, size: int) -> Value:
-            return rows.shift_left(pitch(size).bit_length() - 1)
+    def _by_weight_bytes(self, value_for: Callable[[int], Any]) -> Any:
+        """`value_for(2)` while the weights in flight are bfloat16, and else `value_for(1)`."""
+        if not self._config.bfloat16:
+            return value_for(1)
+        return Mux(self._mode["floating"], value_for(2), value_for(1))
+
+    def _shift_in(self, part: Value, row_bytes: int) -> Value:
+        """The row being assembled, shifted down to take `part` at the top of its `row_bytes`."""
+        return Cat(self.fill.row.payload[len(part) : 8 * row_bytes], part)
+
+    # From external memory.
+
+    def _from_memory(self, m: Module, start: Value, credits: Value) -> tuple[Value, list[Any]]:
+        """Request bursts as credits allow. Returns the credits spent, and the fault cases."""
+        bursts = self._add_burst_generator(m, start)
+        m.submodules.pending = pending = SkidBuffer(bursts.o.payload.shape())
+        fork(m, bursts.o, pending.i)
+        head, request = pending.o.payload, self.memory.request
+        tag = data.StructLayout({"final": 1, "pc": len(head.tag.pc)})
+        m.submodules.tags = tags = Fifo(tag, bursts_in_flight(self._config))
+
+        last_credit = head.burst.last_beat
+        if self._integer_beats_count_twice:
+            last_credit = Mux(self._mode["floating"], last_credit, Cat(1, last_credit))
+        fits = registered(
+            m, pending.o.valid & ~pending.o.ready & (credits > last_credit), reset=True
+        )
+        fork(m, pending.o, request, tags.i, when=fits)
+        m.d.comb += [
+            pending.i.payload.eq(bursts.o.payload),
+            request.payload.eq(head.burst),
+            tags.i.payload.final.eq(head.tag.final),
+            tags.i.payload.pc.eq(head.tag.pc),
+        ]
+        self._receive_beats(m, tags.o)
+
+        beat = self.memory.beat
+        faults = [
+            (beat.valid & beat.payload.error, Fault.BUS_ERROR, tags.o.payload.pc),
+            forwarded_fault(bursts.fault),
+        ]
+        return Mux(fires(request), last_credit + 1, 0), faults
+
+    def _add_burst_generator(self, m: Module, start: Value) -> BurstGenerator:
+        """Add the generator of an instruction's bursts, with one run for each weight matrix."""
+        config, op = self._config, self.control.issue.payload
+
+        def in_bytes(rows: Value, weight_bytes: int) -> Value:
+            return rows.shift_left(config.weight_pitch(weight_bytes).bit_length() - 1)
+
+        def last_byte(weight_bytes: int) -> Value:
+            return in_bytes(op.depth, weight_bytes) | config.weight_pitch(weight_bytes) - 1
 
         # The modes change a cycle before `start`, and this is first needed some cycles after it.
-        run_bytes = staged(m, self._by_size(lambda size: in_bytes(op.depth + 1, size)))
-        m.submodules.bursts = bursts = Bursts(
+        run_bytes = registered(m, self._by_weight_bytes(lambda size: in_bytes(op.depth + 1, size)))
+        m.submodules.bursts = bursts = BurstGenerator(
             config,
             width_bytes=config.weight_port_bytes,
-            last_byte=self._by_size(lambda size: in_bytes(op.depth, size) | pitch(size) - 1),
-            lasts=[op.runs],
-            offset=Cursor(ADDRESS_BITS, op.offset, {0: run_bytes}),
-            # A longer burst might never fit beside the part of a tile that is already there.
-            max_beats=min(MAX_BURST_BEATS, config.array_size * narrow_beats),
+            last_byte=self._by_weight_bytes(last_byte),
+            last_indices=[op.runs],
+            offset=LoopVariable(ADDRESS_BITS, op.offset, {0: run_bytes}),
+            # A longer burst might never fit in the FIFO beside an incomplete tile.
+            max_beats=min(MAX_BURST_BEATS, config.array_size * self._integer_row_beats),
         )
         m.d.comb += [
             bursts.start.eq(start),
@@ -117,114 +172,118 @@ class WeightFetch(Block):
         ]
         with m.If(bursts.done):
             m.d.sync += self.control.issue.ready.eq(1)
+        return bursts
 
-        m.submodules.pieces = pieces = Skid(bursts.o.payload.shape())
-        fork(m, bursts.o, pieces.i)
-        piece, request = pieces.o.payload, self.memory.request
-        unanswered = data.StructLayout({"final": 1, "pc": len(piece.note.pc)})
-        m.submodules.notes = notes = Fifo(unanswered, bursts_in_flight(config))
-        last_beat = piece.burst.last_beat
-        if doubled:
-            last_beat = Mux(self._was["floating"], last_beat, Cat(1, last_beat))
-        fits = staged(m, pieces.o.valid & ~pieces.o.ready & (room > last_beat), reset=True)
-        fork(m, pieces.o, request, notes.i, when=fits)
-        m.d.comb += [
-            pieces.i.payload.eq(bursts.o.payload),
-            request.payload.eq(piece.burst),
-            notes.i.payload.final.eq(piece.note.final),
-            notes.i.payload.pc.eq(piece.note.pc),
-        ]
-
+    def _receive_beats(self, m: Module, tags: Any) -> None:
+        """Assemble the arriving beats into rows, and retire an instruction with its last beat."""
         arrived, beat, row = self.memory.beat.valid, self.memory.beat.payload, self.fill.row
-        part, ends_row = counted(m, self._row_beats, arrived, "part")
-        if doubled:
-            with m.If(arrived & ~self._was["floating"]):
-                m.d.sync += part.eq(part + 2)
-            ends_row = (part | ~self._was["floating"]).all()
-        m.d.comb += notes.o.ready.eq(arrived & beat.last)
+        beat_in_row, ends_row = wrapping_counter(m, self._row_beats, arrived, "beat_in_row")
+        if self._integer_beats_count_twice:
+            with m.If(arrived & ~self._mode["floating"]):
+                m.d.sync += beat_in_row.eq(beat_in_row + 2)
+            ends_row = (beat_in_row | ~self._mode["floating"]).all()
+
+        def with_beat(weight_bytes: int) -> Value:
+            return self._shift_in(beat.data, self._config.weight_pitch(weight_bytes))
+
+        m.d.comb += tags.ready.eq(arrived & beat.last)
         with m.If(arrived):
             m.d.sync += [
-                row.payload.eq(self._by_size(lambda size: self._appended(beat.data, pitch(size)))),
+                row.payload.eq(self._by_weight_bytes(with_beat)),
                 row.valid.eq(ends_row),
-                self.control.retired.eq(beat.last & notes.o.payload.final),
+                self.control.retired.eq(beat.last & tags.payload.final),
             ]
-        faults = [
-            (arrived & beat.error, Fault.BUS_ERROR, notes.o.payload.pc),
-            relayed(bursts.fault),
-        ]
-        return Mux(moves(request), last_beat + 1, 0), faults
 
-    def _from_buffer(self, m: Module, start: Value, room: Value) -> tuple[Value, Any]:
-        config, op = self._config, self.control.issue.payload
-        address = Cursor(signed(config.address_bits), op.address, dict(enumerate(op.strides)))
-        rows = self._columns() if config.transposer else Nest([op.depth, op.runs], address=address)
-        m.submodules.rows = rows
-        flags = dict.fromkeys(["final"] + ["ends_row", "unused"] * config.transposer, 1)
-        read = data.StructLayout({"location": location_layout(config), **flags})
-        m.submodules.reads = reads = Skid(read)
-        turn, request = rows.o.payload, self.buffer.request
+    # From the unified buffer.
 
-        # The count is a cycle old, so the very last place is taken only after a pause.
-        needed = Mux(moves(rows.o), 2 * self._row_beats, self._row_beats)
-        has_room = staged(m, room >= needed, reset=True)
-        fork(m, rows.o, reads.i, when=has_room)
+    def _from_buffer(self, m: Module, start: Value, credits: Value) -> tuple[Value, Any]:
+        """Read rows as credits allow. Returns a pulse for each row's credits, and a fault case."""
+        config = self._config
+        read = {"location": location_layout(config), "final": 1}
+        if config.transposer:
+            read |= {"ends_row": 1, "unused": 1}
+        m.submodules.rows = rows = self._column_loops() if config.transposer else self._row_loops()
+        m.submodules.reads = reads = SkidBuffer(data.StructLayout(read))
+        at, request = rows.o.payload, self.buffer.request
+
+        # This comparison is a cycle old, so the very last credits are spent only after a pause.
+        needed = Mux(fires(rows.o), 2 * self._row_beats, self._row_beats)
+        has_credit = registered(m, credits >= needed, reset=True)
+        fork(m, rows.o, reads.i, when=has_credit)
         m.d.comb += [
             rows.start.eq(start),
-            reads.i.payload.location.eq(locate(m, config, turn.address)),
-            reads.i.payload.final.eq(turn.final),
+            reads.i.payload.location.eq(locate(m, config, at.address)),
+            reads.i.payload.final.eq(at.final),
             request.valid.eq(reads.o.valid),
             request.payload.eq(reads.o.payload.location),
             reads.o.ready.eq(request.ready),
         ]
-        with m.If(moves(rows.o) & turn.final):
+        with m.If(fires(rows.o) & at.final):
             m.d.sync += self.control.issue.ready.eq(1)
-        final = delayed(m, reads.o.payload.final, READ_CYCLES, "final")
-        reading = delayed(m, moves(request), READ_CYCLES, "reading", reset=True)
-        with m.If(reading):
+
+        final = delayed(m, reads.o.payload.final, BUFFER_READ_CYCLES, "final")
+        arrived = delayed(m, fires(request), BUFFER_READ_CYCLES, "reading", reset=True)
+        with m.If(arrived):
             m.d.sync += [
                 self.fill.row.valid.eq(1),
                 self.fill.row.payload.eq(self.buffer.data),
                 self.control.retired.eq(final),
             ]
-        takes_room, checked = moves(rows.o), rows.o.valid
-        highest = self._by_size(lambda size: config.buffer_bytes - size * config.lanes)
-        if config.transposer:
-            transposed = self._was["transposed"]
-            unused = named(m, transposed & (turn.column > op.width))
-            m.d.comb += [
-                reads.i.payload.ends_row.eq(turn.last[0]),
-                reads.i.payload.unused.eq(unused),
-            ]
-            self._assemble(m, reading & transposed, reads.o.payload)
-            takes_room, checked = takes_room & turn.last[0], checked & ~unused
-            piece = self._by_size(lambda size: config.buffer_bytes - size * config.array_size)
-            highest = Mux(transposed, piece, highest)
-        stray = (turn.address < 0) | (turn.address > highest)
-        return takes_room, (checked & stray, Fault.BUFFER_ADDRESS, self.control.pc)
 
-    def _columns(self) -> Nest:
-        """The walk over rows or, if transposed: arrays, their columns, tiles and runs."""
+        row_requested, checked = fires(rows.o), rows.o.valid
+        highest = self._highest_address(config.lanes)
+        if config.transposer:
+            unused = self._transpose(m, at, reads, arrived)
+            row_requested, checked = row_requested & at.last[0], checked & ~unused
+            highest_column = self._highest_address(config.array_size)
+            highest = Mux(self._mode["transposed"], highest_column, highest)
+        out_of_bounds = (at.address < 0) | (at.address > highest)
+        return row_requested, (checked & out_of_bounds, Fault.BUFFER_ADDRESS, self.control.pc)
+
+    def _highest_address(self, weights: int) -> Any:
+        """The last address from which this many weights lie inside the buffer."""
+        return self._by_weight_bytes(lambda size: self._config.buffer_bytes - size * weights)
+
+    def _row_loops(self) -> LoopNest:
+        """The loops over rows, and then runs."""
+        op, shape = self.control.issue.payload, signed(self._config.address_bits)
+        address = LoopVariable(shape, op.address, dict(enumerate(op.strides)))
+        return LoopNest([op.depth, op.runs], address=address)
+
+    # The transposer.
+
+    def _column_loops(self) -> LoopNest:
+        """If `transposed`, the loops over arrays, columns, tiles and runs. Else `_row_loops`."""
         config, op = self._config, self.control.issue.payload
-        size, bits = config.array_size, config.array_size.bit_length() - 1
-        inner = (config.arrays - 1, 0), (size - 1, op.depth), (op.depth[bits:], 0)
-        tile_bytes = self._by_size(lambda operand_bytes: size * operand_bytes)
-        strides = op.strides[0].shift_left(bits), op.strides[0], tile_bytes, op.strides[1]
-        return Nest(
-            [*(Mux(op.transposed, *lasts) for lasts in inner), op.runs],
-            address=Cursor(signed(config.address_bits), op.address, dict(enumerate(strides))),
-            column=Cursor(
-                len(op.runs) + config.lanes.bit_length(), 0, {0: size, 1: 1, 3: config.lanes}
-            ),
+        size, row_bits = config.array_size, config.array_size.bit_length() - 1
+        last_array = Mux(op.transposed, config.arrays - 1, 0)
+        last_column_or_row = Mux(op.transposed, size - 1, op.depth)
+        last_tile = Mux(op.transposed, op.depth[row_bits:], 0)
+        tile_bytes = self._by_weight_bytes(lambda weight_bytes: size * weight_bytes)
+        strides = op.strides[0].shift_left(row_bits), op.strides[0], tile_bytes, op.strides[1]
+        column_bits = len(op.runs) + config.lanes.bit_length()
+        return LoopNest(
+            [last_array, last_column_or_row, last_tile, op.runs],
+            address=LoopVariable(signed(config.address_bits), op.address, dict(enumerate(strides))),
+            column=LoopVariable(column_bits, 0, {0: size, 1: 1, 3: config.lanes}),
         )
 
-    def _assemble(self, m: Module, arrives: Value, read: Any) -> None:
-        """Put a row together from a column of each array."""
-        config, row = self._config, self.fill.row
-        ends_row = delayed(m, read.ends_row, READ_CYCLES, "ends_row")
-        column = named(m, Mux(delayed(m, read.unused, READ_CYCLES, "unused"), 0, self.buffer.data))
+    def _transpose(self, m: Module, at: Any, reads: SkidBuffer, arrived: Value) -> Value:
+        """Assemble each row of the FIFO from one column for each array.
 
-        def appended(size: int) -> Value:
-            return self._appended(column[: 8 * size * config.array_size], size * config.lanes)
+        Returns whether the column at loop iteration `at` lies past `width`, and so becomes zeros.
+        """
+        config, row, transposed = self._config, self.fill.row, self._mode["transposed"]
+        unused = wire(m, transposed & (at.column > self.control.issue.payload.width))
+        m.d.comb += [reads.i.payload.ends_row.eq(at.last[0]), reads.i.payload.unused.eq(unused)]
 
-        with m.If(arrives):
-            m.d.sync += [row.valid.eq(ends_row), row.payload.eq(self._by_size(appended))]
+        ends_row = delayed(m, reads.o.payload.ends_row, BUFFER_READ_CYCLES, "ends_row")
+        zeroed = delayed(m, reads.o.payload.unused, BUFFER_READ_CYCLES, "unused")
+        column = wire(m, Mux(zeroed, 0, self.buffer.data))
+
+        def with_column(size: int) -> Value:
+            return self._shift_in(column[: 8 * size * config.array_size], size * config.lanes)
+
+        with m.If(arrived & transposed):
+            m.d.sync += [row.valid.eq(ends_row), row.payload.eq(self._by_weight_bytes(with_column))]
+        return unused

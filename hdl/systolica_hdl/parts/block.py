@@ -1,4 +1,4 @@
-"""The base of every component, and the way that one definition serves many instances."""
+"""The base class of every component, and sharing of one Verilog module among many instances."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,19 +8,19 @@ from amaranth.lib import wiring
 
 
 class Block(wiring.Component):
-    """A component whose ports are the members that it passes to `__init__`."""
+    """A `wiring.Component` whose ports, passed to `__init__`, the type checker accepts by name."""
 
     if TYPE_CHECKING:
 
         def __getattr__(self, port: str) -> Any: ...
 
 
-class Library:
+class ExportPlatform:
     """The platform of a Verilog export. It collects the modules that instances refer to.
 
     Amaranth writes a module for every submodule, which for 65,536 cells takes minutes and
     gigabytes. Its simulator, on the other hand, cannot run an `Instance`. So blocks ask for
-    repeated parts through `shared`, and get an instance only when the platform is a library.
+    repeated parts through `shared`, and get an instance only when the platform is this one.
     """
 
     def __init__(self) -> None:
@@ -48,21 +48,22 @@ def ports_of(block: wiring.Component) -> dict[str, tuple[Value, None]]:
 
 
 def shared(platform: Any, cls: type[Block], **parameters: int) -> Block:
-    """`cls(**parameters)`, defined once in an export however often it is placed.
+    """An instance of `cls(**parameters)`, whose module an export defines once for all its
+    instances.
 
     The reset does not reach a shared block, so it must be a pipeline that flushes itself.
     """
-    if not isinstance(platform, Library):
+    if not isinstance(platform, ExportPlatform):
         return cls(**parameters)
     name = "_".join(["systolica", cls.__name__.lower(), *(f"{v:d}" for v in parameters.values())])
     if name not in platform.modules:
         block = cls(**parameters)
         platform.signatures[name] = block.signature
         platform.modules[name] = platform.convert(block, name)
-    return _Placed(name, platform.signatures[name])
+    return _SharedInstance(name, platform.signatures[name])
 
 
-class _Placed(Block):
+class _SharedInstance(Block):
     def __init__(self, module: str, signature: wiring.Signature) -> None:
         super().__init__(signature)
         self._module = module

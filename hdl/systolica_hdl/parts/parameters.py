@@ -1,4 +1,4 @@
-"""Checks of what users pass to a block, which refuses a bad parameter when it is constructed."""
+"""Checks that let a block refuse a bad parameter when it is constructed."""
 
 from numbers import Integral
 
@@ -14,6 +14,6 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
 
 
 def require_buildable(config: Config) -> None:
-    """Refuse a config that only the timing model can follow."""
+    """Refuse a config that is too large for the RTL, though the timing model accepts it."""
     if config.array_size > MAX_RTL_ARRAY_SIZE:
         raise SystolicaError(f"the RTL goes up to array_size={MAX_RTL_ARRAY_SIZE}")

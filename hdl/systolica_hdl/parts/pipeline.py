@@ -1,4 +1,7 @@
-"""Registers and delay lines. Data registers have no reset; the pulses beside them do."""
+"""Pipeline registers, delay lines, and small combinational helpers.
+
+Data registers have no reset, which saves area. The valid bits beside them ask for one with `reset`.
+"""
 
 from typing import Any
 
@@ -7,26 +10,36 @@ from amaranth.lib.wiring import In, Out
 
 from .block import Block, shared
 
-_SHARED_CYCLES = 16
+_SECTION_CYCLES = 16
+"""Long delay lines are chains of sections this long, which the Verilog defines only once."""
 
 
-def staged(m: Module, value: Any, *, enable: Any = None, reset: bool = False) -> Any:
-    """`value` one cycle later, in a register named after the caller's variable."""
+def registered(m: Module, value: Any, *, enable: Any = None, reset: bool = False) -> Any:
+    """A register that takes `value` at each clock edge, or only at those with `enable`.
+
+    In waveforms and Verilog it has the name of the variable that the caller assigns it to.
+    """
     register = Signal.like(value, reset_less=not reset, src_loc_at=1)
-    with m.If(1 if enable is None else enable):
+    if enable is None:
         m.d.sync += register.eq(value)
+    else:
+        with m.If(enable):
+            m.d.sync += register.eq(value)
     return register
 
 
-def named(m: Module, value: Any) -> Any:
-    """`value` on a wire named after the caller's variable, so that it is built only once."""
+def wire(m: Module, value: Any) -> Any:
+    """A wire that carries `value`, named as `registered` names a register.
+
+    Amaranth builds an expression again at each use. The logic behind a wire is built once.
+    """
     wire = Signal.like(value, src_loc_at=1)
     m.d.comb += wire.eq(value)
     return wire
 
 
 def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
-    """`value`, `cycles` later."""
+    """`value` after a delay line of `cycles` registers, called NAME_1, NAME_2 and so on."""
     for cycle in range(cycles):
         later = Signal.like(value, name=f"{name}_{cycle + 1}", reset_less=not reset)
         m.d.sync += later.eq(value)
@@ -35,7 +48,7 @@ def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = Fals
 
 
 class Delay(Block):
-    """`o` is `i`, `cycles` later."""
+    """A delay line: `o` is `i`, `cycles` later."""
 
     def __init__(self, *, width: int, cycles: int) -> None:
         super().__init__({"i": In(width), "o": Out(width)})
@@ -48,7 +61,7 @@ class Delay(Block):
 
 
 class Skew(Block):
-    """Lane k of `o` is lane k of `i`, k cycles later; with `reverse`, `lanes - 1 - k` later."""
+    """Delay lines that delay lane k by k cycles, or by `lanes - 1 - k` if `reverse`."""
 
     def __init__(self, *, width: int, lanes: int, reverse: bool = False) -> None:
         super().__init__({"i": In(width * lanes), "o": Out(width * lanes)})
@@ -59,10 +72,12 @@ class Skew(Block):
         outputs = []
         for lane in range(self._lanes):
             value = self.i.word_select(lane, self._width)
-            pieces, rest = divmod(self._lanes - 1 - lane if self._reverse else lane, _SHARED_CYCLES)
-            for piece in range(pieces):
-                delay = shared(platform, Delay, width=self._width, cycles=_SHARED_CYCLES)
-                m.submodules[f"lane{lane}_{piece}"] = delay
+            sections, rest = divmod(
+                self._lanes - 1 - lane if self._reverse else lane, _SECTION_CYCLES
+            )
+            for section in range(sections):
+                delay = shared(platform, Delay, width=self._width, cycles=_SECTION_CYCLES)
+                m.submodules[f"lane{lane}_{section}"] = delay
                 m.d.comb += delay.i.eq(value)
                 value = delay.o
             outputs.append(delayed(m, value, rest, f"lane{lane}"))
@@ -70,25 +85,25 @@ class Skew(Block):
         return m
 
 
-def select(cases: Any) -> Value:
-    """The value whose condition holds, or 0, from pairs with at most one true condition."""
+def one_hot_mux(cases: Any) -> Value:
+    """An AND-OR mux of (condition, value) pairs, at most one of them true. If none is, 0."""
     terms = [Mux(condition, value, 0) for condition, value in cases]
     while len(terms) > 1:
         terms = [*terms[2:], terms[0] | terms[1]]
     return terms[0]
 
 
-def counted(m: Module, turns: int, step: Value, name: str) -> tuple[Value, Value]:
-    """An index that counts `step`s round a power of two, and whether it is at its last."""
-    if turns == 1:
+def wrapping_counter(m: Module, period: int, step: Value, name: str) -> tuple[Value, Value]:
+    """A counter of `step`s modulo `period`, a power of two, and whether it is at its last value."""
+    if period == 1:
         return Const(0), Const(1)
-    index = Signal(range(turns), name=name)
+    index = Signal(range(period), name=name)
     with m.If(step):
         m.d.sync += index.eq(index + 1)
     return index, index.all()
 
 
-def lanes_below(count: Value, lanes: int) -> Value:
+def mask_below(count: Value, lanes: int) -> Value:
     """A mask of the lanes whose index is below `count`, which may be negative or too large."""
     bits = lanes.bit_length() - 1
     every = (1 << lanes) - 1
@@ -96,11 +111,11 @@ def lanes_below(count: Value, lanes: int) -> Value:
     return Mux(count[-1], 0, mask) if count.shape().signed else mask
 
 
-def lanes_through(last: Value, lanes: int) -> Value:
+def mask_through(last: Value, lanes: int) -> Value:
     """A mask of the lanes from 0 to `last`."""
     return ~(((1 << lanes) - 2) << last)[:lanes]
 
 
-def extended(value: Value, bits: int) -> Value:
+def sign_extended(value: Value, bits: int) -> Value:
     """`value` sign-extended to `bits`."""
     return Cat(value, value[-1].replicate(bits - len(value))).as_signed()

@@ -7,7 +7,7 @@ from amaranth import ClockSignal, Instance, Module
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from .block import Block, Library
+from .block import Block, ExportPlatform
 
 
 class Ram(Block):
@@ -17,7 +17,7 @@ class Ram(Block):
     undefined. A word that is read while it is being written is undefined too, and the other words
     of its row are not affected.
 
-    An export places a Verilog template in its stead, as converting a memory of megabytes is slow.
+    An export instantiates `ram.v` instead, because Amaranth is slow to convert a large memory.
     """
 
     def __init__(self, *, rows: int, words: int = 1, word_bits: int) -> None:
@@ -35,7 +35,7 @@ class Ram(Block):
         self._rows, self._word_bits = rows, word_bits
 
     def elaborate(self, platform: Any) -> Module | Instance:
-        if isinstance(platform, Library):
+        if isinstance(platform, ExportPlatform):
             platform.modules["systolica_ram"] = (files(__package__) / "ram.v").read_text("utf-8")
             return Instance(
                 "systolica_ram",

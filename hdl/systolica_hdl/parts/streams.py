@@ -1,4 +1,8 @@
-"""Buffers for streams, and the signatures that are not streams."""
+"""FIFOs, skid buffers and helpers for valid/ready streams.
+
+A stream transfers its payload in each cycle in which both `valid` and `ready` are high. A flow is a
+stream that has no `ready`, and so cannot be stalled.
+"""
 
 from typing import Any
 
@@ -11,7 +15,7 @@ from .block import Block
 
 
 def stream_of(shape: Any) -> stream.Signature:
-    """`stream.Signature`, whose own annotation admits no layout."""
+    """A `stream.Signature`. This wrapper exists because that class's type hints refuse layouts."""
     return stream.Signature(shape)
 
 
@@ -20,19 +24,23 @@ def flow(shape: Any) -> wiring.Signature:
     return wiring.Signature({"valid": Out(1), "payload": Out(shape)})
 
 
-def moves(port: Any) -> Value:
+def fires(port: Any) -> Value:
     """Whether a stream transfers its payload in this cycle."""
     return port.valid & port.ready
 
 
-class _Buffer(Block):
+class _StreamBuffer(Block):
     def __init__(self, shape: Any) -> None:
         super().__init__({"i": In(stream_of(shape)), "o": Out(stream_of(shape))})
         self._shape = shape
 
 
-class Fifo(_Buffer):
-    """A queue of `depth` payloads, one a cycle. Latency is 1 cycle, or 2 in `block_ram`."""
+class Fifo(_StreamBuffer):
+    """A first-in, first-out queue of `depth` payloads, from stream `i` to stream `o`.
+
+    It moves one payload a cycle, and stalls `i` when full. The latency is 1 cycle, or 2 in
+    `block_ram`.
+    """
 
     def __init__(self, shape: Any, depth: int, *, block_ram: bool = False) -> None:
         super().__init__(shape)
@@ -52,20 +60,24 @@ class Fifo(_Buffer):
             m.d.comb += [self.i.ready.eq(fifo.w_rdy), self.o.valid.eq(fifo.r_rdy)]
             return m
 
-        # The library decodes these from its level, which lengthens every path that they start.
+        # Amaranth's FIFO decodes full and empty from its level. Registering them shortens paths.
         has_room = Signal(init=1)
         has_payload = Signal()
-        with m.If(moves(self.i) != moves(self.o)):
+        with m.If(fires(self.i) != fires(self.o)):
             m.d.sync += [
-                has_room.eq(moves(self.o) | (fifo.level != self._depth - 1)),
-                has_payload.eq(moves(self.i) | (fifo.level != 1)),
+                has_room.eq(fires(self.o) | (fifo.level != self._depth - 1)),
+                has_payload.eq(fires(self.i) | (fifo.level != 1)),
             ]
         m.d.comb += [self.i.ready.eq(has_room), self.o.valid.eq(has_payload)]
         return m
 
 
-class Skid(_Buffer):
-    """A register on a stream, `ready` included. Latency is 1 cycle, at one payload a cycle."""
+class SkidBuffer(_StreamBuffer):
+    """A pipeline register for a stream, which cuts the `ready` path as well as the forward path.
+
+    It moves one payload a cycle with a latency of 1 cycle. `i.ready` falls a cycle after `o`
+    stalls, and a spare register catches the payload that arrives meanwhile.
+    """
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -88,15 +100,16 @@ class Skid(_Buffer):
 
 
 def fork(m: Module, source: Any, *sinks: Any, when: Any = 1) -> None:
-    """Hand each payload of `source` to all `sinks` in one cycle. The caller wires the payloads.
+    """Transfer each payload of `source` to all `sinks` in the same cycle, and only `when` true.
 
-    A sink's `valid` depends on the others' `ready`, so no sink's `ready` may wait for `valid`.
+    This drives the handshakes, and the caller wires the payloads. A sink's `valid` depends on the
+    `ready` of every sink, so no sink's `ready` may depend on its `valid`.
     """
     ready = when
     for sink in sinks:
         ready = ready & sink.ready
     m.d.comb += source.ready.eq(ready)
-    m.d.comb += [sink.valid.eq(moves(source)) for sink in sinks]
+    m.d.comb += [sink.valid.eq(fires(source)) for sink in sinks]
 
 
 def first_cycle(m: Module, port: Any) -> Value:

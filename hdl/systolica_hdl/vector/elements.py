@@ -1,10 +1,12 @@
-"""Between a vector's 32-bit lanes and its bytes in the buffer."""
+"""Conversion between a vector's 32-bit lanes and its packed 8-, 16- or 32-bit elements in the
+buffer.
+"""
 
 from amaranth import Cat, Module, Mux, Value
 
 from ..config import Config
 from ..isa import Element
-from ..parts.pipeline import named, select
+from ..parts.pipeline import one_hot_mux, wire
 
 INTEGERS = [element for element in Element if element <= Element.INT32]
 """The elements that are moved. A float is moved as the integer of its size."""
@@ -20,7 +22,7 @@ def _has_size(element: Value, size: int) -> Value:
 
 
 def _by_size(element: Value, values: dict[int, Value]) -> Value:
-    return select((_has_size(element, size), value) for size, value in values.items())
+    return one_hot_mux((_has_size(element, size), value) for size, value in values.items())
 
 
 def last_byte(last_lane: Value, element: Value) -> Value:
@@ -30,14 +32,14 @@ def last_byte(last_lane: Value, element: Value) -> Value:
 
 def unpack(m: Module, raw: Value, element: Value) -> Value:
     """32-bit lanes from the elements at the start of `raw`."""
-    extend = named(m, (element == Element.INT8) | (element == Element.INT16))
+    extend = wire(m, (element == Element.INT8) | (element == Element.INT16))
 
     def widened(bits: int) -> Value:
         items = [raw.word_select(lane, bits) for lane in range(len(raw) // 32)]
-        signs = named(m, Mux(extend, Cat(item[-1] for item in items), 0))
+        signs = wire(m, Mux(extend, Cat(item[-1] for item in items), 0))
         return Cat(Cat(item, signs[lane].replicate(32 - bits)) for lane, item in enumerate(items))
 
-    unpacked = named(m, _by_size(element, {1: widened(8), 2: widened(16), 4: raw}))
+    unpacked = wire(m, _by_size(element, {1: widened(8), 2: widened(16), 4: raw}))
     return unpacked
 
 

@@ -8,17 +8,18 @@ from amaranth.lib.wiring import In, Out
 from ..isa import Arithmetic, Function
 from ..parts import floats
 from ..parts.block import Block
-from ..parts.pipeline import delayed, staged
+from ..parts.pipeline import delayed, registered
 
 FLOAT_CYCLES = 7
 TERMS = ("bias", "multiplier", "offset", "low", "high")
 
 
 class FloatFormula(Block):
-    """`activate`'s formula in float32, up to its table, for one element a cycle.
+    """Computes `activate`'s formula in float32, all but the table lookup, for one element a cycle.
 
-    It takes `source` and the five terms together, and answers 7 cycles later. `arithmetic` and
-    `function` must hold still meanwhile. In integer arithmetic it stands still.
+    It takes `source` and the five terms together, has a latency of 7 cycles, and never stalls.
+    `arithmetic` and `function` must be stable meanwhile. In integer arithmetic its input registers
+    are disabled.
     """
 
     def __init__(self) -> None:
@@ -36,25 +37,28 @@ class FloatFormula(Block):
         used, function = self.arithmetic != Arithmetic.INTEGER, self.function
 
         def term(name: str, cycles: int) -> Any:
-            taken = staged(m, getattr(self, name), enable=used)
+            taken = registered(m, getattr(self, name), enable=used)
             return delayed(m, taken, cycles - 1, name)
 
         converts = self.arithmetic == Arithmetic.FROM_INTEGER
         converted = Mux(converts, floats.from_integer(m, self.source), self.source)
-        source = staged(m, converted, enable=used)
-        biased = staged(m, floats.add(m, source, term("bias", 1)))
-        product = staged(m, floats.multiply(m, biased, term("multiplier", 2)))
-        moved = staged(m, floats.add(m, product, term("offset", 3)))
+        source = registered(m, converted, enable=used)
+        biased = registered(m, floats.add(m, source, term("bias", 1)))
+        product = registered(m, floats.multiply(m, biased, term("multiplier", 2)))
+        with_offset = registered(m, floats.add(m, product, term("offset", 3)))
 
         low, high = term("low", 4), term("high", 5)
-        less, equal = floats.compare(m, moved, low)
-        holds = staged(m, Mux(function == Function.LESS, less, equal))
-        raised = staged(m, floats.extreme(m, moved, low))
-        selects = function.matches(Function.LESS, Function.EQUAL)
-        clamped = staged(
-            m, Mux(selects, Mux(holds, high, 0), floats.extreme(m, raised, high, least=True))
+        less, equal = floats.compare(m, with_offset, low)
+        comparison = registered(m, Mux(function == Function.LESS, less, equal))
+        raised = registered(m, floats.extreme(m, with_offset, low))
+        is_comparison = function.matches(Function.LESS, Function.EQUAL)
+        clamped = registered(
+            m,
+            Mux(
+                is_comparison, Mux(comparison, high, 0), floats.extreme(m, raised, high, least=True)
+            ),
         )
         to_integer = function == Function.TO_INTEGER
-        result = staged(m, Mux(to_integer, floats.to_integer(m, clamped), clamped))
+        result = registered(m, Mux(to_integer, floats.to_integer(m, clamped), clamped))
         m.d.comb += self.result.eq(result)
         return m

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..isa import Rounding
 from ..parts.block import Block
-from ..parts.pipeline import delayed, lanes_below, named, staged
+from ..parts.pipeline import delayed, mask_below, registered, wire
 
 _FLOAT_BITS = 24
 _FRACTION_BITS = 31
@@ -16,9 +16,9 @@ _FRACTION_BITS = 31
 def _excess(m: Module, value: Value, enable: Value) -> Value:
     """A mask of the low bits of `value` that a float32 has no room for."""
     high = value[_FLOAT_BITS:-1]
-    excess = named(m, Mux(enable, high ^ value[-1].replicate(len(high)), 0))
+    excess = wire(m, Mux(enable, high ^ value[-1].replicate(len(high)), 0))
     for step in range((len(high) - 1).bit_length()):
-        excess = named(m, excess | excess.shift_right(1 << step))
+        excess = wire(m, excess | excess.shift_right(1 << step))
     return excess
 
 
@@ -30,11 +30,11 @@ def _round_off(value: Value, excess: Value) -> Value:
 
 
 class Scale(Block):
-    """`value · multiplier / 2^shift` is `floor + up`, rounded as `rounding` says.
+    """Computes `value · multiplier / 2^shift`, rounded as `rounding` says.
 
-    It takes new factors every cycle and answers 5 cycles later, or 8 if built with
-    `float_rounding`. `rounding` must hold still meanwhile. The product is made of four parts that
-    each fit an FPGA's 18 × 18 multiplier.
+    The result is `floor + up`, and the caller's next adder takes `up` as its carry. It accepts new
+    factors every cycle and never stalls. The latency is 5 cycles, or 8 if built with
+    `float_rounding`. `rounding` must be stable meanwhile.
     """
 
     def __init__(self, *, float_rounding: bool) -> None:
@@ -55,47 +55,52 @@ class Scale(Block):
         value, multiplier, shift = self.value, self.multiplier, self.shift
         as_float = self.rounding == Rounding.FLOAT
         if self._float_rounding:
-            value = staged(m, _round_off(value, _excess(m, value, as_float))[:33].as_signed())
-            multiplier = staged(m, multiplier)
-            shift = staged(m, shift)
+            value = registered(m, _round_off(value, _excess(m, value, as_float))[:33].as_signed())
+            multiplier = registered(m, multiplier)
+            shift = registered(m, shift)
 
         product = self._multiply(m, value, multiplier, shift)
         shift = delayed(m, shift, 3, "shift")
         if self._float_rounding:
-            product_excess = staged(m, _excess(m, product, as_float))
-            exact = staged(m, product)
-            product = staged(m, _round_off(exact, product_excess)[:64].as_signed())
+            product_excess = registered(m, _excess(m, product, as_float))
+            exact = registered(m, product)
+            product = registered(m, _round_off(exact, product_excess)[:64].as_signed())
             shift = delayed(m, shift, 2, "late_shift")
-
-        # Shift by bytes, then by bits. The half bit rides along, below the result.
-        doubled = named(m, product.shift_left(1))
-        byte_has_ones = Cat(doubled.word_select(k, 8).any() for k in range(8))
-        coarse = staged(m, doubled >> shift[3:].shift_left(3))
-        lost_bytes = staged(m, (byte_has_ones & lanes_below(shift[3:], 8)).any())
-        bit_shift = staged(m, shift[:3])
-        fine = named(m, coarse >> bit_shift)
-        half, odd, negative = fine[0], fine[1], coarse[-1]
-        above_half = lost_bytes | (coarse[:8] & lanes_below(bit_shift, 8)).any()
-        tie_goes_up = Mux(self.rounding == Rounding.AWAY, ~negative, ~as_float | odd)
-        up = staged(m, half & (self.rounding != Rounding.FLOOR) & (above_half | tie_goes_up))
-        floor = staged(m, fine[1:])
-        m.d.comb += [self.floor.eq(floor), self.up.eq(up)]
+        self._shift_and_round(m, product, shift, as_float)
         return m
 
+    def _shift_and_round(self, m: Module, product: Value, shift: Value, as_float: Value) -> None:
+        """Shift by bytes and then by bits. One bit is kept below the result, to round with."""
+        doubled = wire(m, product.shift_left(1))
+        byte_has_ones = Cat(doubled.word_select(k, 8).any() for k in range(8))
+        coarse = registered(m, doubled >> shift[3:].shift_left(3))
+        sticky = registered(m, (byte_has_ones & mask_below(shift[3:], 8)).any())
+        bit_shift = registered(m, shift[:3])
+        fine = wire(m, coarse >> bit_shift)
+        half, odd, negative = fine[0], fine[1], coarse[-1]
+        above_half = sticky | (coarse[:8] & mask_below(bit_shift, 8)).any()
+        tie_goes_up = Mux(self.rounding == Rounding.AWAY, ~negative, ~as_float | odd)
+        up = registered(m, half & (self.rounding != Rounding.FLOOR) & (above_half | tie_goes_up))
+        floor = registered(m, fine[1:])
+        m.d.comb += [self.floor.eq(floor), self.up.eq(up)]
+
     def _multiply(self, m: Module, value: Value, multiplier: Value, shift: Value) -> Value:
+        """The product, 3 cycles later, from partial products that each fit an 18 × 18 DSP block."""
         value_low, value_high = value[:16], value[16:].as_signed()
         factor_low, factor_high = multiplier[:16], multiplier[16:].as_signed()
-        low_low = staged(m, value_low * factor_low)
-        low_high = staged(m, value_low * factor_high)
-        high_low = staged(m, value_high * factor_low)
-        high_high = staged(m, value_high * factor_high)
+        low_low = registered(m, value_low * factor_low)
+        low_high = registered(m, value_low * factor_high)
+        high_low = registered(m, value_high * factor_low)
+        high_high = registered(m, value_high * factor_high)
 
         # TFLite's two roundings are one, to nearest with ties upward, of a product that has been
         # pushed away from zero by half of what the first of them drops.
         twice = (self.rounding == Rounding.DOUBLE) & (shift > _FRACTION_BITS)
-        push = staged(m, Cat(twice, twice & (value[-1] ^ multiplier[-1])).as_signed())
-        outer = staged(m, Cat(low_low, high_high).as_signed() + push.shift_left(_FRACTION_BITS - 1))
-        inner = staged(m, low_high + high_low)
+        push = registered(m, Cat(twice, twice & (value[-1] ^ multiplier[-1])).as_signed())
+        outer = registered(
+            m, Cat(low_low, high_high).as_signed() + push.shift_left(_FRACTION_BITS - 1)
+        )
+        inner = registered(m, low_high + high_low)
         product = Signal(signed(64), reset_less=True)
         m.d.sync += product.eq(outer + inner.shift_left(16))
         return product

@@ -1,4 +1,4 @@
-"""The vector engine: fetch, lanes and writeback, joined."""
+"""The vector unit, which joins operand fetch, the SIMD lanes and writeback."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
-from ..control.issue import engine_signature
+from ..interfaces.accumulators import vector_port
+from ..interfaces.buffer import read_port, write_port
+from ..interfaces.engine import engine_signature
 from ..isa import Channels, Element, Engine, Space
 from ..isa.latency import lane_cycles
-from ..matrix.accumulators import vector_port
-from ..memory.buffer import read_port, write_port
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed
 from ..parts.streams import first_cycle
@@ -25,11 +25,13 @@ def lane_options(config: Config) -> dict[str, bool]:
 
 
 class VectorUnit(Block):
-    """Runs `activate` on all lanes, at one beat of operands a cycle.
+    """Runs `activate`: requantization, activation functions, pooling and all other elementwise
+    work.
 
-    An instruction of one beat retires 29 cycles after it is issued, or 32 with
-    `float_requantization`, and each further beat adds a cycle. Only then does the next begin, so
-    that its formula holds still while it runs and it sees all earlier results.
+    Operands come from the unified buffer or the accumulators, at one beat a cycle, and it stalls
+    while either is busy. An instruction of one beat retires 29 cycles after it is issued, or 32
+    with `float_requantization`, and each further beat adds a cycle. Instructions do not overlap, so
+    the lanes' formula is stable while one runs, and each sees all earlier results.
     """
 
     def __init__(self, config: Config) -> None:
@@ -47,7 +49,9 @@ class VectorUnit(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, control, op = self._config, self.control, self.control.issue.payload
-        op, narrow = self._as_integers(m, op) if config.bfloat16 else (op, {})
+        narrow: dict[str, Any] = {}
+        if config.bfloat16:
+            op, narrow = self._as_integers(m, op)
         m.submodules.fetch = fetch = VectorFetch(config)
         m.submodules.writeback = writeback = Writeback(config)
         connect(m, fetch.buffer, flipped(self.read))
@@ -66,8 +70,12 @@ class VectorUnit(Block):
             control.retired.eq(writeback.done),
             self.active.eq(fetch.load.source),
         ]
+        self._add_lanes(m, platform, self._decode_formula(m, op, narrow), fetch, writeback)
+        return m
 
-        formula = Signal(formula_layout(config.bfloat16), reset_less=True)
+    def _decode_formula(self, m: Module, op: Any, narrow: dict[str, Any]) -> Any:
+        """The register that holds the terms and modes which all lanes share."""
+        formula = Signal(formula_layout(self._config.bfloat16), reset_less=True)
         decoded = {
             "from_second": 1 << op.term,
             "channel_bias": op.channels != Channels.NONE,
@@ -78,7 +86,13 @@ class VectorUnit(Block):
             formula[name].eq(decoded[name] if name in decoded else op[name])
             for name, _ in formula.shape()
         ]
+        return formula
 
+    def _add_lanes(
+        self, m: Module, platform: Any, formula: Any, fetch: VectorFetch, writeback: Writeback
+    ) -> None:
+        """Add the lanes, and one delay line for the control signals of them all."""
+        config = self._config
         cycles = lane_cycles(config.float_requantization)
         arriving = delayed(m, fetch.load.source, cycles - 1, "arriving", reset=True)
         restart = delayed(m, fetch.restart, cycles - 1, "restart")
@@ -98,16 +112,20 @@ class VectorUnit(Block):
             results.append(lane.result)
         m.d.sync += writeback.results.valid.eq(arriving & writes)
         m.d.comb += writeback.results.payload.eq(Cat(results))
-        return m
 
     def _as_integers(self, m: Module, op: Any) -> tuple[Any, dict[str, Any]]:
-        """`op` with each float element as the integer of its size, and which are bfloat16."""
-        moved = Signal.like(op)
-        m.d.comb += moved.eq(op)
+        """`op` with each float type replaced by the integer of its size, and which are bfloat16.
+
+        Fetch and writeback only move bits, so they need not know about floats.
+        """
+        as_integers = Signal.like(op)
+        m.d.comb += as_integers.eq(op)
         narrow = {}
         for name in OPERANDS:
             is_bfloat16 = op[name].element == Element.BFLOAT16
             with m.If(op[name].element > Element.INT32):
-                m.d.comb += moved[name].element.eq(Mux(is_bfloat16, Element.UINT16, Element.INT32))
+                m.d.comb += as_integers[name].element.eq(
+                    Mux(is_bfloat16, Element.UINT16, Element.INT32)
+                )
             narrow[f"narrow_{name}"] = is_bfloat16 & (op[name].space == Space.BUFFER)
-        return moved, narrow
+        return as_integers, narrow

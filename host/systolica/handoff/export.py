@@ -4,7 +4,8 @@ from pathlib import Path
 
 from systolica_hdl.config import DEFAULT_PRESET, ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.export import module_name, require_buildable, verilog
+from systolica_hdl.export import module_name, verilog
+from systolica_hdl.parts.parameters import require_buildable
 
 from ..api import verify
 from ..api.compiling import build_program

@@ -8,8 +8,8 @@ from amaranth import Fragment, Signal
 from amaranth.sim import Simulator, SimulatorContext
 
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.interfaces.operands import OPERAND
 from systolica_hdl.matrix.array import SystolicArray
-from systolica_hdl.matrix.cell import OPERAND
 
 MAX_DEPTH = 8
 MAX_SIDE = 32

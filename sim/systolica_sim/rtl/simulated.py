@@ -9,8 +9,8 @@ import numpy as np
 
 from systolica_hdl.chip import TRACE
 from systolica_hdl.config import Config
-from systolica_hdl.export import require_buildable
 from systolica_hdl.isa import Engine, engines
+from systolica_hdl.parts.parameters import require_buildable
 from systolica_hdl.registers import ArrayState
 
 from ..device import MAX_CYCLES, Progress, Trace

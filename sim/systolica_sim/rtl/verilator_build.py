@@ -12,7 +12,7 @@ from pathlib import Path
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import TOP, verilog
-from systolica_hdl.matrix.array import TILE_SIZE
+from systolica_hdl.matrix.array import MIN_SUBGRID_SIZE
 
 from .. import toolchain
 from ..cache import cached, cached_text
@@ -80,7 +80,9 @@ def chip_library(
     if waveforms:
         options += ["--trace", "--trace-max-width", "1024"]
     if config.array_size >= _HIERARCHICAL_FROM_SIZE:
-        repeated = re.findall(rf"^module (systolica_(?:grid_{TILE_SIZE}|lane)_\w+)", text, re.M)
+        repeated = re.findall(
+            rf"^module (systolica_(?:grid_{MIN_SUBGRID_SIZE}|lane)_\w+)", text, re.M
+        )
         directives += [f'hier_block -module "{module}"' for module in repeated]
         options.append("--hierarchical")
     sources = {

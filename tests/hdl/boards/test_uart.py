@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from systolica_hdl.boards.uart import Receiver, Transmitter
+from systolica_hdl.boards.uart import UartReceiver, UartTransmitter
 from systolica_hdl.errors import SystolicaError
 from tests.support.bench import Bench
 
@@ -16,7 +16,7 @@ def bits(byte, stop=1):
 
 
 def received(cycles_per_bit, levels):
-    bench = Bench(receiver := Receiver(cycles_per_bit=cycles_per_bit))
+    bench = Bench(receiver := UartReceiver(cycles_per_bit=cycles_per_bit))
     bench.drive(receiver.rx, [1] * 5 + levels + [1])
     log = bench.watch(receiver.o.payload, when=receiver.o.valid)
     bench.run(len(levels) + 20)
@@ -42,7 +42,7 @@ def test_glitches_breaks_and_bad_stop_bits_give_no_byte():
 
 @pytest.mark.parametrize("cycles_per_bit", [4, 25 / 3, 30])
 def test_every_bit_is_sent_within_a_cycle_of_its_time(cycles_per_bit):
-    bench = Bench(transmitter := Transmitter(cycles_per_bit=cycles_per_bit))
+    bench = Bench(transmitter := UartTransmitter(cycles_per_bit=cycles_per_bit))
     taken, levels = bench.send(transmitter.i, BYTES), bench.watch(transmitter.tx)
     bench.run(round(12 * cycles_per_bit), until=lambda: len(taken) == len(BYTES))
     for byte, cycle in zip(BYTES, taken.cycles, strict=True):
@@ -56,7 +56,7 @@ def test_every_bit_is_sent_within_a_cycle_of_its_time(cycles_per_bit):
 @pytest.mark.parametrize("baud", [115_200, 57_600])
 def test_a_slow_line_keeps_its_rate(baud):
     cycles_per_bit = 100e6 / baud
-    bench = Bench(transmitter := Transmitter(cycles_per_bit=cycles_per_bit))
+    bench = Bench(transmitter := UartTransmitter(cycles_per_bit=cycles_per_bit))
     bench.send(transmitter.i, [0xFF])
     levels = bench.watch(transmitter.tx)
     bench.run(round(1.1 * cycles_per_bit))
@@ -65,4 +65,4 @@ def test_a_slow_line_keeps_its_rate(baud):
 
 def test_a_slow_clock_is_refused():
     with pytest.raises(SystolicaError, match="4 cycles a bit"):
-        Receiver(cycles_per_bit=3.3)
+        UartReceiver(cycles_per_bit=3.3)

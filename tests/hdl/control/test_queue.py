@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from systolica_hdl.control.queue import TICKET_BITS, Queue
+from systolica_hdl.control.queue import TICKET_BITS, InstructionQueue
 from systolica_hdl.isa import Engine, Fault, Segment, WriteHostMemory, latency
 from systolica_hdl.isa.encoding import operand_words
 from tests.support.bench import SMALL, Bench, operands
@@ -20,7 +20,7 @@ def wait(ticket):
 
 
 def run(words, stall=0, counts=(0,)):
-    queue = Queue(SMALL, Engine.STORE)
+    queue = InstructionQueue(SMALL, Engine.STORE)
     bench, issue = Bench(queue), queue.engine.issue
     bench.drive(queue.retired[Engine.VECTOR], counts)
     logs = SimpleNamespace(

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from systolica_hdl.config import load_config
 from systolica_hdl.isa import latency
 from systolica_hdl.isa.links import MAX_RETRIES
-from systolica_hdl.links.checksum import sealed
+from systolica_hdl.links.checksum import with_checksum
 from systolica_hdl.links.port import LinkPort, words_port
 from systolica_hdl.parts.block import Block
 from tests.support.bench import Bench
@@ -57,7 +57,7 @@ def test_the_checksum_is_zlibs():
     class Sealer(Block):
         def elaborate(self, platform):
             m = Module()
-            m.d.comb += self.o.eq(sealed(m, platform, "word", self.i, 1))
+            m.d.comb += self.o.eq(with_checksum(m, platform, "word", self.i, 1))
             return m
 
     block = Sealer({"i": In(69), "o": Out(101)})

@@ -48,14 +48,14 @@ def test_tiles_back_to_back(size):
 @pytest.mark.parametrize("size", [5, 6, 9])
 def test_a_size_that_is_no_multiple_of_a_tile(size, monkeypatch):
     """With tiles of 2 in place of 16, these are like 33, 48 and 72, and quick to simulate."""
-    monkeypatch.setattr(array_module, "TILE_SIZE", 2)
+    monkeypatch.setattr(array_module, "MIN_SUBGRID_SIZE", 2)
     tile, values = np.random.default_rng(size).integers(-256, 256, (2, size, size))
     np.testing.assert_array_equal(run([tile], values, [(1 << size) - 1]), values @ tile)
 
 
-def test_tiles_cover_every_size():
+def test_subgrids_cover_every_size():
     for size in range(1, array_module.MAX_SIZE + 1):
-        across = array_module._tiles_across(size)
+        across = array_module._subgrids_per_side(size)
         assert across is None or (across > 1 and size % across == 0)
 
 

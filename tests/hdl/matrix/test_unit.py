@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from amaranth import Cat
 
+from systolica_hdl.interfaces.accumulators import SUMS_LAG_CYCLES
 from systolica_hdl.isa import MatrixMultiply, latency
-from systolica_hdl.matrix.accumulators import SUMS_LAG_CYCLES
 from systolica_hdl.matrix.setup import Setup
 from systolica_hdl.matrix.unit import MatrixUnit
 from tests.support.bench import SMALL, Bench, operands, wrap

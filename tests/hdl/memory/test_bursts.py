@@ -2,8 +2,8 @@ import pytest
 from amaranth import C, signed
 
 from systolica_hdl.isa import Fault, latency
-from systolica_hdl.memory.bursts import Bursts
-from systolica_hdl.parts.nest import Cursor
+from systolica_hdl.memory.bursts import BurstGenerator
+from systolica_hdl.parts.loop_nest import LoopVariable
 from tests.support.bench import SMALL, Bench, wrap
 from tests.support.neighbours import WIDTH, beat_addresses
 
@@ -12,39 +12,39 @@ BASE = 4000
 
 def run(size, *, offset=0, address=0, window=2000, stall=0):
     """Three runs, 301 bytes apart in memory and 300 in the buffer."""
-    bursts = Bursts(
+    bursts = BurstGenerator(
         SMALL,
         width_bytes=WIDTH,
         last_byte=C(size - 1, 10),
-        lasts=[C(2)],
-        offset=Cursor(32, offset, {0: 301}),
-        address=Cursor(signed(SMALL.address_bits), address, {0: 300}),
+        last_indices=[C(2)],
+        offset=LoopVariable(32, offset, {0: 301}),
+        address=LoopVariable(signed(SMALL.address_bits), address, {0: 300}),
     )
     bench = Bench(bursts)
     bench.drive(bursts.window, [{"base": BASE, "size": window}])
     bench.drive(bursts.pc, [77])
     bench.pulse(bursts.start, 0)
-    pieces, done = bench.receive(bursts.o, stall=stall), bench.pulses(bursts.done)
+    sent, done = bench.receive(bursts.o, stall=stall), bench.pulses(bursts.done)
     faults = bench.watch(bursts.fault, bursts.fault.cause)
     bench.run(90)
     assert len(done) == 1 or faults
     pairs = []
-    for piece in pieces:
-        beats, note = beat_addresses(piece.burst), piece.note
-        for at in range(beats[0] + note.first_byte, beats[-1] + note.last_byte + 1):
-            pairs.append((at - BASE, wrap(note.address + at - beats[0], SMALL.address_bits)))
-    return pieces, pairs, {(fault.cause, fault.pc) for fault in faults}
+    for tagged in sent:
+        beats, tag = beat_addresses(tagged.burst), tagged.tag
+        for at in range(beats[0] + tag.first_byte, beats[-1] + tag.last_byte + 1):
+            pairs.append((at - BASE, wrap(tag.address + at - beats[0], SMALL.address_bits)))
+    return sent, pairs, {(fault.cause, fault.pc) for fault in faults}
 
 
 @pytest.mark.parametrize("stall", [0, 0.5])
 @pytest.mark.parametrize(("size", "offset"), [(1, 7), (2, 95), (128, 96), (299, 3)])
-def test_pieces_cover_the_runs(size, offset, stall):
-    pieces, pairs, faults = run(size, offset=offset, address=5, stall=stall)
+def test_bursts_cover_the_runs(size, offset, stall):
+    sent, pairs, faults = run(size, offset=offset, address=5, stall=stall)
     assert pairs == [(offset + 301 * r + k, 5 + 300 * r + k) for r in range(3) for k in range(size)]
-    assert [piece.note.final for piece in pieces] == [0] * (len(pieces) - 1) + [1]
+    assert [tagged.tag.final for tagged in sent] == [0] * (len(sent) - 1) + [1]
     assert not faults
     if not stall:
-        assert (pieces.cycles[0], set(pieces.gaps())) == (
+        assert (sent.cycles[0], set(sent.gaps())) == (
             latency.FIRST_BURST_CYCLES,
             {latency.BURST_INTERVAL_CYCLES},
         )

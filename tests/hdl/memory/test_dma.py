@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from systolica_hdl.isa import ReadHostMemory, Segment, WriteHostMemory, latency
-from systolica_hdl.memory.dma import Load, Store
+from systolica_hdl.memory.dma import LoadEngine, StoreEngine
 from tests.support import neighbours
 from tests.support.bench import SMALL, Bench, operands
 
@@ -42,7 +42,7 @@ def memory_writes(bench, port, contents, stall):
 
 def run(cls, transfers, stall=0):
     engine, rng = cls(SMALL), random.Random(0)
-    bench, loading = Bench(engine), cls is Load
+    bench, loading = Bench(engine), cls is LoadEngine
     memory, buffer = bytearray(rng.randbytes(BASE + 1100)), bytearray(rng.randbytes(1024))
     expected_memory, expected_buffer = memory.copy(), buffer.copy()
     kind = ReadHostMemory if loading else WriteHostMemory
@@ -75,16 +75,16 @@ def run(cls, transfers, stall=0):
 
 
 @pytest.mark.parametrize("stall", [0, 0.7])
-@pytest.mark.parametrize("cls", [Load, Store])
+@pytest.mark.parametrize("cls", [LoadEngine, StoreEngine])
 def test_unaligned_and_strided_runs(cls, stall):
     result = run(cls, AWKWARD, stall)
     assert result.retire_cycles == latency.DMA_RETIRE_CYCLES
 
 
-@pytest.mark.parametrize("cls", [Load, Store])
+@pytest.mark.parametrize("cls", [LoadEngine, StoreEngine])
 def test_a_beat_a_cycle_across_instructions(cls):
     result = run(cls, LONG * 2)
     assert result.requests.cycles[0] == latency.FIRST_BURST_CYCLES
     assert result.beats.gaps() == [1] * 127
-    if cls is Store:
+    if cls is StoreEngine:
         assert result.beats.cycles[0] - result.requests.cycles[0] == latency.STORE_FIRST_BEAT_CYCLES

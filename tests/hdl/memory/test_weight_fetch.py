@@ -29,7 +29,7 @@ def run(ops, config=SMALL, stall=0, drain_stall=0):
     _, beats = memory_reads(bench, fetch.memory, MEMORY, stall=stall)
     if size == SMALL.array_size:
         buffer_reads(bench, fetch.buffer, BUFFER, stall=stall)
-    runs = bench.receive(fetch.fill.runs, stall=stall)
+    runs = bench.receive(fetch.fill.descriptor, stall=stall)
     rows = bench.watch(fetch.fill.row.payload, fetch.fill.row.valid)
     freed, retired = bench.pulses(fetch.fill.freed), bench.pulses(fetch.control.retired)
 

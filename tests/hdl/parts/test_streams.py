@@ -1,7 +1,7 @@
 import pytest
 
 from systolica_hdl.isa import latency
-from systolica_hdl.parts.streams import Fifo, Skid
+from systolica_hdl.parts.streams import Fifo, SkidBuffer
 from tests.support.bench import Bench
 
 SKID_CYCLES = 1
@@ -11,7 +11,7 @@ BLOCK_RAM_CYCLES = 2
 buffers = pytest.mark.parametrize(
     ("make", "delay", "capacity"),
     [
-        (lambda: Skid(8), SKID_CYCLES, latency.SKID_BUFFER_DEPTH),
+        (lambda: SkidBuffer(8), SKID_CYCLES, latency.SKID_BUFFER_DEPTH),
         (lambda: Fifo(8, 5), FIFO_CYCLES, 5),
         (lambda: Fifo(8, 5, block_ram=True), BLOCK_RAM_CYCLES, 5),
     ],

@@ -1,4 +1,4 @@
-"""What passes between an engine and its queue."""
+"""The control port between an engine and its instruction queue, and how faults are reported."""
 
 import dataclasses
 from typing import Any
@@ -14,22 +14,24 @@ from ..isa.words import PC_BITS
 from ..parts.streams import stream_of
 
 FAULT = data.StructLayout({"cause": Shape.cast(Fault).width, "pc": PC_BITS})
+"""A `Fault`, or 0 for none, and the program counter of the instruction that caused it."""
 
 
 def operand_layout(cls: type, config: Config) -> data.StructLayout:
-    """An instruction's operands as they are encoded: counts and sizes hold one less.
+    """An instruction's operands as they are encoded, so a count or a size n is stored as n - 1.
 
-    Those of an option that is off have no bits, and are left out: Verilog has no empty wire.
+    The operands of an option that is off have no bits. They are left out, as Verilog has no empty
+    wire.
     """
     members: dict[str, Any] = {}
     for field in dataclasses.fields(cls):
-        about = field.metadata
-        if "group" in about:
-            members[field.name] = operand_layout(about["group"], config)
-        elif "kind" in about and about["kind"].bits(config):
-            shape = Shape(about["kind"].bits(config), about["kind"].signed)
+        metadata = field.metadata
+        if "group" in metadata:
+            members[field.name] = operand_layout(metadata["group"], config)
+        elif "kind" in metadata and metadata["kind"].bits(config):
+            shape = Shape(metadata["kind"].bits(config), metadata["kind"].signed)
             members[field.name] = (
-                data.ArrayLayout(shape, about["loops"]) if about["loops"] else shape
+                data.ArrayLayout(shape, metadata["loops"]) if metadata["loops"] else shape
             )
     return data.StructLayout(members)
 
@@ -54,8 +56,8 @@ def engine_signature(engine: Engine, config: Config) -> wiring.Signature:
     )
 
 
-def report(m: Module, fault: Any, *cases: tuple[Any, Any, Any]) -> None:
-    """Register in `fault` the first of the (condition, cause, pc) cases that holds."""
+def report_fault(m: Module, fault: Any, *cases: tuple[Any, Any, Any]) -> None:
+    """Drive `fault`, a cycle later, from the first (condition, cause, pc) case that holds."""
     cause = Signal.like(fault.cause, name="fault_cause")
     pc = Signal.like(fault.pc, name="fault_pc", reset_less=True)
     m.d.sync += [cause.eq(0), pc.eq(cases[-1][2])]
@@ -65,6 +67,6 @@ def report(m: Module, fault: Any, *cases: tuple[Any, Any, Any]) -> None:
     m.d.comb += [fault.cause.eq(cause), fault.pc.eq(pc)]
 
 
-def relayed(fault: Any) -> tuple[Value, Value, Value]:
-    """The case for `report` that passes on another block's fault."""
+def forwarded_fault(fault: Any) -> tuple[Value, Value, Value]:
+    """A case for `report_fault` that passes on another block's fault."""
     return fault.cause.any(), fault.cause, fault.pc

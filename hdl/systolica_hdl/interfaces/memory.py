@@ -1,4 +1,7 @@
-"""How the engines reach external memory."""
+"""The ports through which engines reach external memory. `axi/` turns them into AXI4.
+
+A beat is one transfer of the bus's full width, and a burst is a request for consecutive beats.
+"""
 
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -24,13 +27,13 @@ def bursts_in_flight(config: Config) -> int:
 
 
 def memory_reader(width_bytes: int) -> wiring.Signature:
-    """Beats come back in order and cannot be refused: ask only for what there is room for."""
+    """A reader's side. Beats return in order and cannot be stalled, so request only what fits."""
     beat = data.StructLayout({"data": 8 * width_bytes, "last": 1, "error": 1})
     return wiring.Signature({"request": Out(stream_of(BURST)), "beat": In(flow(beat))})
 
 
 def memory_writer(width_bytes: int) -> wiring.Signature:
-    """Each burst gets one `response`, whose payload is high for an error."""
+    """A writer's side. Each burst gets one `response`, whose payload is high for an error."""
     beat = data.StructLayout({"data": 8 * width_bytes, "mask": width_bytes})
     return wiring.Signature(
         {
