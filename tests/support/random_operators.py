@@ -290,6 +290,14 @@ def _transpose(d, kind, x):
     d.add(kind, [x, constant(order)], d.like(x, [x.shape[axis] for axis in order]))
 
 
+@maker("SPACE_TO_DEPTH", ranks=[4], types=["int8"])
+def _space_to_depth(d, kind, x):
+    batch, height, width, channels = x.shape
+    block = max(n for n in (1, 2, 3) if height % n == width % n == 0)
+    shape = (batch, height // block, width // block, block * block * channels)
+    d.add(kind, [x], d.like(x, shape), BlockSize=block)
+
+
 @maker("PAD", "PADV2")
 def _pad(d, kind, x):
     amounts = d.rng.choice([0, 0, 1, 1, 2, 3], (len(x.shape), 2))

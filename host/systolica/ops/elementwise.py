@@ -140,6 +140,8 @@ AND = Function("And", np.logical_and, None, _i.minimum)
 OR = Function("Or", np.logical_or, None, _i.maximum)
 XOR = Function("Xor", np.logical_xor, None, lambda a, b: _i.logical_not(_i.equal(a, b)))
 NOT = Function("Not", np.logical_not, None, _i.logical_not)
+_BOOLEANS = Tensor("a", (3, 11), BOOL), Tensor("b", (11,), BOOL)
+EXAMPLES += [*(Example(op, _BOOLEANS) for op in (AND, OR, XOR)), Example(NOT, _BOOLEANS[:1])]
 
 ABS = _unary("Abs", np.abs, _f.absolute)
 NEG = _unary("Neg", np.negative, _f.negative)

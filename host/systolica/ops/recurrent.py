@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT8, INT16, Builder, Operator, Quantization, Tensor, TensorType, VectorOp, require
+from ..ir import INT8, INT16, Builder, Operator, Quantization, Tensor, TensorType, VectorOp, example, require
 from ..numerics import tflite, tflite_sigmoid
 from .matmul import ArrayMatMul
 from .movement import concat, cut, reshape
@@ -24,6 +24,20 @@ _SATURATE: dict[str, Any] = {"low": -(1 << 15), "high": (1 << 15) - 1}
 _SUM_SCALE, _GATE_SCALE = 2.0**-12, 2.0**-15
 
 
+def _example_weights(rows: int) -> Tensor:
+    integers = (np.arange(rows * 20).reshape(rows, 20) * 37 % 101 - 50).astype(INT8)
+    return Tensor.constant("weights", integers, Quantization(INT8, 0.005))
+
+
+@example(
+    Tensor("x", (2, 3, 4), INT8, quantization=Quantization(INT8, 0.02, 3)),
+    Tensor("h", (2, 5), INT8, quantization=Quantization(INT8, 2**-7, -1)),
+    Tensor("c", (2, 5), INT16, quantization=Quantization(INT16, 2**-12)),
+    _example_weights(4),
+    _example_weights(5),
+    np.zeros(20, np.int32),
+    time_axis=1,
+)
 @dataclass(frozen=True)
 class LSTM(Operator):
     """A sequence of three axes through an LSTM. The results are the hidden state at every time

@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
+import systolica
 from systolica import SystolicaError
 from systolica.importers import import_model
-from tests.support.evaluate import evaluate_outputs
+from tests.support.evaluate import evaluate_outputs, primitives
 from tests.support.onnx_networks import Network
 
 
@@ -21,12 +22,12 @@ def small_model(shape=("batch", 4)):
 def refusal(model, path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(SystolicaError) as error:
-        import_model(path)
+        systolica.compile(path)
     return str(error.value)
 
 
 def assert_is_small_model(path, batch=1):
-    (y,) = evaluate_outputs(import_model(path, batch=batch), np.ones((batch, 4), np.float32))
+    (y,) = evaluate_outputs(primitives(import_model(path), batch), np.ones((batch, 4), np.float32))
     assert y.tolist() == [[9, 11, 13]] * batch
 
 

@@ -20,7 +20,7 @@ def refused(request, tmp_path):
         path.write_bytes(model.SerializeToString())
         with pytest.raises(SystolicaError, match=words):
             if request.param == "import":
-                import_model(path, floats=True)
+                import_model(path)
             else:
                 systolica.quantize(path, np.ones((1, 1), np.float32), tmp_path / "q.onnx")
 

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import onnx
 import pytest
-from systolica.graph import Conv, Elementwise, Reshape, Transpose
 
 import systolica
 from systolica import SystolicaError
@@ -13,7 +12,7 @@ from systolica.importers import import_model
 from systolica.importers.onnx import OPERATORS
 from tests.support import needs
 from tests.support.conformance import cases, with_constants
-from tests.support.evaluate import evaluate_outputs
+from tests.support.evaluate import evaluate_outputs, primitives
 from tests.support.onnx_networks import EXACT, INEXACT, Network, random_network
 from tests.support.onnx_runtime import pieces, quantized, run_onnxruntime
 from tests.support.tools import tool
@@ -27,7 +26,7 @@ SETTINGS = [
         ("QUInt8", "QUInt8", False),
     )
 ]
-ONE_STEP = {name.rpartition(".")[2] for name, entry in OPERATORS.items() if not entry.exact}
+ONE_STEP = {name.rpartition(".")[2] for name, entry in OPERATORS.items() if entry.quantized != "exact"}
 
 
 def random_model(seed, blocks):
@@ -41,7 +40,7 @@ def test_random_integer_networks_equal_onnxruntime(seed, saved):
     x = net.samples(3)
     (expected,) = run_onnxruntime(model, {"x": x}).values()
     assert len(np.unique(expected)) > 3
-    (found,) = evaluate_outputs(import_model(saved(model), batch=3), x)
+    (found,) = evaluate_outputs(primitives(import_model(saved(model)), 3), x)
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
@@ -59,7 +58,7 @@ def test_each_operator_of_a_random_network_is_as_near_as_the_manual_says(seed, s
 def test_random_networks_compile(seed, saved):
     net, model = random_model(seed, EXACT + 2 * INEXACT)
     x, path = net.samples(2), saved(model)
-    (expected,) = evaluate_outputs(import_model(path, batch=2), x)
+    (expected,) = evaluate_outputs(primitives(import_model(path), 2), x)
     np.testing.assert_array_equal(systolica.run(path, x, backend="golden").output, expected)
 
 
@@ -117,6 +116,7 @@ CASES = {kind: lambda net, x, kind=kind: net.add(kind, x) for kind in FUNCTIONS.
     "Pad that wraps": lambda net, x: net.add("Pad", x, [2, 1], "", [2], mode="wrap"),
     "Concat": lambda net, x: net.add("Concat", x, net.normal(1, 4, 2, 6), axis=-2),
     "Sum": lambda net, x: net.add("Sum", x, net.normal(6)),
+    "SpaceToDepth": lambda net, x: net.add("SpaceToDepth", net.add("Tile", x, [1, 1, 2, 1]), blocksize=2),
     "Resize": lambda net, x: net.add("Resize", x, "", np.float32([1, 1, 2, 3])),
     "Resize to a size": lambda net, x: net.add("Resize", x, "", "", [1, 4, 15, 6], **AS_PYTORCH),
     "quantized in two ways": quantized_in_two_ways,
@@ -168,10 +168,11 @@ def test_a_cnn_transposes_once_and_its_clamps_are_free(saved):
     x = net.add("Flatten", net.add("MaxPool", x, kernel_shape=[2, 2]))
     options = {"op_types_to_quantize": ["Conv", "Add", "MatMul", "Gemm", "Clip", "Relu"]}
     model = quantized(net.model(net.dense(x, 4)), {"x": net.samples(4)}, **options)
-    kinds = [type(node) for node in import_model(saved(model)).nodes if type(node) is not Reshape]
-    assert kinds[:2] == [Transpose, Conv]
-    assert kinds.count(Transpose) == 1
-    assert kinds.count(Elementwise) <= 3  # the sum, and rescaling for the concatenation
+    kinds = [node.op.name for node in primitives(import_model(saved(model))).nodes]
+    kinds = [kind for kind in kinds if kind != "Reshape"]
+    assert kinds[:2] == ["Transpose", "ArrayConv"]
+    assert kinds.count("Transpose") == 1
+    assert kinds.count("VectorProgram") <= 3  # the sum, and rescaling for the concatenation
 
 
 INTEGER_OPERATORS = "QLinearConv QLinearMatMul ConvInteger MatMulInteger"

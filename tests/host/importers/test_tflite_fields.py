@@ -5,7 +5,7 @@ import pytest
 
 from systolica.importers.tflite import import_tflite
 from systolica_hdl.errors import SystolicaError
-from tests.support.evaluate import evaluate_outputs
+from tests.support.evaluate import evaluate_outputs, primitives
 from tests.support.needs import need_tflite_micro
 from tests.support.random_networks import Network, stateful_network
 from tests.support.tflite_writer import Model, Value, constant
@@ -82,7 +82,7 @@ def lstm_with_stored_state():
 
 def refusal(model, **file):
     with pytest.raises(SystolicaError) as caught:
-        import_tflite(model.to_bytes(**file))
+        primitives(import_tflite(model.to_bytes(**file)))
     return str(caught.value)
 
 

@@ -11,6 +11,7 @@ from systolica.importers.tflite import import_tflite
 from systolica.ir.interpreter import interpret
 from systolica_hdl.errors import SystolicaError
 from tests.support.damage import tflite_models, with_odd_words
+from tests.support.evaluate import primitives
 from tests.support.tflite_writer import Model, Value, constant
 
 
@@ -25,7 +26,7 @@ def chain(*kinds, type="int8", shape=(1, 4)):
 
 def refusal(model):
     with pytest.raises(SystolicaError) as caught:
-        import_tflite(model.to_bytes())
+        primitives(import_tflite(model.to_bytes()))
     return str(caught.value)
 
 
@@ -104,7 +105,7 @@ def test_bias_with_an_axis_that_it_lacks():
     weights = constant([[1, 0], [0, 1]], "int8", scale=[1, 2])
     bias = constant([10, 20], scale=[1, 2], axis=3)
     model.add("FULLY_CONNECTED", [*model.inputs, weights, bias], model.outputs)
-    graph = import_tflite(model.to_bytes())
+    graph = primitives(import_tflite(model.to_bytes()))
     assert interpret(graph, [3, 4])[graph.outputs[0].tensor].tolist() == [[13, 48]]
 
 
@@ -142,7 +143,7 @@ def test_mutated_files_give_a_sound_graph_or_a_message():
     try:
         for content in files:
             with contextlib.suppress(SystolicaError):
-                graphs.append(import_tflite(with_odd_words(content, rng)))
+                graphs.append(primitives(import_tflite(with_odd_words(content, rng))))
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()

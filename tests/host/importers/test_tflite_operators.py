@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from systolica.graph import Step
 
 from systolica.importers.tflite import OPERATORS
+from systolica.ir import VectorOp
 from systolica_hdl.isa import Function
 from tests.support.evaluate import evaluate_layers, evaluate_outputs
 from tests.support.needs import need_tflite_micro
@@ -105,8 +105,8 @@ def test_every_pair_of_int8_values_in_three_steps(kind):
         )
         network = alone(kind, [a, b], y, [INT8[:, None], INT8], FusedActivationFunction=0)
         check(network)
-        first = network.graph().nodes[0].result.source.offset
-        assert not any(isinstance(term, Step) for term in vars(first).values())
+        first = network.graph().nodes[0].op.result.source.offset
+        assert not any(isinstance(term, VectorOp) for term in vars(first).values())
         tables.add(first.function is Function.LOOKUP)
     assert tables == {False, True}
 
@@ -173,4 +173,4 @@ def test_arithmetic_on_shapes_and_weights_leaves_no_layer():
     graph = Network(model, []).graph()
     assert graph.layers == {"reshape_7": "RESHAPE", "fully_connected_9": "FULLY_CONNECTED"}
     assert graph.outputs[1].tensor.data.tolist() == [1, 8]
-    np.testing.assert_array_equal(graph.nodes[1].weights.squeeze(), WEIGHTS)
+    np.testing.assert_array_equal(graph.nodes[1].inputs[1].data, WEIGHTS.T)
