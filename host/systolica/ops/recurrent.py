@@ -11,7 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT8, INT16, Builder, Operator, Quantization, Tensor, TensorType, VectorOp, example, require
+from ..ir import (
+    INT8,
+    INT16,
+    Builder,
+    Operator,
+    Quantization,
+    Tensor,
+    TensorType,
+    VectorOp,
+    example,
+    require,
+)
 from ..numerics import tflite, tflite_sigmoid
 from .matmul import ArrayMatMul
 from .movement import concat, cut, reshape

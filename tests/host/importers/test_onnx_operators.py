@@ -26,7 +26,9 @@ SETTINGS = [
         ("QUInt8", "QUInt8", False),
     )
 ]
-ONE_STEP = {name.rpartition(".")[2] for name, entry in OPERATORS.items() if entry.quantized != "exact"}
+ONE_STEP = {
+    name.rpartition(".")[2] for name, entry in OPERATORS.items() if entry.quantized != "exact"
+}
 
 
 def random_model(seed, blocks):
@@ -116,7 +118,9 @@ CASES = {kind: lambda net, x, kind=kind: net.add(kind, x) for kind in FUNCTIONS.
     "Pad that wraps": lambda net, x: net.add("Pad", x, [2, 1], "", [2], mode="wrap"),
     "Concat": lambda net, x: net.add("Concat", x, net.normal(1, 4, 2, 6), axis=-2),
     "Sum": lambda net, x: net.add("Sum", x, net.normal(6)),
-    "SpaceToDepth": lambda net, x: net.add("SpaceToDepth", net.add("Tile", x, [1, 1, 2, 1]), blocksize=2),
+    "SpaceToDepth": lambda net, x: net.add(
+        "SpaceToDepth", net.add("Tile", x, [1, 1, 2, 1]), blocksize=2
+    ),
     "Resize": lambda net, x: net.add("Resize", x, "", np.float32([1, 1, 2, 3])),
     "Resize to a size": lambda net, x: net.add("Resize", x, "", "", [1, 4, 15, 6], **AS_PYTORCH),
     "quantized in two ways": quantized_in_two_ways,

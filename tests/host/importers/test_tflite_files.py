@@ -36,7 +36,10 @@ def test_all_unsupported_operators_are_listed_at_once():
         "  SIN: not supported (operators 0, 3)",
         "  GELU: not supported (operator 2)",
         "  CUSTOM 'MyOp': not supported (operator 4)",
-        "  SOFTMAX: its output must have a scale of 1/256 and a zero point of -128 (operator 5)",
+    ]
+    assert refusal(chain("SOFTMAX", "RELU", "SOFTMAX")).splitlines()[1:-1] == [
+        "  SOFTMAX: its output must have a scale of 1/256 and a zero point of -128"
+        " (operators softmax_0, softmax_2)",
     ]
 
 
@@ -48,11 +51,13 @@ def test_float_and_uint8_models_are_told_to_convert(type):
     assert "full-integer quantization" in message
 
 
-def test_float_island_is_refused_not_left_to_the_host():
+def test_a_float_island_is_computed_by_the_chip():
     model = chain()
     real = model.add("DEQUANTIZE", model.inputs, Value((1, 4), "float32"))
     model.outputs = [model.add("QUANTIZE", [real], Value((1, 4), scale=0.2))]
-    assert "DEQUANTIZE: its result is not an output" in refusal(model)
+    graph = primitives(import_tflite(model.to_bytes()))
+    assert [node.layer for node in graph.nodes] == ["quantize_1"]
+    assert interpret(graph, [-128, -3, 8, 127])[graph.results[0]].tolist() == [[-64, -2, 4, 63]]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from ...ops import elementwise
 from ...ops.division import Div
 from ...ops.elementwise import Cast, Clip, Where
 from ...ops.norm import BatchNorm
+from ...ops.pointwise import number_type
 from .layer import EXACT, ONE_STEP, Layer, operator
 from .reader import element_type
 from .values import Constant, Value, chip_type
@@ -124,6 +125,7 @@ def _biased_gelu(layer: Layer) -> Value:
 )
 def _clip(layer: Layer) -> Value:
     x = layer.input()
+    number_type(x, *(layer.input(index) for index in (1, 2) if layer.given(index)))
     if any(isinstance(layer.given(index), Tensor) for index in (1, 2)):
         for index, op in (1, elementwise.MAX), (2, elementwise.MIN):
             x = layer.add(op, x, layer.input(index)) if layer.given(index) else x

@@ -121,6 +121,11 @@ def _quantize(layer: Layer) -> Value:
     return _quantized(layer, layer.floats(), _output_quantization(layer, 1))
 
 
+@operator("DynamicQuantizeLinear", "Refused: the chip needs scales that are fixed beforehand.")
+def _dynamic(layer: Layer) -> Value:
+    raise Unsupported("the chip needs fixed scales, which `systolica quantize` gives a float model")
+
+
 def _run_as(layer: Layer, kind: str, inputs: list[Value | None], scale: int) -> Tensor:
     """Import `kind` on float `inputs`, and quantize with the scale at that index."""
     dtype = _stored_type(layer.value(2 if kind == "Concat" else 0))

@@ -159,7 +159,9 @@ class _Importer(Builder):
             and not any(i in self.operands or i in self.variables for i in operator.outputs),
             "it writes a tensor that already has a value",
         )
-        layer = Layer(builder=self, source=operator, inputs=inputs, outputs=outputs, states=[])
+        layer = Layer(
+            builder=self, source=operator, inputs=inputs, outputs=outputs, spend=self.spend
+        )
         self.begin(name, operator.kind)
         made = OPERATORS[operator.kind].convert(layer)
         results = iter([made]) if isinstance(made, Tensor) else made

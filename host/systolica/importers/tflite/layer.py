@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,13 +80,15 @@ class Layer:
     """One operator of the model. Its entry reads `inputs`, and adds to `builder`.
 
     `states` is for an entry to pair each variable tensor with its next value and its first.
+    `spend` is told of bytes that an entry scans, and bounds their total.
     """
 
     builder: Builder
     source: FileOperator
     inputs: list[Operand | None]
     outputs: list[FileTensor]
-    states: list[tuple[Tensor, Tensor, int]]
+    spend: Callable[[int], None]
+    states: list[tuple[Tensor, Tensor, int]] = field(default_factory=list)
 
     def add(self, op: Operator, *inputs: Tensor) -> Tensor:
         return self.builder.add(op, *inputs)

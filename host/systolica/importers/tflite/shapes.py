@@ -203,5 +203,6 @@ def _gather(layer: Layer) -> Tensor:
     picks = layer.constant(1, "index list", "int32", "int64")
     require(not layer.option("BatchDims"), "it has batch axes")
     axis = resolve_axis(layer.option("Axis"), x.rank)
+    layer.spend(picks.nbytes)
     require(np.all((picks >= 0) & (picks < x.shape[axis])), "an index is out of range")
     return layer.add(Gather(axis), x, layer.builder.constant(picks, INT32))
