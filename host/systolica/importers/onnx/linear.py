@@ -57,9 +57,6 @@ def _matmul(layer: Layer) -> Value:
         "it transposes its leading axes",
     )
     a, b = _matrices(layer, 0, "transA"), _matrices(layer, 1, "transB")
-    require(
-        "Gemm" not in layer.node.op_type or a.rank == b.rank == 2, "its operands are not matrices"
-    )
     op = MatMul(alpha=layer.attribute("alpha", 1.0), beta=layer.attribute("beta", 1.0))
     return layer.add(op, a, b, *_bias(layer))
 
