@@ -264,7 +264,7 @@ def _nodes_to_quantize(graph: "onnx.GraphProto") -> list[str]:
     A chain of such functions compiles to one lookup table, so rounding between them only loses
     accuracy.
     """
-    from ..importers.onnx.functions import FUNCTIONS
+    from ..importers.onnx.arithmetic import FUNCTIONS
 
     scalars = {"", *(tensor.name for tensor in graph.initializer if math.prod(tensor.dims) == 1)}
     sources: dict[str, str] = {}  # the quantized tensor that each tensor is a function of

@@ -41,8 +41,8 @@ def layer_rows(timeline: Timeline) -> list[LayerRow]:
 
 def _row(layer: LayerProfile, spans: list[Span], timeline: Timeline) -> LayerRow:
     config, ops = timeline.config, [span.op for span in spans]
-    active_cycles = sum(active_cycles(op, config) for op in ops if isinstance(op, MatrixMultiply))
-    issued_macs = active_cycles * timeline.result.program.peak_macs
+    active = sum(active_cycles(op, config) for op in ops if isinstance(op, MatrixMultiply))
+    issued_macs = active * timeline.result.program.peak_macs
     cycles, waits = layer.cycles or 0, layer.waits or {}
     by_state = dict.fromkeys(ARRAY_STATES, 0) | {"active": cycles - sum(waits.values())}
     for cause, waited in waits.items():

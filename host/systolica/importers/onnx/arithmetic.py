@@ -37,7 +37,7 @@ def _gelu(layer: Layer) -> Operator:
     return elementwise.GELU_BY_TANH if how == "tanh" else elementwise.GELU
 
 
-_FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
+FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
     "Abs": elementwise.ABS,
     "Ceil": elementwise.CEIL,
     "Elu": lambda layer: elementwise.elu(layer.attribute("alpha", 1.0)),
@@ -60,7 +60,7 @@ _FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
     "Sqrt": elementwise.SQRT,
     "Tanh": elementwise.TANH,
 }
-for _kind, _op in _FUNCTIONS.items():
+for _kind, _op in FUNCTIONS.items():
     _maps(_kind, _op, "Floats. Quantized, it is a table of 256 results.", ONE_STEP)
 _maps("Add", elementwise.ADD, _NUMBERS, ONE_STEP)
 _maps("Sub", elementwise.SUB, _NUMBERS, ONE_STEP)
