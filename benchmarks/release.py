@@ -64,7 +64,7 @@ def compare(name, folder, released, today):
 
     systolica.save_program(program, folder / "program.tpu")
     np.save(folder / "x.npy", inputs[:1])
-    result = "systolica.run('program.tpu', 'x.npy', backend='golden').output"
+    result = "systolica.run('program.tpu', numpy.load('x.npy'), backend='golden').output"
     in_release(folder, f"import numpy; numpy.save('y.npy', {result})")
     np.testing.assert_array_equal(np.load(folder / "y.npy"), expected[:1], f"{name} in the release")
     return name, counters.cycles

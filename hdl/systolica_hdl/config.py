@@ -259,11 +259,11 @@ class Config:
         return replace(self, **settings)._made_from(self.preset)  # type: ignore[arg-type]
 
 
-_KEYS = {key.name: key for key in fields(Config)}
-_RELEASE_1_0_KEYS = list(_KEYS)[: list(_KEYS).index("extension_registers")]
+_KEY_TYPES: dict[str, Any] = {key.name: key.type for key in fields(Config)}
+_RELEASE_1_0_KEYS = list(_KEY_TYPES)[: list(_KEY_TYPES).index("extension_registers")]
 
 NEW_KEYS_OFF: Mapping[str, Any] = {
-    name: type(key.default)(0) for name, key in _KEYS.items() if name not in _RELEASE_1_0_KEYS
+    name: kind(0) for name, kind in _KEY_TYPES.items() if name not in _RELEASE_1_0_KEYS
 }
 """The keys that release 1.0 did not have, each with the value that leaves it off."""
 
