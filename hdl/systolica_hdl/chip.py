@@ -15,8 +15,8 @@ from .control.queue import ENGINE_STATE
 from .control.supervisor import Supervisor
 from .core import ACTIVITY, Core
 from .extensions import extension_mask
-from .interfaces.memory import bursts_in_flight
 from .isa import Engine, Link
+from .isa.latency import bursts_in_flight
 from .links.port import LinkPort, link_pins
 from .parts.block import Block
 from .parts.parameters import require_buildable

@@ -1,4 +1,4 @@
-"""Choosing a back end."""
+"""Opening a chip or a slice on a back end: the golden model, an RTL simulator or a board."""
 
 from os import PathLike, fspath
 
@@ -8,7 +8,7 @@ from systolica_hdl.topology import Topology
 
 from . import toolchain
 from .device import MAX_CYCLES, Device
-from .slices import LinkErrors, Slice
+from .slices import LinkErrors, SliceDevice
 
 BACKENDS = ("golden", "amaranth", "verilator", "serial")
 BOARD_PRESET = "ulx3s"
@@ -31,7 +31,7 @@ def backend_config(
     return board_config(fspath(port), named, default=load_config(BOARD_PRESET))
 
 
-def _chosen(backend: str | None) -> str:
+def _or_default(backend: str | None) -> str:
     return backend or ("verilator" if toolchain.find("verilator") else "amaranth")
 
 
@@ -52,7 +52,7 @@ def open_device(
     """
     if port is not None and backend != "serial":
         raise SystolicaError("only a board has a port; add --backend serial")
-    match _chosen(backend):
+    match _or_default(backend):
         case "golden":
             from .golden import Golden
 
@@ -88,9 +88,9 @@ def open_slice(
     stall_seed: int | None = None,
     link_errors: LinkErrors | None = None,
     max_cycles: int = MAX_CYCLES,
-) -> Slice:
+) -> SliceDevice:
     """As `open_device`, for the chips of a slice. `link_errors` damages what they send."""
-    match _chosen(backend):
+    match _or_default(backend):
         case "golden":
             from .golden.slice import GoldenSlice
 

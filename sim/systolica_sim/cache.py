@@ -1,4 +1,4 @@
-"""Files that are slow to make, kept between runs."""
+"""A cache on disk for files that are slow to make, such as Verilog and Verilator's builds."""
 
 import glob
 import hashlib
@@ -32,28 +32,28 @@ def cached(name: str, key: object, make: Callable[[Path], Path]) -> Path:
     def path_for(file: Path) -> Path:
         return folder / f"{key_digest}-{_digest(file.read_bytes())}-{name}"
 
-    def stored() -> list[Path]:
+    def candidates() -> list[Path]:
         return list(folder.glob(f"{key_digest}-*-{glob.escape(name)}"))
 
-    def intact() -> Path | None:
-        for path in stored():
+    def find_intact() -> Path | None:
+        for path in candidates():
             with suppress(OSError):  # it is unreadable, or another process has just removed it
                 if path == path_for(path):
                     return path
         return None
 
-    if path := intact():
+    if path := find_intact():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f"{key_digest}-{name}.lock"):
-        if path := intact():
+        if path := find_intact():
             return path
-        for damaged in stored():
+        for damaged in candidates():
             damaged.unlink()
         with TemporaryDirectory(prefix="systolica-") as scratch:
             made = make(Path(scratch))
-            with TemporaryDirectory(dir=folder) as beside:  # where a rename is atomic
-                return Path(shutil.copy(made, beside)).replace(path_for(made))
+            with TemporaryDirectory(dir=folder) as staging:  # where a rename is atomic
+                return Path(shutil.copy(made, staging)).replace(path_for(made))
 
 
 def _digest(content: bytes) -> str:
@@ -67,11 +67,12 @@ def cached_text(name: str, key: object, make: Callable[[], str]) -> str:
         (scratch / name).write_text(make(), encoding="utf-8")
         return scratch / name
 
-    return cached(name, (key, _hardware_source()), write).read_text(encoding="utf-8")
+    return cached(name, (key, _hardware_digest()), write).read_text(encoding="utf-8")
 
 
 @cache
-def _hardware_source() -> str:
+def _hardware_digest() -> str:
+    """A digest of all that the generated Verilog depends on: our source and Amaranth's version."""
     digest = hashlib.sha256(metadata.version("amaranth").encode())
     for path in sorted(Path(systolica_hdl.__file__).parent.rglob("*")):
         if path.suffix in (".py", ".v"):

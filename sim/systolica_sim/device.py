@@ -21,7 +21,13 @@ class Image:
     work_bytes: int = 0
 
     def size(self, segment: Segment) -> int:
-        return (len(self.constants), self.input_bytes, self.output_bytes, self.work_bytes)[segment]
+        """A segment's size in bytes."""
+        return {
+            Segment.CONSTANTS: len(self.constants),
+            Segment.INPUT: self.input_bytes,
+            Segment.OUTPUT: self.output_bytes,
+            Segment.WORK: self.work_bytes,
+        }[segment]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +83,12 @@ class ChipFault(SystolicaError):
     def __init__(self, fault: Fault, pc: int, detail: str = "", *, name: str = "the chip") -> None:
         cause = fault.name.lower().replace("_", " ")
         about = ": ".join(filter(None, (_EXPLANATIONS.get(fault), detail)))
-        super().__init__(f"{name} stopped at word {pc}: {cause}{about and f' ({about})'}")
+        message = f"{name} stopped at word {pc}: {cause}"
+        super().__init__(f"{message} ({about})" if about else message)
         self.fault, self.pc, self.chip, self._detail = fault, pc, 0, detail
 
     def on(self, chip: int, name: str) -> "ChipFault":
+        """The same fault, attributed to chip number `chip` of a slice, which is called `name`."""
         fault = ChipFault(self.fault, self.pc, self._detail, name=name)
         fault.chip = chip
         return fault

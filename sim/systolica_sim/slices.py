@@ -15,10 +15,11 @@ from .device import Device, Measurement, Progress
 
 @dataclass(frozen=True, kw_only=True)
 class LinkErrors:
-    """What goes wrong on the wires, at random from `seed`.
+    """Errors to inject on the links, at random from `seed`.
 
-    Each word and each status has these chances to lose a bit's value, or to be lost. The links at
-    the `dead` ports, each a chip and its side, carry nothing from cycle `dead_from` on.
+    Each word and each status has one bit flipped with probability `corrupt`, and is lost with
+    probability `drop`. The links at the `dead` ports, each a chip and its side, carry nothing from
+    cycle `dead_from` on.
     """
 
     corrupt: float = 0.0
@@ -32,12 +33,13 @@ class LinkErrors:
             raise SystolicaError("the chances of link errors must be from 0 to 1, together too")
 
 
-class Slice(ABC):
-    """Load, write and read each of `chips`, and `run` them all. Use it in a `with` block."""
+class SliceDevice(ABC):
+    """The chips of a slice on one back end. Load, write and read each of `chips`, and `run` them
+    together. Use it in a `with` block."""
 
     chips: Sequence[Device]
     retries = 0
-    """How often the ports sent words again, in the last run."""
+    """How many retransmissions the last run needed."""
 
     def __init__(self, config: Config, topology: Topology) -> None:
         require_links(config)

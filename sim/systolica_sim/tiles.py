@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import MatrixMultiply, ReadWeights
+from systolica_hdl.isa.geometry import ceil_div, weight_runs
 
 Tag = TypeVar("Tag")
 
@@ -19,8 +20,9 @@ class WrongTile(Exception):
 
 
 @dataclass
-class _Tiles:
-    """A place in a sequence of runs, each cut into tiles of at most `size` rows."""
+class _TileCursor:
+    """A position in `runs` runs of `depth` weight rows, each cut into tiles of at most `size` rows.
+    `taken` tiles lie before it."""
 
     depth: int
     runs: int
@@ -29,60 +31,66 @@ class _Tiles:
     taken: int = 0
 
     def __post_init__(self) -> None:
-        self.period = -(-self.depth // self.size)
+        self.tiles_per_run = ceil_div(self.depth, self.size)
 
     @property
     def left(self) -> int:
-        return self.runs * self.period - self.taken
+        """The tiles from this position on."""
+        return self.runs * self.tiles_per_run - self.taken
 
-    def row(self, ahead: int = 0) -> int:
-        run, tile = divmod(self.taken + ahead, self.period)
+    def row(self, offset: int = 0) -> int:
+        """The first row of the tile that is `offset` tiles further on."""
+        run, tile = divmod(self.taken + offset, self.tiles_per_run)
         return run * self.depth + tile * self.size
 
-    def height(self, ahead: int) -> int:
-        return self.row(ahead + 1) - self.row(ahead)
+    def height(self, offset: int) -> int:
+        """The rows in the tile that is `offset` tiles further on."""
+        return self.row(offset + 1) - self.row(offset)
 
     @property
     def phase(self) -> tuple[int, int]:
-        """Equal for two places from which the same heights follow."""
-        return (self.depth, self.taken % self.period) if self.depth % self.size else (0, 0)
+        """A key that is equal for two positions from which the same tile heights follow."""
+        return (self.depth, self.taken % self.tiles_per_run) if self.depth % self.size else (0, 0)
 
 
 class TileQueue(Generic[Tag]):
     """An unbounded weight FIFO that keeps, for each `read_weights`, a tag of the caller's."""
 
     def __init__(self, config: Config) -> None:
-        self._lanes, self._size = config.lanes, config.array_size
-        self._queue: deque[tuple[Tag, _Tiles]] = deque()
+        self._config, self._size = config, config.array_size
+        self._queue: deque[tuple[Tag, _TileCursor]] = deque()
 
     def push(self, op: ReadWeights, tag: Tag) -> None:
-        self._queue.append((tag, _Tiles(op.depth, op.runs, self._size, op.floating)))
+        self._queue.append((tag, _TileCursor(op.depth, op.runs, self._size, op.floating)))
 
     def pop(self, op: MatrixMultiply) -> list[tuple[Tag, slice]]:
-        """The rows that `op` consumes, as a range of each instruction's that supplies some."""
-        runs = -(-op.width // self._lanes) * op.kernel[0] * op.kernel[1]
-        wanted, parts = _Tiles(op.depth, runs, self._size, op.floating), []
+        """Take the rows that `op` consumes: the tag of each `read_weights` that supplies some, and
+        which of its rows."""
+        runs = weight_runs(op, self._config)
+        wanted, parts = _TileCursor(op.depth, runs, self._size, op.floating), []
         while wanted.left:
             if not self._queue:
                 missing = runs * op.depth - wanted.row()
                 raise MissingWeights(f"{missing} weight rows that no earlier read_weights supplies")
-            tag, held = self._queue[0]
-            if held.floating != wanted.floating:
+            tag, supplied = self._queue[0]
+            if supplied.floating != wanted.floating:
                 raise WrongTile("and its weights differ in `floating`")
-            count = min(wanted.left, held.left)
-            if held.phase != wanted.phase:
+            count = min(wanted.left, supplied.left)
+            if supplied.phase != wanted.phase:
                 # Two periodic sequences that agree for the sum of their periods always agree.
-                for ahead in range(min(count, held.period + wanted.period)):
-                    found, expected = held.height(ahead), wanted.height(ahead)
+                for offset in range(min(count, supplied.tiles_per_run + wanted.tiles_per_run)):
+                    found, expected = supplied.height(offset), wanted.height(offset)
                     if found != expected:
                         raise WrongTile(f"expects a tile of {expected} rows and finds {found}")
-            parts.append((tag, slice(held.row(), held.row(count))))
-            held.taken += count
+            parts.append((tag, slice(supplied.row(), supplied.row(count))))
+            supplied.taken += count
             wanted.taken += count
-            if not held.left:
+            if not supplied.left:
                 self._queue.popleft()
         return parts
 
     def unconsumed(self) -> list[tuple[Tag, int]]:
         """The instructions that still have rows in the queue, and how many."""
-        return [(tag, held.runs * held.depth - held.row()) for tag, held in self._queue]
+        return [
+            (tag, supplied.runs * supplied.depth - supplied.row()) for tag, supplied in self._queue
+        ]

@@ -32,6 +32,8 @@ _OTHER_INSTALLATIONS_VARIABLES = ("VERILATOR_ROOT", "VERILATOR_BIN", "PERL")
 
 @dataclass(frozen=True)
 class Tool:
+    """An external program that has been found, with its version."""
+
     path: Path
     version: str
 
@@ -80,6 +82,7 @@ def find(name: str) -> Tool | None:
 
 
 def require(name: str) -> Tool:
+    """The tool, or an error that says how to get it."""
     if tool := find(name):
         return tool
     raise SystolicaError(f"{name} is missing or too old; {remedy(name)}")
@@ -130,27 +133,27 @@ async def _install() -> None:
     from rattler.exceptions import SolverError
 
     try:
-        records, lacking = await _solve(["verilator", "iverilog"]), []
+        records, missing_tools = await _solve(["verilator", "iverilog"]), []
     except SolverError:
-        records, lacking = await _solve(["verilator"]), ["iverilog"]
+        records, missing_tools = await _solve(["verilator"]), ["iverilog"]
     marker = directory() / _COMPLETE
-    if not all(find(name) for name in OLDEST if name not in lacking):
+    if not all(find(name) for name in OLDEST if name not in missing_tools):
         marker.unlink(missing_ok=True)
         await rattler.install(records, target_prefix=directory(), show_progress=False)
     directory().mkdir(exist_ok=True)
-    marker.write_text("\n".join(lacking), "utf-8")
+    marker.write_text("\n".join(missing_tools), "utf-8")
 
 
 async def _solve(tools: Sequence[str]) -> list[Any]:
     """The records of the conda packages that `tools` need on this platform."""
     import rattler
 
-    pins = tomllib.loads((files(__package__) / "toolchain.toml").read_text("utf-8"))
-    versions = pins["versions"].get(str(rattler.Subdir.current()), {})
+    pinned = tomllib.loads((files(__package__) / "toolchain.toml").read_text("utf-8"))
+    versions = pinned["versions"].get(str(rattler.Subdir.current()), {})
     return await rattler.solve(
         ["conda-forge"],
-        [f"{name}{pins['tools'][name]}" for name in tools],
+        [f"{name}{pinned['tools'][name]}" for name in tools],
         constraints=[f"{name}=={version}" for name, version in versions.items()],
-        exclude_newer=None if versions else pins["released_before"],
+        exclude_newer=None if versions else pinned["released_before"],
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -9,7 +9,8 @@ from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.isa import Activate, Fault, Halt, MatrixMultiply, ReadWeights, Segment, Space
 from systolica_hdl.isa import Vectors as V
 from systolica_sim.device import ChipFault, Hang, Image
-from systolica_sim.golden import Golden, memory
+from systolica_sim.golden import Golden, floats, memory
+from systolica_sim.golden.float_sums import FloatWeights
 from systolica_sim.golden.rounding import scale
 from tests.support.interpreter import Interpreter, random_instructions, scaled
 
@@ -63,11 +64,57 @@ def test_random_instructions_equal_a_plain_interpreter(lanes, block, monkeypatch
         program = random_instructions(generator, config)
         chip.load(Image(code=isa.encode([*program, Halt()], config), work_bytes=len(work)))
         chip.write(Segment.WORK, work)
+        assert chip.read(Segment.WORK) == work
         reference = Interpreter(config, state())
         for op in program:
             reference.run(op)
         chip.run()
         assert state() == reference.memories, program
+
+
+def plain_float_sum(total, a, w, unpadded, size):
+    """One column of one pixel, a scalar at a time, as `MatrixMultiply` defines it."""
+
+    def flush(x):
+        return np.copysign(np.float32(0), x) if abs(x) < 2.0**-126 else x
+
+    for position, first in itertools.product(range(len(w)), range(0, w.shape[1], size)):
+        tile = np.float32(0)
+        for k in range(first, first + size):
+            present = k < w.shape[1] and unpadded[position, k]
+            product = a[position, k] * w[position, k] if present else np.float32(0)
+            tile = flush(tile + flush(product))
+        total = flush(total + tile)
+    return total
+
+
+@pytest.mark.parametrize("special", [0.0, -0.0, np.inf, np.nan])
+@pytest.mark.parametrize("exponent", [0, 63, -54, -56, -60, -63])
+def test_float_sums_equal_scalar_arithmetic(exponent, special):
+    """The exponents lie on both sides of the least at which no result needs flushing."""
+    rng = np.random.default_rng(abs(exponent))
+
+    def bfloat16(*shape):  # of nearly equal sizes, so that sums cancel to their last bits
+        values = rng.choice([-130, -129, -128, 128, 129, 130], shape) * 2.0 ** (exponent - 7)
+        if exponent == 0:  # of any size, so that the order of the additions shows
+            values *= 2.0 ** rng.integers(-12, 12, shape)
+        return values.astype(np.float32)
+
+    a, w = bfloat16(1, 30, 2, 7, 1), bfloat16(2, 2, 7, 6)
+    a[0, 0, 0, 0], w[..., 4:] = special, 0
+    unpadded = rng.random(a.shape) < 0.8
+    unpadded[0, 0, 0, 0] = True
+    a[~unpadded] = 0
+    totals = np.full((2, 30, 6), -0.0, np.float32)
+    found = FloatWeights(w, 4).accumulate(totals, a, unpadded)
+    with np.errstate(all="ignore"):
+        expected = [
+            plain_float_sum(
+                totals[g, p, c], a[0, p, ..., 0], w[g, ..., c], unpadded[0, p, ..., 0], 4
+            )
+            for g, p, c in np.ndindex(totals.shape)
+        ]
+    assert floats.to_bits(found).ravel().tolist() == floats.to_bits(np.array(expected)).tolist()
 
 
 END = TINY.buffer_bytes

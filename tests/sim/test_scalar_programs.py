@@ -147,12 +147,12 @@ def test_a_scalar_fault_waits_for_earlier_instructions(device):
 def test_the_ring_has_an_end_and_an_idle_loop_hangs(monkeypatch):
     assert LOOP_WORDS == 4096  # too long for Amaranth's simulator, so both are made smaller
     for module in (flow, scalar_rtl):
-        monkeypatch.setattr(module, "MAX_IDLE_TURNS", 40)
+        monkeypatch.setattr(module, "MAX_IDLE_ITERATIONS", 40)
     monkeypatch.setattr(flow, "LOOP_WORDS", 16)
     monkeypatch.setattr("systolica_hdl.control.loop_buffer.LOOP_WORDS", 16)
 
-    def loop(body, turns):
-        return image(Label(0), *body, add(1, 1), Branch(0, Condition.LESS, 1, immediate=turns))
+    def loop(body, iterations):
+        return image(Label(0), *body, add(1, 1), Branch(0, Condition.LESS, 1, immediate=iterations))
 
     for device in (Golden(CONFIG), AmaranthChip(CONFIG)):
         run(device, loop([Nop()] * 13, 3))

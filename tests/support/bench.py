@@ -151,7 +151,9 @@ def operands(instruction, config=SMALL):
     """The bits that an engine's `issue` carries."""
     bits = 0
     for slot in reversed(slots(type(instruction), config)):
-        bits = bits << slot.bits | (int(slot.of(instruction)) - slot.kind.least) % (1 << slot.bits)
+        bits = bits << slot.bits | (int(slot.of(instruction)) - slot.kind.minimum) % (
+            1 << slot.bits
+        )
     return bits
 
 

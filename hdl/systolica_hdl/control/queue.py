@@ -83,7 +83,7 @@ class InstructionQueue(Block):
             for slot in slots(cls, config)
         ]
         # The ISA's rules are written for decoded values, and apply to signals as they do to ints.
-        decoded = (bits + slot.kind.least if slot.kind.least else bits for slot, bits in fields)
+        decoded = (bits + slot.kind.minimum if slot.kind.minimum else bits for slot, bits in fields)
         rules = operand_rules(self._engine, cls(**nest_operands(cls, decoded)), config)
         illegal = wire(m, Cat(broken for broken, _ in rules).any())
         return Cat(bits for _, bits in fields), illegal

@@ -13,7 +13,7 @@ from ..isa import SCALAR_REGISTERS, Branch, Fault, Operation, Scalar
 from ..isa.fields import indexable
 from ..isa.instructions import engines
 from ..isa.latency import BUFFER_READ_CYCLES
-from ..isa.scalar import CONDITIONS, MAX_IDLE_TURNS, OPERATIONS
+from ..isa.scalar import CONDITIONS, MAX_IDLE_ITERATIONS, OPERATIONS
 from ..isa.words import PC_BITS, SCALAR_FIELDS, SCALAR_OPCODES, WORD_FIELDS, ZERO_FIELDS, Opcode
 from ..parts.block import Block
 from ..parts.pipeline import delayed, one_hot_mux, registered, wire
@@ -36,8 +36,8 @@ class ScalarUnit(Block):
     `empty`, and ends with the answer. A fault travels as a word, so that the sequencer reports it
     in program order.
 
-    `spinning` is high after `MAX_IDLE_TURNS` backward branches with no engine instruction between
-    them.
+    `spinning` is high after `MAX_IDLE_ITERATIONS` backward branches with no engine instruction
+    between them.
     """
 
     def __init__(self, config: Config) -> None:
@@ -161,7 +161,7 @@ class ScalarUnit(Block):
     def _report_progress(self, m: Module, head: Any, loop_buffer: LoopBuffer) -> None:
         """Drive `pc`, and the signals that tell a working program from an endless loop."""
         word, current = _WORD(head.payload.word), head.payload
-        idle_iterations = Signal(range(MAX_IDLE_TURNS + 2))
+        idle_iterations = Signal(range(MAX_IDLE_ITERATIONS + 2))
         with m.If(fires(head) & (word.opcode == Opcode.ISSUE)):
             m.d.sync += idle_iterations.eq(0)
         with m.Elif(
@@ -169,7 +169,7 @@ class ScalarUnit(Block):
         ):
             m.d.sync += idle_iterations.eq(idle_iterations + 1)
         m.d.sync += [
-            self.spinning.eq(idle_iterations > MAX_IDLE_TURNS),
+            self.spinning.eq(idle_iterations > MAX_IDLE_ITERATIONS),
             self.stepping.eq(fires(head) | fires(self.fetched)),
         ]
         with m.If(head.valid):

@@ -6,7 +6,6 @@ A beat is one transfer of the bus's full width, and a burst is a request for con
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..config import Config
 from ..isa import Segment
 from ..isa.latency import MAX_BURST_BEATS
 from ..parts.streams import flow, stream_of
@@ -19,11 +18,6 @@ WINDOWS = data.ArrayLayout(WINDOW, len(Segment))
 
 BURST = data.StructLayout({"address": ADDRESS_BITS, "last_beat": range(MAX_BURST_BEATS)})
 """Whole beats from an aligned address. A burst never crosses a 4 KiB boundary."""
-
-
-def bursts_in_flight(config: Config) -> int:
-    """Bursts are at least 2 cycles apart, so this many cover `reads_in_flight` cycles."""
-    return max(2, config.reads_in_flight // 2)
 
 
 def memory_reader(width_bytes: int) -> wiring.Signature:

@@ -1,4 +1,10 @@
-"""The instruction set. It imports no Amaranth: the compiler and the golden model use it too."""
+"""The instruction set. It imports no Amaranth: the compiler and the golden model use it too.
+
+`instructions` and `scalar` declare the instructions, with `fields` and `enums`. `words` and
+`encoding` turn them into machine code and back, and `flow` follows a program's branches. For each
+instruction, `rules` says when it is illegal, `footprint` what it reads and writes, `geometry` how
+much work it is, and `latency` how long the blocks take.
+"""
 
 from .encoding import IllegalWord, Located, decode, encode
 from .enums import (

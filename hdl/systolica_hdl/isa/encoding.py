@@ -41,12 +41,20 @@ from .words import (
     split,
 )
 
-_CONTROL = {Opcode.NOP: Nop, Opcode.SYNC: Sync, Opcode.INTERRUPT: Interrupt, Opcode.HALT: Halt}
-_OPCODES: dict[type, Opcode] = {cls: opcode for opcode, cls in _CONTROL.items()}
-_SCALAR: dict[int, type[ScalarInstruction]] = {code: cls for cls, code in SCALAR_OPCODES.items()}
+_CONTROL_CLASSES = {
+    Opcode.NOP: Nop,
+    Opcode.SYNC: Sync,
+    Opcode.INTERRUPT: Interrupt,
+    Opcode.HALT: Halt,
+}
+_CONTROL_OPCODES: dict[type, Opcode] = {cls: opcode for opcode, cls in _CONTROL_CLASSES.items()}
+_SCALAR_CLASSES: dict[int, type[ScalarInstruction]] = {
+    code: cls for cls, code in SCALAR_OPCODES.items()
+}
 
-_Known = dict[Engine, Sequence[int | None]]
-"""What each engine's operand registers are sure to hold."""
+_KnownOperands = dict[Engine, Sequence[int | None]]
+"""What each engine's operand registers hold at a point in a program: None where that depends on
+the path to it."""
 
 
 class IllegalWord(SystolicaError):
@@ -79,8 +87,8 @@ def operand_words(instruction: EngineInstruction, config: Config) -> list[int]:
     for slot in slots(type(instruction), config):
         value = int(slot.of(instruction))
         if (
-            slot.most is not None
-            and value > slot.most
+            slot.maximum is not None
+            and value > slot.maximum
             and isinstance(slot.of(instruction), IntEnum)
         ):
             raise SystolicaError(
@@ -92,28 +100,28 @@ def operand_words(instruction: EngineInstruction, config: Config) -> list[int]:
                 f"{instruction.mnemonic}: {slot.name} must be from {slot.range[0]} to "
                 f"{slot.range[-1]} on this chip, not {value}"
             )
-        words[slot.word] |= (value - slot.kind.least & (1 << slot.bits) - 1) << slot.shift
+        words[slot.word] |= (value - slot.kind.minimum & (1 << slot.bits) - 1) << slot.shift
     return words
 
 
 def indexed_words(instruction: EngineInstruction, config: Config) -> dict[int, int]:
-    """The scalar register of each operand word that has one."""
+    """The scalar register that is added to each indexed operand word, by the word's index."""
     registers: dict[int, int] = {}
     for name, register in instruction.indexed:
         if not config.scalar_unit:
             raise SystolicaError(f"{instruction.mnemonic}: indexed needs a chip with scalar_unit")
-        choices = indexable(type(instruction), config)
-        if name not in choices:
+        candidates = indexable(type(instruction), config)
+        if name not in candidates:
             raise SystolicaError(
                 f"{instruction.mnemonic}: {name} cannot be indexed; on this chip these can: "
-                + ", ".join(choices)
+                + ", ".join(candidates)
             )
-        if not 0 < register < SCALAR_REGISTERS or choices[name].word in registers:
+        if not 0 < register < SCALAR_REGISTERS or candidates[name].word in registers:
             raise SystolicaError(
                 f"{instruction.mnemonic}: {name} takes one register, from 1 to "
                 f"{SCALAR_REGISTERS - 1}"
             )
-        registers[choices[name].word] = register
+        registers[candidates[name].word] = register
     return registers
 
 
@@ -123,31 +131,37 @@ def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
         (op, operand_words(op, config) if isinstance(op, EngineInstruction) else [])
         for op in instructions
     ]
-    at_labels: dict[int, _Known] = {}
-    while True:  # until every label knows only what holds on all the ways to it
-        before = dict(at_labels)
-        code, places = _emit(program, at_labels, config)
-        if at_labels == before:
+    known_at_labels: dict[int, _KnownOperands] = {}
+    # A data-flow analysis: iterate until each label knows only what holds on every path to it.
+    while True:
+        before = dict(known_at_labels)
+        code, control_flow = _emit(program, known_at_labels, config)
+        if known_at_labels == before:
             break
-    _link(code, places, config)
+    _resolve_branches(code, control_flow, config)
     if len(code) >= 1 << PC_BITS:
         raise SystolicaError(f"the program has {len(code)} words; the limit is {1 << PC_BITS}")
     return struct.pack(f"<{len(code)}Q", *code)
 
 
 def _emit(
-    program: list[tuple[Instruction, list[int]]], at_labels: dict[int, _Known], config: Config
+    program: list[tuple[Instruction, list[int]]],
+    known_at_labels: dict[int, _KnownOperands],
+    config: Config,
 ) -> tuple[list[int], dict[int, Instruction]]:
-    """The words of a program, and where its labels and branches are."""
-    known: _Known = {e: [0] * word_count(cls, config) for e, cls in ENGINE_INSTRUCTIONS.items()}
+    """The words of a program, and its labels and branches by their addresses. It omits each
+    `CONFIGURE` word that would change nothing, and updates `known_at_labels`."""
+    known: _KnownOperands = {
+        e: [0] * word_count(cls, config) for e, cls in ENGINE_INSTRUCTIONS.items()
+    }
     code: list[int] = []
-    places: dict[int, Instruction] = {}
+    control_flow: dict[int, Instruction] = {}
     for op, words in program:
         if isinstance(op, Label | Branch):
             number = op.number if isinstance(op, Label) else op.label
-            at_labels[number] = _common(known, at_labels.get(number, known))
-            known = dict(at_labels[number]) if isinstance(op, Label) else known
-            places[len(code)] = op
+            known_at_labels[number] = _merge(known, known_at_labels.get(number, known))
+            known = dict(known_at_labels[number]) if isinstance(op, Label) else known
+            control_flow[len(code)] = op
         if isinstance(op, ScalarInstruction):
             code.append(scalar_word(op, config))
         elif isinstance(op, EngineInstruction):
@@ -165,23 +179,27 @@ def _emit(
                 code.append(_word(opcode=Opcode.WAIT, engine=engine, index=other, payload=distance))
             code.append(_word(opcode=Opcode.ISSUE, engine=engine))
         else:
-            code.append(_word(opcode=_OPCODES[type(op)]))
-    return code, places
+            code.append(_word(opcode=_CONTROL_OPCODES[type(op)]))
+    return code, control_flow
 
 
-def _common(one: _Known, other: _Known) -> _Known:
+def _merge(one: _KnownOperands, other: _KnownOperands) -> _KnownOperands:
+    """What is known where two paths join: the values on which they agree."""
     return {
         engine: [a if a == b else None for a, b in zip(words, other[engine], strict=True)]
         for engine, words in one.items()
     }
 
 
-def _link(code: list[int], places: dict[int, Instruction], config: Config) -> None:
+def _resolve_branches(
+    code: list[int], control_flow: dict[int, Instruction], config: Config
+) -> None:
+    """Write each branch's distance to its label into `code`."""
     labels: dict[int, int] = {}
-    for pc, op in places.items():
+    for pc, op in control_flow.items():
         if isinstance(op, Label) and labels.setdefault(op.number, pc) != pc:
             raise SystolicaError(f"there are two labels with the number {op.number}")
-    for pc, op in places.items():
+    for pc, op in control_flow.items():
         if isinstance(op, Branch):
             if op.label not in labels:
                 raise SystolicaError(f"a branch goes to label {op.label}, and there is none")
@@ -205,7 +223,7 @@ def decode(code: bytes, config: Config) -> Iterator[Located]:
 
 
 class Decoder:
-    """The engines' operand registers, as words set them in any order.
+    """Decodes words one at a time, and keeps the operand registers that they set.
 
     An indexed operand is resolved if its register has a value in `scalars`. Otherwise it stays in
     the instruction's `indexed`.
@@ -225,12 +243,12 @@ class Decoder:
         self._decoded: dict[int, ScalarInstruction] = {}
 
     def take(self, pc: int) -> Instruction | None:
-        """Work a word in, and return the instruction that it ends, if any."""
+        """Decode the word at `pc`, and return the instruction that it completes, if any."""
         if pc in self._decoded:
             return self._decoded[pc]
         opcode, engine, index, register, payload = split(WORD_FIELDS, self.words[pc])
-        if opcode in _SCALAR and self._config.scalar_unit:
-            return self._decoded.setdefault(pc, self._scalar(_SCALAR[opcode], pc))
+        if opcode in _SCALAR_CLASSES and self._config.scalar_unit:
+            return self._decoded.setdefault(pc, self._scalar(_SCALAR_CLASSES[opcode], pc))
         if engine not in self._operands or (register and opcode != Opcode.CONFIGURE):
             raise self._illegal(pc)
         if opcode == Opcode.CONFIGURE and index < len(self._operands[engine]):
@@ -253,8 +271,8 @@ class Decoder:
             indexed = tuple(pair for _, pair in sorted(self._indexed[engine].items()))
             words = tuple(self._operands[engine])
             return _instruction(Engine(engine), words, after, indexed, self._config, pc)
-        if opcode in _CONTROL:
-            return _CONTROL[Opcode(opcode)]()
+        if opcode in _CONTROL_CLASSES:
+            return _CONTROL_CLASSES[Opcode(opcode)]()
         raise self._illegal(pc)
 
     def target(self, pc: int) -> int:
@@ -265,6 +283,7 @@ class Decoder:
         return target
 
     def _label(self, pc: int) -> int | None:
+        """The number of the label at `pc`, or None if there is no label there."""
         found = scalar_fields(Label, self.words[pc] if 0 <= pc < len(self.words) else 0)
         return found["number"] if found["opcode"] == Opcode.LABEL else None
 
@@ -291,13 +310,14 @@ def _instruction(
     config: Config,
     pc: int,
 ) -> EngineInstruction:
+    """The instruction that `engine` runs with these `words` in its operand registers."""
     cls = ENGINE_INSTRUCTIONS[engine]
     values: list[Any] = []
     for slot in slots(cls, config):
-        value = (words[slot.word] >> slot.shift & (1 << slot.bits) - 1) + slot.kind.least
+        value = (words[slot.word] >> slot.shift & (1 << slot.bits) - 1) + slot.kind.minimum
         if slot.kind.signed and value not in slot.range:
             value -= 1 << slot.bits
-        if slot.most is not None and value > slot.most:
+        if slot.maximum is not None and value > slot.maximum:
             raise IllegalWord(Fault.ILLEGAL_OPERAND, pc, f"{slot.name} has no value {value}")
         values.append(slot.kind.type(value))
     return cls(after=after, indexed=indexed, **nest_operands(cls, iter(values)))
@@ -307,11 +327,11 @@ def nest_operands(cls: type, values: Iterator[Any]) -> dict[str, Any]:
     """The arguments of `cls`, from one value for each of its slots."""
     operands: dict[str, Any] = {}
     for field in fields(cls):
-        about = field.metadata
-        if "group" in about:
-            operands[field.name] = about["group"](**nest_operands(about["group"], values))
-        elif about.get("loops"):
-            operands[field.name] = tuple(next(values) for _ in range(about["loops"]))
-        elif "kind" in about:
+        metadata = field.metadata
+        if "group" in metadata:
+            operands[field.name] = metadata["group"](**nest_operands(metadata["group"], values))
+        elif metadata.get("loops"):
+            operands[field.name] = tuple(next(values) for _ in range(metadata["loops"]))
+        elif "kind" in metadata:
             operands[field.name] = next(values)
     return operands

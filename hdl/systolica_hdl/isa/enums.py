@@ -1,10 +1,10 @@
-"""The named values that operands and faults choose from."""
+"""The enumerations of the instruction set: engines, memories, faults and operand values."""
 
 from enum import IntEnum
 
 
 class Engine(IntEnum):
-    """Each engine runs its own instructions in order, and beside the other engines.
+    """Each engine runs its own instructions in order, concurrently with the other engines.
 
     Only a chip with links has the last two.
     """
@@ -28,14 +28,17 @@ class Link(IntEnum):
 
     @classmethod
     def along(cls, axis: int, step: int) -> "Link":
-        return cls(2 * axis + (step > 0))
+        """The port that leads along an axis of the mesh (0 for rows), by a `step` of 1 or -1."""
+        return cls(2 * axis + (1 if step > 0 else 0))
 
     @property
     def axis(self) -> int:
+        """The axis of the mesh that the link runs along: 0 for north and south."""
         return self // 2
 
     @property
     def step(self) -> int:
+        """How the neighbour's position along `axis` differs from this chip's."""
         return 1 if self % 2 else -1
 
     @property
@@ -100,12 +103,14 @@ class Element(IntEnum):
 
     @property
     def bytes(self) -> int:
-        return (1, 1, 2, 2, 4, 4, 2)[self]
+        if self in (Element.INT8, Element.UINT8):
+            return 1
+        return 4 if self in (Element.INT32, Element.FLOAT32) else 2
 
 
 class Arithmetic(IntEnum):
-    """What `activate`'s terms are, and its source: int32, float32, or float32 but for an int32
-    source, which is first rounded to nearest."""
+    """The type of `activate`'s source and terms. integer: int32. float: float32. from_integer:
+    float32 terms, and an int32 source that is first rounded to the nearest float32."""
 
     INTEGER = 0
     FLOAT = 1
@@ -113,7 +118,7 @@ class Arithmetic(IntEnum):
 
 
 class Term(IntEnum):
-    """The term of `activate`'s formula that its second operand stands in for."""
+    """The term of `activate`'s formula that its second operand supplies."""
 
     NONE = 0
     BIAS = 1
@@ -140,7 +145,7 @@ class Rounding(IntEnum):
 
 
 class Function(IntEnum):
-    """What ends the formula. lookup: the table's entry at the clamped value's low 8 bits.
+    """The formula's last step. lookup: the table's entry at the clamped value's low 8 bits.
     leading_zeros: their count. The others are for floats. to_integer: the clamped value as an
     int32, toward zero and saturated, with 0 for NaN. less and equal compare and select in place of
     the clamp: the bits of `high` where the value is less than `low`, or equal to it, else 0."""
@@ -163,8 +168,9 @@ class Reduction(IntEnum):
 
 
 class Channels(IntEnum):
-    """The terms that differ by lane. A group's block holds L 32-bit biases and, for `all`, then L
-    32-bit multipliers and L one-byte shifts. The groups' blocks follow each other."""
+    """The terms that are per channel, and so differ by lane. Each group of lanes has a block in the
+    buffer, with L 32-bit biases and, for `all`, then L 32-bit multipliers and L one-byte shifts.
+    The groups' blocks are contiguous."""
 
     NONE = 0
     BIAS = 1
@@ -176,4 +182,5 @@ class Channels(IntEnum):
         return {Channels.NONE: (), Channels.BIAS: (4,), Channels.ALL: (4, 4, 1)}[self]
 
     def block_bytes(self, lanes: int) -> int:
+        """The size of one lane group's block."""
         return sum(self.term_bytes) * lanes

@@ -21,24 +21,26 @@ def _cached(function: _Function) -> _Function:
 
 @dataclass(frozen=True)
 class Kind:
-    """A way of storing a number. The bits hold `value - least`, so a count is never zero.
+    """An operand's type: how its value is stored in an operand word.
 
-    `type` is what the number stands for. `most` is the last of an enum's values that a chip has.
+    The field is `bits` wide on a given chip and holds `value - minimum`, so a count is never zero.
+    `type` is the value's Python type. For an enum, `maximum` is its last value that a chip has.
     """
 
     name: str
     bits: Callable[[Config], int]
     signed: bool = False
-    least: int = 0
+    minimum: int = 0
     type: Any = int
-    most: Callable[[Config], int] | None = None
+    maximum: Callable[[Config], int] | None = None
 
     @property
     def enum(self) -> Any:
+        """The operand's enum class, or None if it is a number or a flag."""
         return self.type if issubclass(self.type, IntEnum) else None
 
     def only_with(self, option: str) -> "Kind":
-        """The same, but on a chip without this config option it has no bits and one value."""
+        """This kind, but with no bits, and so one value, on a chip without the config `option`."""
         return dataclasses.replace(
             self,
             name=f"{self.name}, with {option}",
@@ -47,21 +49,24 @@ class Kind:
 
 
 def number(bits: int, *, signed: bool = False) -> Kind:
+    """An integer of the same width on every chip."""
     return Kind(f"{'int' if signed else 'uint'}{bits}", lambda _: bits, signed)
 
 
 def choice(enum: type[IntEnum], floats_from: IntEnum | None = None) -> Kind:
     """One of an enum's values. Those from `floats_from` on exist only with `bfloat16`."""
 
-    def most(config: Config) -> int:
+    def maximum(config: Config) -> int:
         return max(enum) if floats_from is None or config.bfloat16 else floats_from - 1
 
-    return Kind(enum.__name__, lambda config: most(config).bit_length(), type=enum, most=most)
+    return Kind(
+        enum.__name__, lambda config: maximum(config).bit_length(), type=enum, maximum=maximum
+    )
 
 
 FLAG = Kind("flag", lambda _: 1, type=bool)
-COUNT = Kind("count", lambda _: 16, least=1)
-SIZE = Kind("size", lambda config: config.address_bits - 2, least=1)
+COUNT = Kind("count", lambda _: 16, minimum=1)
+SIZE = Kind("size", lambda config: config.address_bits - 2, minimum=1)
 ADDRESS = Kind("address", lambda config: config.address_bits, signed=True)
 OFFSET = number(32)
 
@@ -75,7 +80,7 @@ def operand(
     that change together should share one.
     """
     if default is None:
-        default = kind.type(kind.least)
+        default = kind.type(kind.minimum)
     metadata = {"kind": kind, "doc": doc, "loops": loops, "word": word}
     return dataclasses.field(default=(default,) * loops if loops else default, metadata=metadata)
 
@@ -102,14 +107,18 @@ def _loop_defaults(cls: type) -> list[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one number lives: `path` leads to it through attributes and tuple indices."""
+    """The bit field of one number among an instruction's operands.
+
+    It has `bits` bits from bit `shift` of operand word `word`. `path` leads from the instruction to
+    the number, through attribute names and tuple indices, such as `("source", "strides", 0)`.
+    """
 
     path: tuple[str | int, ...]
     kind: Kind
     word: int
     shift: int
     bits: int
-    most: int | None
+    maximum: int | None
 
     @property
     def name(self) -> str:
@@ -117,26 +126,29 @@ class Slot:
 
     @property
     def range(self) -> range:
-        low = -(1 << self.bits - 1) if self.kind.signed else self.kind.least
+        """The values that the field can hold."""
+        low = -(1 << self.bits - 1) if self.kind.signed else self.kind.minimum
         return range(low, low + (1 << self.bits))
 
     def of(self, operands: Any) -> Any:
+        """This number's value in an instruction, or its signal in the RTL's operand registers."""
         for step in self.path:
             operands = operands[step] if isinstance(step, int) else getattr(operands, step)
         return operands
 
 
-def _numbers(cls: type) -> Iterator[tuple[tuple[str | int, ...], Kind, bool]]:
+def _declared_numbers(cls: type) -> Iterator[tuple[tuple[str | int, ...], Kind, bool]]:
+    """Each number's path and kind, and whether it starts a new word, in declaration order."""
     for field in dataclasses.fields(cls):
-        about = field.metadata
-        if "group" in about:
-            for path, kind, word in _numbers(about["group"]):
+        metadata = field.metadata
+        if "group" in metadata:
+            for path, kind, word in _declared_numbers(metadata["group"]):
                 yield (field.name, *path), kind, word
-        elif about.get("loops"):
-            for loop in range(about["loops"]):
-                yield (field.name, loop), about["kind"], about["word"] and loop == 0
-        elif "kind" in about:
-            yield (field.name,), about["kind"], about["word"]
+        elif metadata.get("loops"):
+            for loop in range(metadata["loops"]):
+                yield (field.name, loop), metadata["kind"], metadata["word"] and loop == 0
+        elif "kind" in metadata:
+            yield (field.name,), metadata["kind"], metadata["word"]
 
 
 @_cached
@@ -144,16 +156,19 @@ def slots(cls: type, config: Config) -> tuple[Slot, ...]:
     """The operands of `cls`, packed in the order of their declaration. None straddles a word."""
     packed: list[Slot] = []
     word = shift = 0
-    for path, kind, starts_word in _numbers(cls):
+    for path, kind, starts_word in _declared_numbers(cls):
         bits = kind.bits(config)
         if shift and (starts_word or shift + bits > OPERAND_WORD_BITS):
             word, shift = word + 1, 0
-        packed.append(Slot(path, kind, word, shift, bits, kind.most(config) if kind.most else None))
+        packed.append(
+            Slot(path, kind, word, shift, bits, kind.maximum(config) if kind.maximum else None)
+        )
         shift += bits
     return tuple(packed)
 
 
 def word_count(cls: type, config: Config) -> int:
+    """How many operand registers the engine of instruction class `cls` has."""
     return slots(cls, config)[-1].word + 1
 
 

@@ -1,4 +1,8 @@
-"""A program as it runs: with its branches taken, and its registers added to their operands."""
+"""Control flow: a program's instructions in the order in which they run.
+
+This is the scalar unit in software. It takes the branches, and adds registers to the operands that
+they index.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -10,7 +14,7 @@ from .instructions import EngineInstruction, Halt
 from .scalar import (
     CONDITIONS,
     LOOP_WORDS,
-    MAX_IDLE_TURNS,
+    MAX_IDLE_ITERATIONS,
     OPERATIONS,
     SCALAR_REGISTERS,
     Branch,
@@ -22,11 +26,11 @@ from .scalar import (
 from .words import wrapped
 
 MAX_REPLAYED_WORDS = 1 << 22
-"""Software follows a program's loops for this many words, and then takes them for endless."""
+"""Software follows a program's loops for this many words, and then treats them as endless."""
 
 
 class UnknownBranch(SystolicaError):
-    """The way through a program depends on its data."""
+    """A branch whose direction depends on the program's data."""
 
     def __init__(self, pc: int) -> None:
         self.pc, self.reason = pc, "the branch depends on a value that is read from the buffer"
@@ -51,44 +55,46 @@ def follow(
     that. Known registers are added to their operands; unknown ones stay in `indexed` and `base`.
     Raises `IllegalWord` where the chip would stop, `UnknownBranch` and `Endless`.
     """
-    decoder, watch = Decoder(code, config), _Watch()
+    decoder, loops = Decoder(code, config), _LoopDetector()
     registers = decoder.scalars
     registers[:] = [0] * SCALAR_REGISTERS
     pc = start = furthest = 0
     while pc < len(decoder.words):
-        op, following = decoder.take(pc), pc + 1
+        op, next_pc = decoder.take(pc), pc + 1
         if op is None:
-            pc = following
+            pc = next_pc
             continue
         match op:
             case EngineInstruction():
-                watch.idle_turns = 0
+                loops.idle_iterations = 0
             case Scalar():
-                a, b = _operands(op, registers)
+                a, b = _source_values(op, registers)
                 value = None if a is None or b is None else _compute(op.operation, a, b, pc)
                 registers[op.result] = value if op.result else 0
             case ReadScalar():
                 value = None
                 if (base := registers[op.base]) is not None:
-                    op = ReadScalar(op.result, address=_address(base + op.address, config, pc))
+                    op = ReadScalar(
+                        op.result, address=_checked_address(base + op.address, config, pc)
+                    )
                     if read:
-                        value, watch.seen = read(op.address), None
+                        value, loops.checkpoint = read(op.address), None
                 registers[op.result] = value if op.result else 0
             case Branch():
-                a, b = _operands(op, registers)
+                a, b = _source_values(op, registers)
                 if a is None or b is None:
                     raise UnknownBranch(pc)
                 if CONDITIONS[op.condition](a, b):
-                    following, furthest = decoder.target(pc), max(furthest, pc)
-                    if furthest - following >= LOOP_WORDS:
-                        reason = f"word {following} is no longer among the last {LOOP_WORDS}"
+                    next_pc, furthest = decoder.target(pc), max(furthest, pc)
+                    if furthest - next_pc >= LOOP_WORDS:
+                        reason = f"word {next_pc} is no longer among the last {LOOP_WORDS}"
                         raise IllegalWord(Fault.BRANCH, pc, reason)
-                    if following < pc:
-                        watch.turn(pc, pc + 1 - following, registers)
+                    if next_pc < pc:
+                        loops.iterate(pc, pc + 1 - next_pc, registers)
         yield Located(op, pc, pc + 1 - start)
         if isinstance(op, Halt):
             return
-        pc = start = following
+        pc = start = next_pc
 
 
 def unrolled(code: bytes, config: Config) -> Iterator[Located]:
@@ -96,7 +102,10 @@ def unrolled(code: bytes, config: Config) -> Iterator[Located]:
     return (x for x in follow(code, config) if not isinstance(x.instruction, ScalarInstruction))
 
 
-def _operands(op: Scalar | Branch, registers: list[int | None]) -> tuple[int | None, int | None]:
+def _source_values(
+    op: Scalar | Branch, registers: list[int | None]
+) -> tuple[int | None, int | None]:
+    """The operands a and b of a scalar operation or a comparison. None is an unknown value."""
     right = registers[op.right]
     return registers[op.left], None if right is None else wrapped(right + op.immediate)
 
@@ -114,7 +123,8 @@ def _compute(operation: Operation, a: int, b: int, pc: int) -> int:
     return wrapped(OPERATIONS[operation](a, b))
 
 
-def _address(address: int, config: Config, pc: int) -> int:
+def _checked_address(address: int, config: Config, pc: int) -> int:
+    """The buffer address of a `read_scalar`, if all four of its bytes lie in the buffer."""
     address = wrapped(address)
     if not 0 <= address <= config.buffer_bytes - 4:
         byte = address if address < 0 else address + 3
@@ -122,21 +132,29 @@ def _address(address: int, config: Config, pc: int) -> int:
     return address
 
 
-class _Watch:
-    """Ends endless loops. A state that comes again is found by Brent's method."""
+class _LoopDetector:
+    """Raises `Endless` for a loop whose state repeats, or that exceeds a limit.
+
+    A repeat is found by Brent's cycle detection: each state is compared with a `checkpoint` that
+    moves on after 1, 2, 4, ... iterations. A read of the buffer clears it, since the data may
+    change.
+    """
 
     def __init__(self) -> None:
-        self.seen: tuple[int | None, ...] | None = None
-        self.idle_turns = self._turns = self._words = 0
+        self.checkpoint: tuple[int | None, ...] | None = None
+        self.idle_iterations = self._iterations = self._words = 0
 
-    def turn(self, pc: int, words: int, registers: list[int | None]) -> None:
-        if (state := (pc, *registers)) == self.seen:
+    def iterate(self, pc: int, words: int, registers: list[int | None]) -> None:
+        """Note a backward branch at `pc` that repeats `words` words."""
+        if (state := (pc, *registers)) == self.checkpoint:
             raise Endless(pc, "never ends")
-        self._turns, self._words = self._turns + 1, self._words + words
-        self.idle_turns += 1
-        if self._turns.bit_count() == 1:
-            self.seen = state
-        if self.idle_turns > MAX_IDLE_TURNS:
-            raise Endless(pc, f"has given no engine any work for {MAX_IDLE_TURNS:,} turns")
+        self._iterations, self._words = self._iterations + 1, self._words + words
+        self.idle_iterations += 1
+        if self._iterations.bit_count() == 1:
+            self.checkpoint = state
+        if self.idle_iterations > MAX_IDLE_ITERATIONS:
+            raise Endless(
+                pc, f"has given no engine any work for {MAX_IDLE_ITERATIONS:,} iterations"
+            )
         if self._words > MAX_REPLAYED_WORDS:
             raise Endless(pc, f"has not ended after {MAX_REPLAYED_WORDS:,} words")

@@ -1,18 +1,27 @@
-"""What an instruction reads and writes, as a few strided sets.
+"""What an instruction reads and writes, as a few strided regions of memory.
 
-Footprints are exact, but for a padded product's reads: those are a superset inside its window.
+Footprints are exact, except that a padded product's reads may be a superset, inside its limits.
 The weight FIFO is not a memory in this sense, and no footprint mentions it.
 """
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ..config import TABLE_ENTRIES, Config
-from .enums import Channels, Function, Segment, Space, Term
-from .geometry import accumulator_rows, group_count, lane_groups, reduced_loops, weight_rows
+from .enums import Channels, Function, Segment, Space
+from .geometry import (
+    LaneGroups,
+    accumulator_rows,
+    group_count,
+    input_operands,
+    lane_groups,
+    reduced_loops,
+    weight_rows,
+)
 from .instructions import (
     Activate,
     Instruction,
@@ -29,6 +38,12 @@ from .words import wrapped
 
 Loop = tuple[int, int]
 """A count and a stride."""
+
+_UNIT_NAMES = {
+    Space.BUFFER: "buffer byte",
+    Space.ACCUMULATORS: "accumulator row",
+    Space.TABLE: "table entry",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +65,8 @@ class Region:
 
     @classmethod
     def of(cls, memory: Space | Segment, start: int, loops: Iterable[Loop]) -> "Region":
-        """The set that `loops` visit, with strides made positive and ascending, and loops that
-        continue each other merged. Its `start` is then its least unit."""
+        """The region that `loops` visit, in canonical form: strides are positive and ascending, a
+        loop that continues another is merged with it, and `start` is the least unit."""
         steps = []
         for count, stride in loops:
             if count > 1 and stride:
@@ -77,7 +92,7 @@ class Region:
 
     @property
     def size(self) -> int:
-        """The number of units. One that several turns of the loops reach counts several times."""
+        """The number of units. One that several iterations reach counts several times."""
         return math.prod(self.counts)
 
     def view(self, units: np.ndarray) -> np.ndarray:
@@ -92,44 +107,55 @@ class Region:
         return np.ndarray(shape, units.dtype, units, self.start * step, strides)
 
 
+class Footprint(NamedTuple):
+    """The regions that an instruction reads, and those that it writes."""
+
+    reads: list[Region]
+    writes: list[Region]
+
+
 def capacity(space: Space, config: Config) -> int:
     """The number of units in an on-chip memory."""
-    return (config.buffer_bytes, config.accumulator_rows, TABLE_ENTRIES)[space]
+    if space == Space.TABLE:
+        return TABLE_ENTRIES
+    return config.buffer_bytes if space == Space.BUFFER else config.accumulator_rows
 
 
 def unit_name(memory: Space | Segment) -> str:
     """What messages call one unit of a memory."""
     if isinstance(memory, Segment):
         return f"{memory.name.lower()} byte"
-    return ("buffer byte", "accumulator row", "table entry")[memory]
+    return _UNIT_NAMES[memory]
 
 
-def footprint(instruction: Instruction, config: Config) -> tuple[list[Region], list[Region]]:
+def footprint(instruction: Instruction, config: Config) -> Footprint:
     """The regions that `instruction` reads, and those that it writes."""
     match instruction:
         case Transfer():
             return _transfer(instruction)
         case ReadWeights():
-            return _weights(instruction, config), []
+            return Footprint(_weights(instruction, config), [])
         case MatrixMultiply():
             return _product(instruction, config)
         case Activate():
             return _activate(instruction, config)
         case Message():
             region = [Region(Space.BUFFER, instruction.address, (instruction.size,), (1,))]
-            return (region, []) if isinstance(instruction, Send) else ([], region)
+            return Footprint(region, []) if isinstance(instruction, Send) else Footprint([], region)
         case ReadScalar():
-            return [Region(Space.BUFFER, instruction.address, (4,), (1,))], []
-    return [], []
+            return Footprint([Region(Space.BUFFER, instruction.address, (4,), (1,))], [])
+    return Footprint([], [])
 
 
-def _transfer(op: Transfer) -> tuple[list[Region], list[Region]]:
+def _transfer(op: Transfer) -> Footprint:
     def side(memory: Space | Segment, start: int, strides: Iterable[int]) -> list[Region]:
         return [Region.of(memory, start, [(op.size, 1), *zip(op.counts, strides, strict=True)])]
 
-    inside = side(Space.BUFFER, op.address, op.buffer_strides)
-    outside = side(op.segment, op.offset, (wrapped(stride, 32) for stride in op.memory_strides))
-    return (outside, inside) if isinstance(op, ReadHostMemory) else (inside, outside)
+    on_chip = side(Space.BUFFER, op.address, op.buffer_strides)
+    external = side(op.segment, op.offset, (wrapped(stride, 32) for stride in op.memory_strides))
+    if isinstance(op, ReadHostMemory):
+        return Footprint(reads=external, writes=on_chip)
+    return Footprint(reads=on_chip, writes=external)
 
 
 def _weights(op: ReadWeights, config: Config) -> list[Region]:
@@ -150,7 +176,7 @@ def _weights(op: ReadWeights, config: Config) -> list[Region]:
     ]
 
 
-def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Region]]:
+def _product(op: MatrixMultiply, config: Config) -> Footprint:
     groups = group_count(op.width, config)
     along_x, along_y = (
         [(op.counts[axis], op.strides[axis]), (op.kernel[axis], op.kernel_strides[axis])]
@@ -158,11 +184,12 @@ def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Reg
     )
     if op.depthwise:
         along_x.append((op.depth, op.strides[0]))
-    parts = lane_groups(op.width, config) if op.depthwise else [(0, groups, op.depth)]
+    # The operands in a contiguous read: one for each lane if depthwise, else for each weight row.
+    parts = lane_groups(op.width, config) if op.depthwise else [LaneGroups(0, groups, op.depth)]
     # An operand is padding or not by its first byte, so its last may lie past the limit.
     size = op.operand_bytes
-    starts = math.gcd(op.x_start, op.x_limit, *(stride for _, stride in along_x))
-    x_limit = op.x_limit + (op.x_limit > 0 and starts % size)
+    alignment = math.gcd(op.x_start, op.x_limit, *(stride for _, stride in along_x))
+    x_limit = op.x_limit + alignment % size if op.x_limit > 0 else op.x_limit
     reads = [
         Region.of(
             Space.BUFFER,
@@ -174,15 +201,18 @@ def _product(op: MatrixMultiply, config: Config) -> tuple[list[Region], list[Reg
         for x, x_loops in _unpadded(op.x_start, run * size, along_x, x_limit, config)
     ]
     rows = Region.of(Space.ACCUMULATORS, op.accumulator, [(accumulator_rows(op, config), 1)])
-    return [*reads, rows] if op.accumulate else reads, [rows]
+    return Footprint([*reads, rows] if op.accumulate else reads, [rows])
 
 
 def _unpadded(
     start: int, run: int, loops: list[Loop], limit: int, config: Config
 ) -> list[tuple[int, list[Loop]]]:
-    """Along one axis, the part of some strided runs that lies from 0 to `limit`.
+    """Along one axis of a product, the bytes that are read and not supplied as padding.
 
-    Where the window cuts them, the loops become one with their strides' common divisor.
+    The product visits runs of `run` bytes at the iterations of `loops`, and reads what lies from 0
+    to `limit`. The result is a list of starts, each with its loops. If some runs reach outside, the
+    loops are replaced by a single one whose stride is the greatest common divisor of theirs, which
+    may visit more. At most one run at each end is then cut short.
     """
     starts = Region.of(Space.BUFFER, start, loops)
     low, high = starts.start, starts.stop - 1 + run
@@ -192,19 +222,23 @@ def _unpadded(
     if max(-low, high) > 1 << config.address_bits - 1:  # it wraps, and may land anywhere
         low, high, period = 0, limit, 0
     if run >= period:
-        spans, whole = [(low, high)], range(0)
+        spans, uncut_runs = [(low, high)], range(0)
     else:
         first, last = max(low, low % period), min(high, limit) - run
-        whole = range(first, last + 1, period)
-        cut = (first - period, first + len(whole) * period)
-        spans = [(at, at + run) for at in cut if low <= at < high]
+        uncut_runs = range(first, last + 1, period)
+        cut_runs = (first - period, first + len(uncut_runs) * period)
+        spans = [(at, at + run) for at in cut_runs if low <= at < high]
     inside = [(max(begin, 0), min(end, limit)) for begin, end in spans]
-    pieces = [(begin, [(end - begin, 1)]) for begin, end in inside if begin < end]
-    return [*pieces, (whole[0], [(run, 1), (len(whole), period)])] if whole else pieces
+    clipped = [(begin, [(end - begin, 1)]) for begin, end in inside if begin < end]
+    return (
+        [*clipped, (uncut_runs[0], [(run, 1), (len(uncut_runs), period)])]
+        if uncut_runs
+        else clipped
+    )
 
 
 def vector_regions(op: Activate, vectors: Vectors, config: Config, *, result: bool) -> list[Region]:
-    """The footprint of one of `op`'s operands. A reduction's result is that of its last turn."""
+    """The footprint of one of `op`'s operands. A reduction writes only in its last iteration."""
     loops = list(zip(op.counts, vectors.strides, strict=True))
     reduced = reduced_loops(op) if result else 0
     start = vectors.address + sum((count - 1) * stride for count, stride in loops[:reduced])
@@ -219,13 +253,13 @@ def vector_regions(op: Activate, vectors: Vectors, config: Config, *, result: bo
     return regions
 
 
-def _activate(op: Activate, config: Config) -> tuple[list[Region], list[Region]]:
-    reads = vector_regions(op, op.source, config, result=False)
-    if op.term != Term.NONE:
-        reads += vector_regions(op, op.second, config, result=False)
+def _activate(op: Activate, config: Config) -> Footprint:
+    reads = []
+    for vectors in input_operands(op):
+        reads += vector_regions(op, vectors, config, result=False)
     if op.channels != Channels.NONE:
         size = group_count(op.width, config) * op.channels.block_bytes(config.lanes)
         reads.append(Region(Space.BUFFER, op.channel_address, (size,), (1,)))
     if op.function == Function.LOOKUP:
         reads.append(Region(Space.TABLE, 0, (TABLE_ENTRIES,), (1,)))
-    return reads, vector_regions(op, op.result, config, result=True)
+    return Footprint(reads, vector_regions(op, op.result, config, result=True))

@@ -45,7 +45,7 @@ _ZERO_POINT = number(9, signed=True)
 _FLOATING = FLAG.only_with("bfloat16")
 
 FLOAT_TERMS = {"bias": -0.0, "multiplier": 1.0, "offset": -0.0, "low": -math.inf, "high": math.inf}
-"""The terms with which a float formula changes nothing."""
+"""The neutral value of each term of the float formula."""
 
 
 def float_bits(value: float) -> int:
@@ -56,6 +56,8 @@ def float_bits(value: float) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Instruction(Operands):
+    """Any instruction. `mnemonic` is its name in assembly."""
+
     mnemonic: ClassVar[str]
 
 
@@ -195,7 +197,7 @@ class MatrixMultiply(EngineInstruction):
     accumulate: bool = operand(FLAG, "add to the rows, in place of overwriting them")
     depthwise: bool = operand(FLAG, "each column filters its own channel")
     byte_shift: int = operand(
-        Kind("byte shift", lambda config: 2 * config.wide_operands),
+        Kind("byte shift", lambda config: 2 if config.wide_operands else 0),
         "multiply the sums by 256 to this power, for the high bytes of wide operands",
     )
     floating: bool = operand(_FLOATING, "operands are bfloat16, and sums float32")
@@ -223,7 +225,7 @@ VECTOR_LOOPS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Vectors(Operands):
-    """Where `activate` finds, or leaves, one vector for each turn of its loops."""
+    """Where `activate` finds, or leaves, one vector for each iteration of its loops."""
 
     address: int = operand(ADDRESS, "first buffer byte, accumulator row or table entry", word=True)
     space: Space = operand(choice(Space), "memory")
@@ -246,8 +248,8 @@ class Activate(EngineInstruction):
 
     where `source + bias` wraps as int32 does and the rest is exact. Terms come from `second` if
     it is named for them, else from the channel blocks, else from the instruction. A shift is its
-    value's low 6 bits. With a reduction, only the last turn of the reduced loops writes. The
-    table takes its entries from lane 0. It starts once the previous `activate` has retired.
+    value's low 6 bits. With a reduction, only the last iteration of the reduced loops writes.
+    The table takes its entries from lane 0. It starts once the previous `activate` has retired.
 
     In float `arithmetic` there is no shift, and each sum and product is rounded to float32: to
     nearest with ties to even, with subnormals read and written as zeros. The clamp passes NaN on,
@@ -259,21 +261,23 @@ class Activate(EngineInstruction):
     engine = Engine.VECTOR
 
     source: Vectors = group(Vectors, "the vectors that enter the formula")
-    second: Vectors = group(Vectors, "the vectors that stand in for `term`")
+    second: Vectors = group(Vectors, "the vectors that supply `term`")
     result: Vectors = group(Vectors, "where results go")
     channel_address: int = operand(ADDRESS, "buffer byte of the first channel block", word=True)
     width: int = operand(SIZE, "lanes, in all groups together")
     channels: Channels = operand(choice(Channels), "terms that the channel blocks hold")
-    counts: tuple[int, ...] = operand(COUNT, "turns of each loop", loops=VECTOR_LOOPS, word=True)
-    reduction: Reduction = operand(choice(Reduction), "how turns are combined")
+    counts: tuple[int, ...] = operand(
+        COUNT, "iterations of each loop", loops=VECTOR_LOOPS, word=True
+    )
+    reduction: Reduction = operand(choice(Reduction), "how iterations are combined")
     reduced_loops: int = operand(
-        Kind("1 to 4", lambda _: 2, least=1), "inner loops that the reduction covers"
+        Kind("1 to 4", lambda _: 2, minimum=1), "inner loops that the reduction covers"
     )
     multiplier: int = operand(_INT32, "term", 1, word=True)
     shift: int = operand(number(6), "term")
     rounding: Rounding = operand(choice(Rounding), "how the shift rounds")
     term: Term = operand(choice(Term), "the term that `second` supplies")
-    function: Function = operand(choice(Function, Function.TO_INTEGER), "what ends the formula")
+    function: Function = operand(choice(Function, Function.TO_INTEGER), "the formula's last step")
     arithmetic: Arithmetic = operand(choice(Arithmetic, Arithmetic.FLOAT), "integers or floats")
     bias: int = operand(_INT32, "term")
     offset: int = operand(_INT32, "term")
@@ -288,7 +292,7 @@ class Activate(EngineInstruction):
 
     @classmethod
     def of_floats(cls, **operands: Any) -> "Activate":
-        """An `activate` in float arithmetic, whose other terms change nothing."""
+        """An `activate` in float arithmetic, whose other terms are neutral."""
         return cls(**{"arithmetic": Arithmetic.FLOAT, **FLOAT_TERMS, **operands})
 
 
@@ -328,7 +332,7 @@ ENGINE_INSTRUCTIONS: dict[Engine, type[EngineInstruction]] = {
 
 
 def engines(config: Config) -> dict[Engine, type[EngineInstruction]]:
-    """Those that a chip has, each with its instruction."""
+    """The engines that a chip has, each with the instruction that it runs."""
     return {e: cls for e, cls in ENGINE_INSTRUCTIONS.items() if config.links or e < Engine.SEND}
 
 

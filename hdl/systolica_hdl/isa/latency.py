@@ -63,6 +63,12 @@ STORE_FIRST_BEAT_CYCLES = 9
 STORE_FIFO_BEATS = 16
 """Beats that the store engine may have read from the buffer and not yet sent."""
 
+
+def bursts_in_flight(config: Config) -> int:
+    """The most bursts that await memory's response: enough to cover `reads_in_flight` cycles."""
+    return max(2, config.reads_in_flight // BURST_INTERVAL_CYCLES)
+
+
 # Weight fetch, the weight FIFO and the matrix engine.
 
 WEIGHT_REQUEST_CYCLES = 3

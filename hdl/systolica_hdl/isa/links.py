@@ -1,4 +1,4 @@
-"""The rules of a link that hosts and models need to know too."""
+"""The parameters of the link protocol that the RTL shares with hosts and models."""
 
 from ..config import Config
 
@@ -8,7 +8,7 @@ MAX_RETRIES = 16
 
 
 def link_words(size: int, config: Config) -> int:
-    """The words that carry `size` bytes."""
+    """The link words that carry `size` bytes."""
     return -(-size // config.link_bytes)
 
 
@@ -18,5 +18,5 @@ def word_cycles(config: Config) -> float:
 
 
 def retry_cycles(config: Config) -> int:
-    """How long a host lets a port wait for its words to be accepted: ample for a round trip."""
+    """The retransmission timeout that a host sets: ample for a round trip."""
     return round(2 * config.link_latency_cycles + 4 * word_cycles(config)) + 32

@@ -1,7 +1,7 @@
 """The operands that an engine refuses, with `Fault.ILLEGAL_OPERAND`, before it does anything.
 
-Each rule is written with `==`, `&` and `|` alone, so that it reads an instruction in software and
-the operand registers in hardware alike.
+Each rule is written with comparisons, `&` and `|` alone, so that the same rule works on an
+instruction in software and on the operand registers' signals in the RTL.
 """
 
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from .instructions import ENGINE_INSTRUCTIONS
 def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any, str]]:
     """Pairs of a condition that makes `op` illegal, and its explanation."""
     for slot in slots(ENGINE_INSTRUCTIONS[engine], config):
-        if slot.most is not None and slot.most < slot.range[-1]:
-            yield slot.of(op) > slot.most, f"{slot.name} has no such value"
+        if slot.maximum is not None and slot.maximum < slot.range[-1]:
+            yield slot.of(op) > slot.maximum, f"{slot.name} has no such value"
     match engine:
         case Engine.STORE:
             yield op.segment < Segment.OUTPUT, "only the output and work segments can be written"
@@ -28,9 +28,9 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
                 f"offset must be a multiple of {config.weight_port_bytes}",
             )
             if config.transposer:
-                ragged = (op.depth & config.array_size - 1) != 0
+                partial_tile = (op.depth & config.array_size - 1) != 0
                 yield (
-                    (op.transposed != 0) & ((op.from_buffer == 0) | ragged),
+                    (op.transposed != 0) & ((op.from_buffer == 0) | partial_tile),
                     f"transposed weights come from the buffer, in whole tiles of "
                     f"{config.array_size} rows",
                 )

@@ -14,8 +14,8 @@ from .instructions import Instruction
 SCALAR_REGISTERS = 16
 LOOP_WORDS = 4096
 """How many of the latest words the scalar unit keeps for backward branches."""
-MAX_IDLE_TURNS = 1 << 16
-"""More backward branches than this, with no engine instruction between them, are no progress."""
+MAX_IDLE_ITERATIONS = 1 << 16
+"""A program hangs after more backward branches than this with no engine instruction between."""
 
 
 class Operation(IntEnum):
@@ -100,7 +100,7 @@ class Label(ScalarInstruction):
 
 @dataclass(frozen=True)
 class Branch(ScalarInstruction):
-    """Go to `label` if `condition` holds of a = r[left] and b = r[right] + immediate. With no
+    """Go to `label` if `condition` holds for a = r[left] and b = r[right] + immediate. With no
     other operand than the label it always does."""
 
     mnemonic = "branch"

@@ -52,6 +52,7 @@ ZERO_FIELDS = ("zero", "unused")
 
 
 def pack(layout: Mapping[str, int], /, **values: int) -> int:
+    """A word from its fields' values. `layout` gives their widths, from the lowest bit up."""
     word = 0
     for name, bits in reversed([*layout.items()]):
         word = word << bits | values.get(name, 0) & (1 << bits) - 1
@@ -59,6 +60,7 @@ def pack(layout: Mapping[str, int], /, **values: int) -> int:
 
 
 def split(layout: Mapping[str, int], word: int) -> Iterator[int]:
+    """The unsigned value of each of a word's fields, in the order of `layout`."""
     for bits in layout.values():
         yield word & (1 << bits) - 1
         word >>= bits
@@ -70,6 +72,7 @@ def wrapped(value: int, bits: int = 32) -> int:
 
 
 def scalar_word(op: ScalarInstruction, config: Config, jump: int = 0) -> int:
+    """Encode a scalar instruction. `jump` is a branch's distance to its label, in words."""
     if not config.scalar_unit:
         raise SystolicaError(f"{op.mnemonic} needs a chip with scalar_unit")
     layout = SCALAR_FIELDS[type(op)]
@@ -86,6 +89,7 @@ def scalar_word(op: ScalarInstruction, config: Config, jump: int = 0) -> int:
 
 
 def scalar_fields(cls: type[ScalarInstruction], word: int) -> dict[str, int]:
+    """The fields of a word, read as an instruction of class `cls`."""
     layout = SCALAR_FIELDS[cls]
     return {
         name: wrapped(value, bits) if name in SIGNED_FIELDS else value

@@ -13,12 +13,11 @@ from ..interfaces.memory import (
     ADDRESS_BITS,
     MAX_BURST_BEATS,
     WINDOWS,
-    bursts_in_flight,
     memory_reader,
     memory_writer,
 )
 from ..isa import Engine, Fault
-from ..isa.latency import BUFFER_READ_CYCLES, STORE_FIFO_BEATS
+from ..isa.latency import BUFFER_READ_CYCLES, STORE_FIFO_BEATS, bursts_in_flight
 from ..parts.block import Block
 from ..parts.loop_nest import LoopVariable
 from ..parts.pipeline import delayed, registered, wire

@@ -14,13 +14,12 @@ from ..interfaces.memory import (
     ADDRESS_BITS,
     MAX_BURST_BEATS,
     WINDOWS,
-    bursts_in_flight,
     memory_reader,
 )
 from ..interfaces.operands import cell_options, mode_flags
 from ..interfaces.weights import fill_port
 from ..isa import Engine, Fault
-from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS
+from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS, bursts_in_flight
 from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, registered, wire, wrapping_counter

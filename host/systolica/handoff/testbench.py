@@ -10,7 +10,7 @@ from systolica_hdl.parts.block import ports_of
 from systolica_sim.driver import lay_out
 from systolica_sim.golden import Golden
 from systolica_sim.rtl.memory import RATE_UNITS, port_timings
-from systolica_sim.rtl.simulated import SIGNS_OF_LIFE
+from systolica_sim.rtl.simulated import ACTIVITY_MASK
 
 from ..runtime.program import Program
 from ..runtime.tensors import Examples, Inputs, require_unbatched_state, reset_states
@@ -58,7 +58,7 @@ def testbench_files(
         ports=chip_ports(config),
         timings=dict(zip(("m_axi", "m_axi_weights"), port_timings(config, None), strict=False)),
         rate_units=RATE_UNITS,
-        signs_of_life=SIGNS_OF_LIFE,
+        signs_of_life=ACTIVITY_MASK,
         windows=windows,
         memory_bytes=end,
         examples=len(given),

@@ -10,7 +10,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 from systolica_hdl.topology import Topology
 from systolica_sim.device import Device, Image, Measurement, Progress
-from systolica_sim.slices import Slice
+from systolica_sim.slices import SliceDevice
 
 from .program import Binding, Program
 
@@ -109,7 +109,7 @@ def slice_measurement(measurements: Sequence[Measurement | None]) -> Measurement
 class JoinedChips(Device):
     """A slice as one device, whose segments hold whole tensors. It only copies their parts."""
 
-    def __init__(self, program: SliceProgram, slice: Slice) -> None:
+    def __init__(self, program: SliceProgram, slice: SliceDevice) -> None:
         super().__init__(program.target)
         self.name, self._program, self.slice = slice.name, program, slice
 

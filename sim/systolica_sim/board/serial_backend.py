@@ -19,7 +19,7 @@ QUIET_SECONDS = 2.0
 """A chip that for so long retires nothing, moves no byte and multiplies nothing is hung."""
 _CLEAR_BYTES = 4096
 _STATES = [f"{engine.name.lower()}_state" for engine in Engine]
-_SIGNS_OF_LIFE = [*_STATES, "pc", "active_cycles", "read_bytes", "written_bytes"]
+_ACTIVITY_REGISTERS = [*_STATES, "pc", "active_cycles", "read_bytes", "written_bytes"]
 
 
 class SerialChip(Chip):
@@ -68,20 +68,23 @@ class SerialChip(Chip):
             self.link.request(Operation.WRITE_MEMORY, address + at, len(piece), piece)
 
     def wait(self, progress: Progress | None, cycles: int = MAX_CYCLES) -> bool:
-        signs: dict[str, int] = {}
+        activity: dict[str, int] = {}
         changed = time.monotonic()
         while self.read_fields("status")["busy"]:
-            # Timed before the look, so that a slow link cannot pass for a quiet chip.
+            # Take the time before polling, so that a slow link cannot pass for an idle chip.
             now = time.monotonic()
-            before, signs = signs, {name: self.read_register(name) for name in _SIGNS_OF_LIFE}
-            if signs != before:
+            before, activity = (
+                activity,
+                {name: self.read_register(name) for name in _ACTIVITY_REGISTERS},
+            )
+            if activity != before:
                 changed = time.monotonic()
             elif now - changed > QUIET_SECONDS:
                 return False
             if self.read_register("cycles") >= cycles:
                 return False
             if progress:
-                progress(sum(REGISTERS[name].unpack(signs[name])["retired"] for name in _STATES))
+                progress(sum(REGISTERS[name].unpack(activity[name])["retired"] for name in _STATES))
         if not self.read_fields("irq_pending")["done"]:
             raise SystolicaError(f"the board on {self.link.port} was reset in mid-run; run again")
         return True

@@ -20,12 +20,13 @@ from ..cache import cached_text
 from ..rtl.verilator_build import build_library
 
 _TOP = "systolica_board"
-_SLOTS = 32
-"""Bytes' worth of time between two looks at the pseudo-terminal."""
+_POLL_BYTE_TIMES = 32
+"""How long to simulate between two polls of the pseudo-terminal, in times of one serial byte."""
 
 
 def board_library(config: Config) -> Path:
-    """The board in `bench.cpp`, with the fastest UART, since the line takes most of the time."""
+    """Build the board with its testbench, `bench.cpp`. It gets the fastest UART, since the serial
+    line takes most of the simulation's time."""
     text = cached_text(
         f"{_TOP}.v",
         config.hardware,
@@ -54,7 +55,7 @@ class SimulatedBoard:
         library.bench_open.restype = c_void_p
         library.bench_close.argtypes = library.bench_reset.argtypes = [c_void_p]
         library.bench_exchange.argtypes = [c_void_p, c_int, c_char_p, c_int, c_char_p]
-        self._pressed, self._stopping = threading.Event(), threading.Event()
+        self._reset_pressed, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self) -> Self:
@@ -74,20 +75,20 @@ class SimulatedBoard:
         os.close(self._host_end)
 
     def press_reset(self) -> None:
-        self._pressed.set()
+        self._reset_pressed.set()
 
     def _run(self) -> None:
         bench = self._library.bench_open()
         while not self._stopping.is_set():
-            if self._pressed.is_set():
-                self._pressed.clear()
+            if self._reset_pressed.is_set():
+                self._reset_pressed.clear()
                 self._library.bench_reset(bench)
             sent = b""
             with suppress(BlockingIOError):
-                sent = self.to_board(os.read(self._cable, _SLOTS))
-            slots = max(_SLOTS, len(sent))
-            heard = ctypes.create_string_buffer(slots + 1)
-            if count := self._library.bench_exchange(bench, slots, sent, len(sent), heard):
+                sent = self.to_board(os.read(self._cable, _POLL_BYTE_TIMES))
+            byte_times = max(_POLL_BYTE_TIMES, len(sent))
+            received = ctypes.create_string_buffer(byte_times + 1)
+            if count := self._library.bench_exchange(bench, byte_times, sent, len(sent), received):
                 with suppress(BlockingIOError):  # what nobody reads is lost, as on a real line
-                    os.write(self._cable, self.to_host(heard.raw[:count]))
+                    os.write(self._cable, self.to_host(received.raw[:count]))
         self._library.bench_close(bench)

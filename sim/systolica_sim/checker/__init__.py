@@ -1,5 +1,10 @@
-"""The static checker: it proves, without running it, that a program halts and that its results
-do not depend on timing."""
+"""The static checker: it proves, without running it, that a program halts and that its results do
+not depend on timing.
+
+`dynamic` lists the instructions that run. `hazards` finds unordered accesses, `deadlock` finds
+engines that wait for each other, and `messages` pairs the sends and receives of a slice. `unknowns`
+handles operands that depend on the data.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -20,24 +25,24 @@ from systolica_hdl.topology import Topology
 
 from ..device import Image
 from .deadlock import deadlocks
+from .dynamic import DynamicInstruction, Problem, dynamic_instructions
 from .hazards import hazards, match_weights
 from .messages import mismatches
-from .steps import Problem, Step, number
 from .unknowns import unknown_shapes, unproved
 
 
 def check(image: Image, config: Config) -> list[Problem]:
-    """Everything that is wrong with a program, in program order. A sound one gives [].
+    """Everything that is wrong with a program, in program order. A correct one gives [].
 
     An instruction in a loop has each kind of problem once. Where the data decide a branch or an
     instruction's size, the check ends with an `unproved` problem.
     """
     problems: list[Problem] = []
-    program = []
+    executed = []
     try:
         for located in follow(image.code, config):
-            program.append(located)
-        if not (program and isinstance(program[-1].instruction, Halt)):
+            executed.append(located)
+        if not (executed and isinstance(executed[-1].instruction, Halt)):
             problems.append(Problem("illegal", len(image.code) // WORD_BYTES, "no halt ends it"))
     except IllegalWord as illegal:
         kind = "range" if illegal.fault in (Fault.INDEX, Fault.BUFFER_ADDRESS) else "illegal"
@@ -46,19 +51,19 @@ def check(image: Image, config: Config) -> list[Problem]:
         return [Problem("deadlock", endless.pc, endless.reason)]
     except UnknownBranch as unknown:
         problems.append(Problem("unproved", unknown.pc, unknown.reason))
-    steps = number(program)
-    problems += _illegal_operands(steps, config)
-    problems += unproved(steps)
+    program = dynamic_instructions(executed)
+    problems += _illegal_operands(program, config)
+    problems += unproved(program)
     if not problems:
-        suppliers, problems = match_weights(steps, config)
+        suppliers, problems = match_weights(program, config)
         # Weights that do not match would show again as a deadlock.
-        problems = problems or [p for _, p in deadlocks([steps], config, Topology())]
-        problems += hazards(steps, suppliers, image, config)
+        problems = problems or [p for _, p in deadlocks([program], config, Topology())]
+        problems += hazards(program, suppliers, image, config)
     elif all(problem.kind == "unproved" for problem in problems):
-        first = next((step for step, _ in unknown_shapes(steps)), None)
-        known = steps[: steps.index(first)] if first else steps
+        first = next((instruction for instruction, _ in unknown_shapes(program)), None)
+        known = program[: program.index(first)] if first else program
         problems += hazards(known, match_weights(known, config)[0], image, config)
-    return sorted(_first_turns(problems), key=lambda problem: problem.pc)
+    return sorted(_first_iterations(problems), key=lambda problem: problem.pc)
 
 
 def check_slice(
@@ -69,23 +74,24 @@ def check_slice(
     problems = [(k, problem) for k, image in enumerate(images) for problem in checked(image)]
     if problems:
         return problems
-    steps = cache(lambda code: number(list(follow(code, config))))
-    programs = [steps(image.code) for image in images]
+    program_of = cache(lambda code: dynamic_instructions(follow(code, config)))
+    programs = [program_of(image.code) for image in images]
     return list(mismatches(programs, topology)) or list(deadlocks(programs, config, topology))
 
 
-def _first_turns(problems: list[Problem]) -> Iterator[Problem]:
-    turns: dict[tuple[int, str], Step | None] = {}
+def _first_iterations(problems: list[Problem]) -> Iterator[Problem]:
+    """Keep each kind of problem at each word only for the first iteration that has it."""
+    first: dict[tuple[int, str], DynamicInstruction | None] = {}
     for problem in problems:
-        if turns.setdefault((problem.pc, problem.kind), problem.step) is problem.step:
+        if first.setdefault((problem.pc, problem.kind), problem.instruction) is problem.instruction:
             yield problem
 
 
-def _illegal_operands(steps: list[Step], config: Config) -> Iterator[Problem]:
-    for step in steps:
-        if isinstance(op := step.op, EngineInstruction):
+def _illegal_operands(program: list[DynamicInstruction], config: Config) -> Iterator[Problem]:
+    for instruction in program:
+        if isinstance(op := instruction.op, EngineInstruction):
             for broken, reason in operand_rules(op.engine, op, config):
                 if broken:
-                    yield step.problem("illegal", f"is illegal: {reason}")
+                    yield instruction.problem("illegal", f"is illegal: {reason}")
             if any(distance == 0 for _, distance in op.after):
-                yield step.problem("illegal", "waits at distance 0; the most recent is at 1")
+                yield instruction.problem("illegal", "waits at distance 0; the most recent is at 1")

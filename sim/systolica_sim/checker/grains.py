@@ -1,7 +1,8 @@
-"""The largest pieces in which a program moves each segment's bytes.
+"""The granularity at which accesses to memory are tracked.
 
-Whatever follows accesses needs a mark only for each piece, and so far less memory than for each
-byte of a large tensor.
+A *grain* is a granule of a segment: the largest number of bytes that divides every start, length
+and stride with which a program accesses it. Shadow memory then needs an entry for each grain and
+not for each byte, which is far less for a large tensor.
 """
 
 import math
@@ -13,27 +14,30 @@ from systolica_hdl.isa import Instruction, ReadWeights, Segment, Space, Transfer
 from systolica_hdl.isa.footprint import Region, capacity, footprint
 
 MAX_GRAINS = 1 << 29
-"""In one segment that the chip can write."""
+"""The most grains in a segment that the chip can write."""
 
 
 class Grains:
-    """For each memory that the chip can write, by its key: a grain's `size` in units, and the
-    `count` of its grains. On the chip a grain is one unit."""
+    """A program's granularity in each memory that the chip can write, by its `Region.key`.
+
+    `size` is a grain's size in the memory's units, and `count` the number of grains in the memory.
+    In the on-chip memories a grain is one unit.
+    """
 
     def __init__(
         self, program: Iterable[Instruction], sizes: Mapping[Segment, int], config: Config
     ) -> None:
-        common = {segment.name.lower(): 0 for segment in Segment if segment.writable}
+        divisors = {segment.name.lower(): 0 for segment in Segment if segment.writable}
         for op in program:
             if isinstance(op, Transfer | ReadWeights) and op.segment.writable:
                 reads, writes = footprint(op, config)
-                for region in (r for r in (*reads, *writes) if r.key in common):
+                for region in (r for r in (*reads, *writes) if r.key in divisors):
                     run = region.counts[0] if region.strides[:1] == (1,) else 1
                     edges = region.start, run, *region.strides[1:]
-                    common[region.key] = math.gcd(common[region.key], *edges)
+                    divisors[region.key] = math.gcd(divisors[region.key], *edges)
         self.size = {space.name.lower(): 1 for space in Space}
         self.count = {space.name.lower(): capacity(space, config) for space in Space}
-        for key, size in common.items():
+        for key, size in divisors.items():
             total = sizes[Segment[key.upper()]]
             self.size[key] = size or max(total, 1)
             self.count[key] = -(-total // self.size[key])
@@ -45,7 +49,7 @@ class Grains:
                 )
 
     def of(self, region: Region) -> Region:
-        """The grains of one of the program's regions, or of a whole memory."""
+        """`region` with its addresses in grains. It is one of the program's, or a whole memory."""
         if (size := self.size[region.key]) == 1 or not region.counts:
             return region
         counts = -(-region.counts[0] // size), *region.counts[1:]

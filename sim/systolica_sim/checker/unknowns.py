@@ -1,4 +1,8 @@
-"""What the checker makes of operands that depend on a program's data."""
+"""Operands that are unknown before a run, because a register with data from the buffer indexes
+them.
+
+An unknown address is taken to reach its whole memory. An unknown size or count cannot be checked.
+"""
 
 from collections.abc import Iterator
 
@@ -15,11 +19,11 @@ from systolica_hdl.isa import (
     Transfer,
 )
 
-from .steps import Problem, Step
+from .dynamic import DynamicInstruction, Problem
 
 
-def _memory(op: EngineInstruction, operand: str) -> str | None:
-    """The key of the memory that an operand is a place in, if that is all that it decides."""
+def _addressed_memory(op: EngineInstruction, operand: str) -> str | None:
+    """If `operand` is an address, the key of its memory (see `Region.key`). Otherwise None."""
     match op, operand.split("."):
         case Transfer() | ReadWeights(), ["offset"]:
             return op.segment.name.lower()
@@ -32,23 +36,26 @@ def _memory(op: EngineInstruction, operand: str) -> str | None:
     return None
 
 
-def unplaced(op: Instruction) -> set[str | None]:
-    """The keys of the memories in which `op` may touch anything."""
+def unknown_addresses(op: Instruction) -> set[str | None]:
+    """The keys of the memories that `op` accesses at an unknown address."""
     if isinstance(op, EngineInstruction):
-        return {_memory(op, operand) for operand, _ in op.indexed}
+        return {_addressed_memory(op, operand) for operand, _ in op.indexed}
     return {Space.BUFFER.name.lower()} if isinstance(op, ReadScalar) and op.base else set()
 
 
-def unknown_shapes(steps: list[Step]) -> Iterator[tuple[Step, str]]:
-    """The unknown operands that decide how much an instruction does, and not only where."""
-    for step in steps:
-        if isinstance(op := step.op, EngineInstruction):
+def unknown_shapes(program: list[DynamicInstruction]) -> Iterator[tuple[DynamicInstruction, str]]:
+    """The unknown operands that decide how much work an instruction is, each with its name."""
+    for instruction in program:
+        if isinstance(op := instruction.op, EngineInstruction):
             for operand, _ in op.indexed:
                 is_term = isinstance(op, Activate) and operand in FLOAT_TERMS
-                if not (is_term or _memory(op, operand)):
-                    yield step, operand
+                if not (is_term or _addressed_memory(op, operand)):
+                    yield instruction, operand
 
 
-def unproved(steps: list[Step]) -> Iterator[Problem]:
-    for step, operand in unknown_shapes(steps):
-        yield step.problem("unproved", f"takes {operand} from a value that is read from the buffer")
+def unproved(program: list[DynamicInstruction]) -> Iterator[Problem]:
+    """A problem for each operand that keeps the checker from proving anything further."""
+    for instruction, operand in unknown_shapes(program):
+        yield instruction.problem(
+            "unproved", f"takes {operand} from a value that is read from the buffer"
+        )

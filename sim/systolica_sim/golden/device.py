@@ -1,7 +1,7 @@
 """The golden model as a device: it runs a program's instructions one after the other."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,17 +36,17 @@ from systolica_hdl.isa.rules import operand_rules
 from ..device import ChipFault, Device, Hang, Image, Progress
 from ..tiles import MissingWeights, TileQueue, WrongTile
 from .matrix import multiply, read_weights
-from .memory import Memory, Stop, blocks, external, on_chip, signed
+from .memory import InstructionFault, Memory, blocks, external, on_chip, signed
 from .vector import activate
 
-MAX_TURNS = 1 << 36
-"""More turns of one instruction's loops than any simulation would live to see."""
+MAX_ITERATIONS = 1 << 36
+"""An `activate` with more iterations than this is reported as a hang: no simulation would end."""
 
 _PROGRESS_INTERVAL = 256
 
 
-class Ports(NamedTuple):
-    """The bytes on their way from and to a chip, at each port that has a neighbour."""
+class LinkBuffers(NamedTuple):
+    """The bytes in flight from a chip and to it, at each port that has a neighbour."""
 
     sent: dict[Link, bytearray]
     arriving: dict[Link, bytearray]
@@ -66,51 +66,55 @@ class Golden(Device):
         self._memories = on_chip(config, seed)
         self._segments: dict[Segment, Memory] = {}
         self._code = b""
-        self._fixed: list[Located] | None = None
-        """What the last run did, if that cannot depend on the data."""
+        self._cached_program: list[Located] | None = None
+        """The instructions of the last run, if they cannot depend on the data."""
 
     def load(self, image: Image) -> None:
         self._segments = {segment: external(segment, image.size(segment)) for segment in Segment}
         self.write(Segment.CONSTANTS, image.constants)
         if image.code != self._code:
-            self._code, self._fixed = image.code, None
+            self._code, self._cached_program = image.code, None
 
     def write(self, segment: Segment, data: bytes, offset: int = 0) -> None:
-        held = self._segments[segment].data
-        if not 0 <= offset <= len(held) - len(data):
+        memory = self._segments[segment].data
+        if not 0 <= offset <= len(memory) - len(data):
             raise SystolicaError(
                 f"{len(data)} bytes at offset {offset} do not fit the {segment.name.lower()} "
-                f"segment, of {len(held)}"
+                f"segment, of {len(memory)}"
             )
-        held[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        memory[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
 
     def read(self, segment: Segment) -> bytes:
         return self._segments[segment].data.tobytes()
 
     def run(self, progress: Progress | None = None) -> None:
-        for _, wait in self.steps(progress, None):
+        for _, wait in self.execute(progress, None):
             raise Hang(wait)
 
-    def steps(self, progress: Progress | None, ports: Ports | None) -> Iterator[tuple[int, str]]:
-        """Run the program. While it waits for a link, this yields how far it is, and why."""
+    def execute(
+        self, progress: Progress | None, ports: LinkBuffers | None
+    ) -> Iterator[tuple[int, str]]:
+        """Run the program, as a coroutine. Whenever it waits for a link, it yields how many
+        instructions have retired and what it waits for."""
         fifo = TileQueue[np.ndarray](self.config)
-        for retired, located in enumerate(self._fixed or self._follow()):
+        for retired, located in enumerate(self._cached_program or self._follow()):
             if progress and retired % _PROGRESS_INTERVAL == 0:
                 progress(retired)
             try:
                 if isinstance(op := located.instruction, Message):
-                    while not self._exchanged(op, ports):
+                    while not self._try_message(op, ports):
                         link = f"the {op.link.name.lower()} link"
                         yield retired, f"{op.mnemonic} at word {located.pc} waits for {link}"
-                self._execute(op, fifo)
-            except Stop as stop:
-                raise ChipFault(stop.fault, located.pc, str(stop)) from None
+                self._run_instruction(op, fifo)
+            except InstructionFault as fault:
+                raise ChipFault(fault.fault, located.pc, str(fault)) from None
             except WrongTile as wrong:
                 raise ChipFault(Fault.TILE_SHAPE, located.pc, f"the product {wrong}") from None
             except MissingWeights as missing:
                 raise Hang(f"matrix_multiply at word {located.pc} waits for {missing}") from None
 
     def _follow(self) -> Iterator[Located]:
+        """Decode the program as it runs, and cache it if it reads no scalar from the buffer."""
         program: list[Located] = []
         reads: list[int] = []
 
@@ -118,12 +122,12 @@ class Golden(Device):
             reads.append(address)
             return int(self._memories[Space.BUFFER].view(address, [], 1, "<i4")[0])
 
-        for located in _checked(self._code, self.config, read):
+        for located in _legal_instructions(self._code, self.config, read):
             program.append(located)
             yield located
-        self._fixed = None if reads else program
+        self._cached_program = None if reads else program
 
-    def _execute(self, op: Instruction, fifo: TileQueue[np.ndarray]) -> None:
+    def _run_instruction(self, op: Instruction, fifo: TileQueue[np.ndarray]) -> None:
         match op:
             case Transfer():
                 self._transfer(op)
@@ -133,42 +137,46 @@ class Golden(Device):
                 )
                 fifo.push(op, read_weights(op, memory, self.config))
             case MatrixMultiply():
-                weights = np.concatenate([held[rows] for held, rows in fifo.pop(op)])
+                weights = np.concatenate([supplied[rows] for supplied, rows in fifo.pop(op)])
                 multiply(op, weights, self._memories, self.config)
             case Activate():
                 activate(op, self._memories, self.config)
 
-    def _exchanged(self, op: Message, ports: Ports | None) -> bool:
-        held = self._memories[Space.BUFFER].view(op.address, [], op.size)
+    def _try_message(self, op: Message, ports: LinkBuffers | None) -> bool:
+        """Send or receive `op`'s bytes. Returns False, with nothing done, if it has to wait."""
+        data = self._memories[Space.BUFFER].view(op.address, [], op.size)
         size = link_words(op.size, self.config) * self.config.link_bytes
         if ports is None:
             return False
         if op.link not in ports.sent:
-            raise Stop(Fault[f"{op.link.name}_LINK"], "")
+            raise InstructionFault(Fault[f"{op.link.name}_LINK"], "")
         if isinstance(op, Send):
-            ports.sent[op.link] += held.tobytes().ljust(size, b"\0")
+            ports.sent[op.link] += data.tobytes().ljust(size, b"\0")
             return True
         if len(arrived := ports.arriving[op.link]) < size:
             return False
-        held[:] = np.frombuffer(arrived[: op.size], np.uint8)
+        data[:] = np.frombuffer(arrived[: op.size], np.uint8)
         del arrived[:size]
         return True
 
     def _transfer(self, op: Transfer) -> None:
-        def side(memory: Memory, start: int, strides: list[int]) -> tuple[Memory, np.ndarray]:
-            return memory, memory.view(start, list(zip(op.counts, strides, strict=True)), op.size)
+        def view(memory: Memory, start: int, strides: Sequence[int]) -> np.ndarray:
+            return memory.view(start, list(zip(op.counts, strides, strict=True)), op.size)
 
-        strides = signed(np.array(op.memory_strides), 32).tolist()
-        sides = [
-            side(self._segments[op.segment], op.offset, strides),
-            side(self._memories[Space.BUFFER], op.address, list(op.buffer_strides)),
-        ]
-        (_, source), (memory, target) = sides if isinstance(op, ReadHostMemory) else sides[::-1]
+        segment, buffer = self._segments[op.segment], self._memories[Space.BUFFER]
+        in_segment = view(segment, op.offset, signed(np.array(op.memory_strides), 32).tolist())
+        in_buffer = view(buffer, op.address, op.buffer_strides)
+        if isinstance(op, ReadHostMemory):
+            source, memory, target = in_segment, buffer, in_buffer
+        else:
+            source, memory, target = in_buffer, segment, in_segment
         for block in blocks(source.shape):
             memory.assign(target[block], source[block])
 
 
-def _checked(code: bytes, config: Config, read: Callable[[int], int]) -> Iterator[Located]:
+def _legal_instructions(
+    code: bytes, config: Config, read: Callable[[int], int]
+) -> Iterator[Located]:
     """The instructions that the sequencer gets, up to `halt` or the error that comes first."""
     try:
         for located in follow(code, config, read):
@@ -179,8 +187,8 @@ def _checked(code: bytes, config: Config, read: Callable[[int], int]) -> Iterato
                 for broken, reason in operand_rules(op.engine, op, config):
                     if broken:
                         raise ChipFault(Fault.ILLEGAL_OPERAND, located.pc, reason)
-            if isinstance(op, Activate) and (turns := math.prod(op.counts)) > MAX_TURNS:
-                raise Hang(f"activate at word {located.pc} would take {turns} turns")
+            if isinstance(op, Activate) and (iterations := math.prod(op.counts)) > MAX_ITERATIONS:
+                raise Hang(f"activate at word {located.pc} would take {iterations} iterations")
             if not isinstance(op, ScalarInstruction):
                 yield located
     except IllegalWord as illegal:

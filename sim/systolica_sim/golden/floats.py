@@ -1,19 +1,20 @@
-"""The chip's float arithmetic: IEEE 754's, with subnormals flushed and a single NaN."""
+"""The chip's float arithmetic: IEEE 754's, with subnormals flush_subnormals and a single NaN."""
 
 import numpy as np
 
 _SIGN, _EXPONENT, _NAN = map(np.uint32, (0x8000_0000, 0x7F80_0000, 0x7FC0_0000))
 
 
-def flushed(values: np.ndarray) -> np.ndarray:
+def flush_subnormals(values: np.ndarray) -> np.ndarray:
     """float32 values with zeros in place of subnormals."""
     bits = np.asarray(values).view(np.uint32)
-    return np.where(bits & _EXPONENT, bits, bits & _SIGN).view(np.float32)
+    is_normal = (bits & _EXPONENT) != 0
+    return (bits * is_normal | bits & _SIGN).view(np.float32)  # `np.where` is far slower
 
 
 def from_bits(bits: np.ndarray) -> np.ndarray:
-    """The operands that the low 32 bits of some integers stand for."""
-    return flushed(np.asarray(bits).astype(np.uint32).view(np.float32))
+    """The float32 operands whose bits are the low 32 of each integer, with subnormals flushed."""
+    return flush_subnormals(np.asarray(bits).astype(np.uint32).view(np.float32))
 
 
 def to_bits(values: np.ndarray) -> np.ndarray:
@@ -22,13 +23,15 @@ def to_bits(values: np.ndarray) -> np.ndarray:
 
 
 def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The sum as the chip rounds it. The operands have no subnormals."""
     with np.errstate(all="ignore"):
-        return flushed(a + b)
+        return flush_subnormals(a + b)
 
 
 def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The product as the chip rounds it. The operands have no subnormals."""
     with np.errstate(all="ignore"):
-        return flushed(a * b)
+        return flush_subnormals(a * b)
 
 
 def maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -37,17 +40,23 @@ def maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def to_integer(values: np.ndarray) -> np.ndarray:
+    """int32 values: rounded toward zero and saturated, with 0 for NaN."""
     limits = np.iinfo(np.int32)
     numbers = np.where(np.isnan(values), 0, values)
     return numbers.astype(np.float64).clip(limits.min, limits.max).astype(np.int32)
 
 
-def widened(halves: np.ndarray) -> np.ndarray:
+def from_bfloat16(halves: np.ndarray) -> np.ndarray:
+    """The float32 operands that bfloat16 bits stand for."""
+    return from_bits(halves.astype(np.uint32) << 16)
+
+
+def widen_bfloat16(halves: np.ndarray) -> np.ndarray:
     """The float32 bits of bfloat16 bits."""
     return halves.astype(np.int64) << 16
 
 
-def narrowed(bits: np.ndarray) -> np.ndarray:
-    """The bfloat16 bits nearest to float32 bits."""
+def round_to_bfloat16(bits: np.ndarray) -> np.ndarray:
+    """The bfloat16 bits nearest to float32 bits, with ties to even."""
     exact = to_bits(from_bits(bits)).astype(np.int64)
     return exact + 0x7FFF + (exact >> 16 & 1) >> 16

@@ -1,25 +1,30 @@
-"""`read_weights` and `matrix_multiply`."""
+"""The golden model of `read_weights` and `matrix_multiply`."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply, ReadWeights, Space
-from systolica_hdl.isa.geometry import lane_groups
+from systolica_hdl.isa.geometry import group_count, lane_groups, weight_rows
 
 from . import floats
+from .float_sums import FloatWeights
 from .memory import Memory, blocks, signed
 
 MAX_WEIGHTS = 1 << 30
-"""Of one `read_weights`. They are all held until a product takes them."""
+"""The most weights in one `read_weights`. They are all held until a product takes them."""
+
+_Adder = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""Adds to accumulator rows the products of some weights and what `_activations` returns."""
 
 
 def _operands(raw: np.ndarray, op: ReadWeights | MatrixMultiply) -> np.ndarray:
     """Stored bits as the array's operands: floats, or integers of 9 bits."""
     if op.floating:
-        return floats.from_bits(floats.widened(raw))
+        return floats.from_bfloat16(raw)
     values = (raw if op.unsigned else raw.view(np.int8)).astype(np.int16)
     return signed(values - op.zero_point, 9) if op.zero_point else values
 
@@ -29,11 +34,11 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
     lanes, size = config.lanes, op.operand_bytes
     dtype, pitch = f"<u{size}", config.weight_pitch(size)
     if not op.from_buffer:
-        rows = memory.view(op.offset, [(op.runs * op.depth, pitch)], pitch // size, dtype)
+        rows = memory.view(op.offset, [(weight_rows(op, config), pitch)], pitch // size, dtype)
     elif not op.transposed:
         loops = list(zip((op.depth, op.runs), op.strides, strict=True))
         rows = memory.view(op.address, loops, lanes, dtype)
-    if op.runs * op.depth * lanes > MAX_WEIGHTS:
+    if weight_rows(op, config) * lanes > MAX_WEIGHTS:
         raise SystolicaError(f"the golden model holds {MAX_WEIGHTS} weights of an instruction")
     if op.transposed:
         rows = np.zeros((op.runs, op.depth, lanes), dtype)
@@ -47,61 +52,57 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
 def multiply(
     op: MatrixMultiply, weights: np.ndarray, memories: dict[Space, Memory], config: Config
 ) -> None:
-    """Run a product, given the rows that it takes from the weight FIFO.
-
-    Integer sums are taken in float64, where those of fewer than 2^37 products are exact.
-    """
+    """Run a product, given the rows that it takes from the weight FIFO."""
     lanes, pixels = config.lanes, math.prod(op.counts)
-    groups = -(-op.width // lanes)
+    groups = group_count(op.width, config)
     loops = [(pixels, 1), (groups, pixels)]
-    rows = memories[Space.ACCUMULATORS].view(op.accumulator, loops, lanes, "<i4")
-    weights = weights.reshape(groups, -1, lanes)
-    terms = weights.shape[1]
-    shared = op.group_stride == 0 and not op.depthwise
-    for (some_groups,) in blocks([groups], terms * lanes):
-        w = weights[some_groups].astype(np.float32 if op.floating else np.float64)
-        g = np.arange(1) if shared else np.arange(some_groups.start, some_groups.stop)
-        for (some_pixels,) in blocks([pixels], len(g) * terms * (lanes if op.depthwise else 1)):
-            pixel, at = np.arange(some_pixels.start, some_pixels.stop), (some_groups, some_pixels)
-            a, read = _activations(op, g, pixel, memories[Space.BUFFER], config)
-            if op.floating:
-                rows[at] = _float_sums(op, a, read, w, rows[at], config.array_size)
-                continue
-            a, w = a.astype(np.float64), w.astype(np.float64, copy=False)
-            sums = np.einsum("gptc,gtc->gpc", a, w) if op.depthwise else a[..., 0] @ w
-            total = sums.astype(np.int64) << 8 * op.byte_shift
-            rows[at] = total + rows[at] if op.accumulate else total
+    accumulators = memories[Space.ACCUMULATORS].view(op.accumulator, loops, lanes, "<i4")
+    weights = weights.reshape(groups, -1, op.depth, lanes)
+    terms = math.prod(op.kernel) * op.depth
+    columns = lanes if op.depthwise else 1
+    same_activations = op.group_stride == 0 and not op.depthwise  # for every group
+    for (group_block,) in blocks([groups], terms * lanes):
+        w = weights[group_block]
+        add_products = _float_adder(op, w, config) if op.floating else _integer_adder(op, w)
+        g = np.arange(1) if same_activations else np.arange(groups)[group_block]
+        for (pixel_block,) in blocks([pixels], len(g) * terms * columns):
+            pixel = np.arange(pixel_block.start, pixel_block.stop)
+            a, unpadded = _activations(op, g, pixel, memories[Space.BUFFER], config)
+            rows = accumulators[group_block, pixel_block]
+            rows[...] = add_products(rows if op.accumulate else np.zeros_like(rows), a, unpadded)
 
 
-def _float_sums(
-    op: MatrixMultiply, a: np.ndarray, read: np.ndarray, w: np.ndarray, old: np.ndarray, size: int
-) -> np.ndarray:
-    """Down each tile's columns, and then from tile to tile."""
-    groups, pixels, lanes = old.shape
-    a, read = (x.reshape(len(x), pixels, -1, op.depth, x.shape[-1]) for x in (a, read))
-    w = w.reshape(groups, 1, -1, op.depth, lanes)
-    total = floats.from_bits(old) if op.accumulate else np.zeros(old.shape, np.float32)
-    for position in range(w.shape[2]):
-        for (tiles,) in blocks([-(-op.depth // size)], old.size):
-            sums = np.zeros((groups, pixels, tiles.stop - tiles.start, lanes), np.float32)
-            for row in range(min(size, op.depth + 1)):
-                k = np.s_[:, :, position, tiles.start * size + row : tiles.stop * size : size]
-                products = floats.multiply(a[k], w[k])
-                if not op.depthwise and not read[k].all():
-                    products = np.where(read[k], products, np.float32(0))
-                high_enough = np.s_[:, :, : products.shape[2]]
-                sums[high_enough] = floats.add(sums[high_enough], products)
-                sums[:, :, products.shape[2] :] += 0  # the rows below a short tile add +0
-            for tile in range(sums.shape[2]):
-                total = floats.add(total, sums[:, :, tile])
-    return floats.to_bits(total)
+def _integer_adder(op: MatrixMultiply, weights: np.ndarray) -> _Adder:
+    """Integer sums are taken in float64, where those of fewer than 2^37 products are exact."""
+    w = weights.reshape(len(weights), -1, weights.shape[-1]).astype(np.float64)
+
+    def add_products(rows: np.ndarray, a: np.ndarray, _: np.ndarray) -> np.ndarray:
+        a = a.reshape(*a.shape[:2], -1, a.shape[-1]).astype(np.float64)
+        sums = np.einsum("gptc,gtc->gpc", a, w) if op.depthwise else a[..., 0] @ w
+        return rows + (sums.astype(np.int64) << 8 * op.byte_shift)
+
+    return add_products
+
+
+def _float_adder(op: MatrixMultiply, weights: np.ndarray, config: Config) -> _Adder:
+    w = FloatWeights(weights, config.array_size)
+
+    def add_products(rows: np.ndarray, a: np.ndarray, unpadded: np.ndarray) -> np.ndarray:
+        # A depthwise product multiplies its padding like any other zero.
+        unpadded = np.broadcast_to(True if op.depthwise else unpadded, a.shape)
+        return floats.to_bits(w.accumulate(floats.from_bits(rows), a, unpadded))
+
+    return add_products
 
 
 def _activations(
     op: MatrixMultiply, g: np.ndarray, pixel: np.ndarray, buffer: Memory, config: Config
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The operands `a` by group, pixel, weight row and, in a depthwise product, column; and which
-    of them are not padding."""
+    """Gather the operands `a` for some lane groups and pixels, in the notation of `MatrixMultiply`.
+
+    The axes are group, pixel, kernel position, weight row and column; only a depthwise product has
+    more than one column. For a float product, the second array says which operands are not padding.
+    """
     columns, size = config.lanes if op.depthwise else 1, op.operand_bytes
     g, pixel, v, u, k, c = np.ix_(
         g, pixel, *map(np.arange, (op.kernel[1], op.kernel[0], op.depth, columns))
@@ -132,6 +133,7 @@ def _activations(
     a = _operands(raw, op)
     if padded:
         a = np.where(read, a, 0)
-    shape = (g.size, pixel.size, -1, columns)
-    inside = np.broadcast_to(read, a.shape).reshape(shape) if op.floating else np.asarray(read)
-    return a.reshape(shape), inside
+    shape = (g.size, pixel.size, -1, op.depth, columns)
+    if not (padded and op.floating):
+        return a.reshape(shape), np.array(True)
+    return a.reshape(shape), np.broadcast_to(read, a.shape).reshape(shape)

@@ -11,13 +11,13 @@ from systolica_hdl.isa import Fault, Segment, Space
 from systolica_hdl.isa.footprint import Loop, capacity, unit_name
 
 BLOCK_ELEMENTS = 1 << 17
-"""Long instructions are worked off in blocks of about this size, which bounds temporary memory."""
+"""Long instructions run in blocks of about this many elements, which bounds temporary memory."""
 
 _GARBAGE_BYTES = 65_521  # a prime, so that no power-of-two stride meets the same garbage again
 
 
-class Stop(Exception):
-    """A fault, before the program counter is attached to it."""
+class InstructionFault(Exception):
+    """A fault that an instruction raises. The device adds the program counter to it."""
 
     def __init__(self, fault: Fault, detail: str) -> None:
         super().__init__(detail)
@@ -25,20 +25,20 @@ class Stop(Exception):
 
 
 class Memory:
-    """An array of equal units, which faults when an access leaves it."""
+    """An array of equal units, such as bytes or accumulator rows. An access outside it faults."""
 
     def __init__(self, data: np.ndarray, unit_bytes: int, fault: Fault, unit_name: str) -> None:
         self.data, self._unit_bytes = data, unit_bytes
         self._fault, self._unit_name = fault, unit_name
 
-    def out_of_range(self, unit: int) -> Stop:
+    def out_of_range(self, unit: int) -> InstructionFault:
         units = len(self.data) // self._unit_bytes
-        return Stop(self._fault, f"{self._unit_name} {unit}, of {units}")
+        return InstructionFault(self._fault, f"{self._unit_name} {unit}, of {units}")
 
     def view(
         self, start: int, loops: Sequence[Loop], items: int, dtype: DTypeLike = np.uint8
     ) -> np.ndarray:
-        """`items` adjacent values at each turn of `loops`. The outermost loop is the first axis.
+        """`items` adjacent values at each iteration of `loops`, whose outermost is axis 0.
 
         Strides are signed, and too short to wrap from inside the memory back into it, so exact
         arithmetic finds the same faults as the chip's.
@@ -58,15 +58,15 @@ class Memory:
         return np.ndarray((*shape, items), dtype, self.data, offset, (*strides, item_bytes))
 
     def assign(self, view: np.ndarray, values: np.ndarray) -> None:
-        """Write through a view of this memory. Where turns overlap, the last one stays."""
+        """Write through a view of this memory. Where its items overlap, the last one wins."""
         if not _overlaps_itself(view):
             view[...] = values
             return
-        places = np.array(view.ctypes.data - self.data.ctypes.data)
+        byte_offsets = np.array(view.ctypes.data - self.data.ctypes.data)
         for count, stride in zip((*view.shape, view.itemsize), (*view.strides, 1), strict=True):
-            places = places[..., None] + stride * np.arange(count)
+            byte_offsets = byte_offsets[..., None] + stride * np.arange(count)
         written = np.broadcast_to(values, view.shape).astype(view.dtype).ravel().view(np.uint8)
-        unique, last = np.unique(places.ravel()[::-1], return_index=True)
+        unique, last = np.unique(byte_offsets.ravel()[::-1], return_index=True)
         self.data[unique] = written[::-1][last]
 
 
@@ -98,18 +98,20 @@ def on_chip(config: Config, seed: int) -> dict[Space, Memory]:
 
 
 def external(segment: Segment, size: int) -> Memory:
+    """A segment of external memory, cleared."""
     return Memory(np.zeros(size, np.uint8), 1, Fault.MEMORY_ADDRESS, unit_name(segment))
 
 
-def blocks(shape: Sequence[int], weight: int = 1) -> Iterator[tuple[slice, ...]]:
-    """Cut an array into blocks, in row-major order, where an item counts as `weight` elements."""
-    room = max(1, BLOCK_ELEMENTS // weight)
-    cuts = []
+def blocks(shape: Sequence[int], item_elements: int = 1) -> Iterator[tuple[slice, ...]]:
+    """Cut an array of `shape` into blocks of about `BLOCK_ELEMENTS`, in row-major order. Each of
+    its items stands for `item_elements` elements."""
+    items_left = max(1, BLOCK_ELEMENTS // item_elements)
+    slices_by_axis = []
     for count in reversed(shape):
-        step = min(count, room)
-        room //= step
-        cuts.append([slice(at, min(at + step, count)) for at in range(0, count, step)])
-    return itertools.product(*reversed(cuts))
+        step = min(count, items_left)
+        items_left //= step
+        slices_by_axis.append([slice(at, min(at + step, count)) for at in range(0, count, step)])
+    return itertools.product(*reversed(slices_by_axis))
 
 
 def signed(value: int | np.ndarray, bits: int) -> np.ndarray:

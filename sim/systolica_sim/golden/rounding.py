@@ -8,6 +8,7 @@ _HIGH_MULTIPLY_BITS = 31
 
 
 def scale(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, how: Rounding) -> np.ndarray:
+    """The rounded quotient. `Rounding` defines each mode."""
     match how:
         case Rounding.FLOOR:
             return x * multiplier >> shift
@@ -22,6 +23,7 @@ def scale(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, how: Roundin
 
 
 def _ties_away(value: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """`value / 2^shift`, rounded to nearest with ties away from zero."""
     # Unsigned, because a product of 2^62 and half of 2^63 do not add up in int64.
     places = shift.astype(np.uint64)
     magnitude = np.abs(value).astype(np.uint64) + (np.uint64(1) << places >> np.uint64(1)) >> places

@@ -1,4 +1,4 @@
-"""The golden model of a slice: each chip runs until it lacks a neighbour's words."""
+"""The golden model of a slice: each chip runs until it must wait for a neighbour."""
 
 from collections import defaultdict
 
@@ -6,11 +6,11 @@ from systolica_hdl.config import Config
 from systolica_hdl.topology import Topology
 
 from ..device import ChipFault, Hang, Progress
-from ..slices import Slice
-from .device import Golden, Ports
+from ..slices import SliceDevice
+from .device import Golden, LinkBuffers
 
 
-class GoldenSlice(Slice):
+class GoldenSlice(SliceDevice):
     """Its links hold any number of words, so only the checker finds a deadlock on a full one."""
 
     chips: list[Golden]
@@ -20,18 +20,18 @@ class GoldenSlice(Slice):
         self.chips = [Golden(config, seed=chip) for chip in range(topology.chips)]
 
     def run(self, progress: Progress | None = None) -> list[None]:
-        ports: dict[int, Ports] = defaultdict(lambda: Ports({}, {}))
+        ports: dict[int, LinkBuffers] = defaultdict(lambda: LinkBuffers({}, {}))
         for chip, link, neighbour in self.topology.wires:
             ports[chip].sent[link] = ports[neighbour].arriving[link.opposite] = bytearray()
         running = {
-            k: chip.steps(None if k else progress, ports[k]) for k, chip in enumerate(self.chips)
+            k: chip.execute(None if k else progress, ports[k]) for k, chip in enumerate(self.chips)
         }
         waits: dict[int, tuple[int, str]] = {}
         while running:
             before, waits = waits, {}
-            for k, steps in list(running.items()):
+            for k, coroutine in list(running.items()):
                 try:
-                    waits[k] = next(steps)
+                    waits[k] = next(coroutine)
                 except StopIteration:
                     del running[k]
                 except ChipFault as fault:

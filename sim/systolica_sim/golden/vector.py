@@ -1,4 +1,4 @@
-"""`activate`."""
+"""The golden model of `activate`. Lanes are held as int64, and floats as their bits."""
 
 import math
 from collections.abc import Iterable
@@ -19,13 +19,22 @@ from systolica_hdl.isa import (
     Term,
     Vectors,
 )
-from systolica_hdl.isa.geometry import lane_groups
+from systolica_hdl.isa.geometry import lane_groups, reduced_loops
 
 from . import floats
 from .memory import Memory, blocks, signed
 from .rounding import scale
 
-_ELEMENTS = ("i1", "u1", "<i2", "<u2", "<i4", "<i4", "<i2")
+_STORAGE_TYPES = {
+    Element.INT8: "i1",
+    Element.UINT8: "u1",
+    Element.INT16: "<i2",
+    Element.UINT16: "<u2",
+    Element.INT32: "<i4",
+    Element.FLOAT32: "<i4",
+    Element.BFLOAT16: "<i2",
+}
+"""The numpy type of each element in the buffer. Floats move as the integers of their bits."""
 _TERMS = [term for term in Term if term != Term.NONE]
 
 
@@ -37,7 +46,8 @@ def activate(op: Activate, memories: dict[Space, Memory], config: Config) -> Non
 def _activate_groups(
     op: Activate, groups: range, lanes: int, memories: dict[Space, Memory], config: Config
 ) -> None:
-    """Run groups of equal width. Arrays have the axes (group, loops from the outermost, lane)."""
+    """Run lane groups that each use `lanes` lanes. Arrays have the axes group, then the loops from
+    the outermost, then lane."""
 
     def view(vectors: Vectors, reduced: int = 0) -> np.ndarray:
         loops = [*zip(op.counts, vectors.strides, strict=True), (len(groups), vectors.group_stride)]
@@ -47,10 +57,10 @@ def _activate_groups(
             int(signed(start, config.address_bits)),
             loops[reduced:],
             1 if vectors.broadcast or vectors.space == Space.TABLE else lanes,
-            _ELEMENTS[vectors.element] if vectors.space == Space.BUFFER else "<i4",
+            _STORAGE_TYPES[vectors.element] if vectors.space == Space.BUFFER else "<i4",
         )
 
-    reduced = 0 if op.reduction == Reduction.NONE else op.reduced_loops
+    reduced = reduced_loops(op)
     source, result = view(op.source), view(op.result, reduced)
     second = view(op.second) if op.term != Term.NONE else None
     constants = {term: np.array(getattr(op, term.name.lower()), np.int64) for term in _TERMS}
@@ -58,25 +68,31 @@ def _activate_groups(
     table = memories[Space.TABLE].view(0, [(TABLE_ENTRIES, 1)], 1, "<i4")[:, 0]
 
     def evaluate(block: tuple[slice, ...]) -> np.ndarray:
-        terms = constants | {term: values[block[0]] for term, values in by_channel.items()}
+        group_block = block[0]
+        terms = constants | {term: values[group_block] for term, values in by_channel.items()}
         if second is not None:
-            terms[op.term] = _lanes(op.second, second[block])
-        formula = _float_formula if op.arithmetic else _formula
-        return _finished(op, formula(op, _lanes(op.source, source[block]), terms), table)
+            terms[op.term] = _lane_values(op.second, second[block])
+        formula = _float_formula if op.arithmetic else _integer_formula
+        return _apply_function(
+            op, formula(op, _lane_values(op.source, source[block]), terms), table
+        )
 
-    kept = result.ndim - 1
-    inner_shape, inner_axes = source.shape[kept:-1], tuple(range(kept, kept + reduced))
+    outer_axes = result.ndim - 1
+    inner_shape, inner_axes = (
+        source.shape[outer_axes:-1],
+        tuple(range(outer_axes, outer_axes + reduced)),
+    )
     combine = np.add if op.reduction == Reduction.SUM else np.maximum
-    for outer in blocks(source.shape[:kept], lanes * math.prod(inner_shape)):
+    for outer in blocks(source.shape[:outer_axes], lanes * math.prod(inner_shape)):
         parts = (evaluate(outer + inner) for inner in blocks(inner_shape, lanes))
         if not reduced:
             values = evaluate(outer)
         elif op.arithmetic:
-            values = _float_reduction(op, parts, kept)
+            values = _float_reduction(op, parts, outer_axes)
         else:
             values = reduce(combine, (combine.reduce(part, inner_axes) for part in parts))
         if _is_bfloat16(op.result):
-            values = floats.narrowed(values)
+            values = floats.round_to_bfloat16(values)
         memories[op.result.space].assign(result[outer], values[..., : result.shape[-1]])
 
 
@@ -84,45 +100,53 @@ def _is_bfloat16(vectors: Vectors) -> bool:
     return vectors.space == Space.BUFFER and vectors.element == Element.BFLOAT16
 
 
-def _lanes(vectors: Vectors, stored: np.ndarray) -> np.ndarray:
-    return floats.widened(stored) if _is_bfloat16(vectors) else stored.astype(np.int64)
+def _lane_values(vectors: Vectors, stored: np.ndarray) -> np.ndarray:
+    """An operand's stored elements, as the lanes hold them."""
+    return floats.widen_bfloat16(stored) if _is_bfloat16(vectors) else stored.astype(np.int64)
 
 
-def _float_reduction(op: Activate, parts: Iterable[np.ndarray], kept: int) -> np.ndarray:
-    """Turn by turn. A single turn's bits pass as they are."""
+def _float_reduction(op: Activate, parts: Iterable[np.ndarray], outer_axes: int) -> np.ndarray:
+    """Reduce one iteration at a time, since the order matters. The result of a single iteration
+    keeps its bits."""
 
     def combine(total: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        how = floats.add if op.reduction == Reduction.SUM else floats.maximum
-        return floats.to_bits(how(floats.from_bits(total), floats.from_bits(bits)))
+        operation = floats.add if op.reduction == Reduction.SUM else floats.maximum
+        return floats.to_bits(operation(floats.from_bits(total), floats.from_bits(bits)))
 
-    flat = (part.reshape(*part.shape[:kept], -1, part.shape[-1]) for part in parts)
-    return reduce(combine, (turn for part in flat for turn in np.moveaxis(part, kept, 0)))
+    flat = (part.reshape(*part.shape[:outer_axes], -1, part.shape[-1]) for part in parts)
+    return reduce(
+        combine, (iteration for part in flat for iteration in np.moveaxis(part, outer_axes, 0))
+    )
 
 
 def _channel_terms(
     op: Activate, groups: range, lanes: int, buffer: Memory, config: Config
 ) -> dict[Term, np.ndarray]:
+    """The per-channel terms of these groups, shaped to broadcast over the loops."""
     if op.channels == Channels.NONE:
         return {}
     n = config.lanes
     size = op.channels.block_bytes(n)
-    held = buffer.view(op.channel_address + groups.start * size, [(len(groups), size)], size)
-    held = held.reshape(len(groups), *[1] * VECTOR_LOOPS, size)
-    terms = {Term.BIAS: held[..., : 4 * n].view("<i4")}
+    channel_blocks = buffer.view(
+        op.channel_address + groups.start * size, [(len(groups), size)], size
+    )
+    channel_blocks = channel_blocks.reshape(len(groups), *[1] * VECTOR_LOOPS, size)
+    terms = {Term.BIAS: channel_blocks[..., : 4 * n].view("<i4")}
     if op.channels == Channels.ALL:
-        terms[Term.MULTIPLIER] = held[..., 4 * n : 8 * n].view("<i4")
-        terms[Term.SHIFT] = held[..., 8 * n :]
+        terms[Term.MULTIPLIER] = channel_blocks[..., 4 * n : 8 * n].view("<i4")
+        terms[Term.SHIFT] = channel_blocks[..., 8 * n :]
     return {term: values[..., :lanes].astype(np.int64) for term, values in terms.items()}
 
 
-def _formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarray]) -> np.ndarray:
+def _integer_formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarray]) -> np.ndarray:
+    """The formula up to its clamp."""
     biased = (source + terms[Term.BIAS]).astype(np.int32).astype(np.int64)
     scaled = scale(biased, terms[Term.MULTIPLIER], terms[Term.SHIFT] & 63, op.rounding)
     return np.minimum(np.maximum(scaled + terms[Term.OFFSET], terms[Term.LOW]), terms[Term.HIGH])
 
 
 def _float_formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarray]) -> np.ndarray:
-    """Bits from bits, with the functions that only floats have."""
+    """The formula up to its clamp, and the functions that only floats have."""
     bias, multiplier, _, offset, low, high = (floats.from_bits(terms[term]) for term in _TERMS)
     converts = op.arithmetic == Arithmetic.FROM_INTEGER
     value = source.astype(np.float32) if converts else floats.from_bits(source)
@@ -135,7 +159,8 @@ def _float_formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarra
     return finish(value).astype(np.int64)
 
 
-def _finished(op: Activate, value: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _apply_function(op: Activate, value: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The formula's last step, for the functions that integers have too."""
     match op.function:
         case Function.LOOKUP:
             return table[value & 0xFF].astype(np.int64)

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from amaranth import Cat
@@ -13,10 +14,33 @@ from systolica_hdl.config import Config
 from systolica_hdl.registers import REGISTERS
 
 from .memory import Answers, MemoryPort, Requests
-from .simulated import ARRAY, BUSY, PULSES, SIGNS_OF_LIFE, Simulated, Stop
+from .simulated import (
+    ACTIVITY_MASK,
+    ARRAY_STATE_MASK,
+    BUSY_MASK,
+    PULSES_MASK,
+    Simulated,
+    StopReason,
+)
 
 
-class _Port:
+class LinkOutput(NamedTuple):
+    """What a link port drives in one cycle: a word, if it offers one, and its status."""
+
+    word: int | None
+    status: int
+
+
+@dataclass
+class LinkInput:
+    """What a link port sees in one cycle. The defaults are those of a port with no neighbour."""
+
+    ready: bool = False
+    word: int | None = None
+    status: int = 0
+
+
+class _AxiAdapter:
     """Joins a memory model to one of the chip's AXI managers, which may be read-only."""
 
     def __init__(self, axi: Any, model: MemoryPort) -> None:
@@ -38,15 +62,17 @@ class _Port:
 
 
 class AmaranthChip(Simulated):
+    """Time passes only while the host waits: each access is a job for the testbench."""
+
     name = "amaranth"
-    stretch_cycles = 100
+    poll_interval_cycles = 100
 
     def __init__(self, config: Config, **options: Any) -> None:
         super().__init__(config, **options)
         self._chip = chip = Systolica(config)
-        buses = [chip.m_axi, *([chip.m_axi_weights] if config.has_weight_port else [])]
+        buses = [chip.m_axi, chip.m_axi_weights] if config.has_weight_port else [chip.m_axi]
         self._ports = [
-            _Port(bus, MemoryPort(t)) for bus, t in zip(buses, self.timings, strict=True)
+            _AxiAdapter(bus, MemoryPort(t)) for bus, t in zip(buses, self.timings, strict=True)
         ]
         self._cycle = self.quiet = self._last_trace = 0
         self._links = [getattr(chip, name) for name in LINK_NAMES if config.links]
@@ -71,12 +97,12 @@ class AmaranthChip(Simulated):
 
         async def read(ctx: SimulatorContext) -> int:
             ctx.set(axi.araddr, REGISTERS[name].offset)
-            await self._transact(ctx, axi.arvalid, axi.rvalid)
+            await self._handshake(ctx, axi.arvalid, axi.rvalid)
             value = ctx.get(axi.rdata)
             await self._tick(ctx)
             return value
 
-        return self._perform(read)
+        return self._run_job(read)
 
     def write_register(self, name: str, value: int) -> None:
         axi = self._chip.s_axil
@@ -84,51 +110,53 @@ class AmaranthChip(Simulated):
         async def write(ctx: SimulatorContext) -> None:
             ctx.set(axi.awaddr, REGISTERS[name].offset)
             ctx.set(axi.wdata, value)
-            await self._transact(ctx, Cat(axi.awvalid, axi.wvalid), axi.bvalid)
+            await self._handshake(ctx, Cat(axi.awvalid, axi.wvalid), axi.bvalid)
             await self._tick(ctx)
 
-        self._perform(write)
+        self._run_job(write)
 
-    def advance(self, cycles: int) -> Stop:
-        async def simulate(ctx: SimulatorContext) -> Stop:
+    def advance(self, cycles: int) -> StopReason:
+        async def simulate(ctx: SimulatorContext) -> StopReason:
             for _ in range(cycles):
                 await self._tick(ctx)
                 if self.done:
-                    return Stop.INTERRUPT
+                    return StopReason.INTERRUPT
                 if self.quiet >= self.quiet_cycles:
                     self.quiet = 0
-                    return Stop.QUIET
-            return Stop.BUDGET
+                    return StopReason.QUIET
+            return StopReason.CYCLE_LIMIT
 
-        return self._perform(simulate)
+        return self._run_job(simulate)
 
     def take_events(self) -> np.ndarray:
         events, self._log = np.array(self._log, np.int64).reshape(-1, 2), []
         return events
 
-    def link_outputs(self) -> list[tuple[int | None, int]]:
-        """For each port, the word that it offers, if any, and its status."""
+    def link_outputs(self) -> list[LinkOutput]:
+        """What each link port drives in this cycle."""
         get = self._context.get
         return [
-            (get(pins.tx.payload) if get(pins.tx.valid) else None, get(pins.tx_status))
+            LinkOutput(get(pins.tx.payload) if get(pins.tx.valid) else None, get(pins.tx_status))
             for pins in self._links
         ]
 
-    def tick_with(self, inputs: Sequence[Sequence[Any]]) -> None:
-        """One cycle, in which each port has this `ready`, arriving word and status."""
+    def tick_with(self, inputs: Sequence[LinkInput]) -> None:
+        """Simulate one cycle, with these inputs at the link ports."""
 
         async def tick(ctx: SimulatorContext) -> None:
-            for pins, (ready, word, status) in zip(self._links, inputs, strict=True):
-                ctx.set(Cat(pins.tx.ready, pins.rx.valid), ready | (word is not None) << 1)
-                ctx.set(pins.rx_status, status)
-                if word is not None:
-                    ctx.set(pins.rx.payload, word)
+            for pins, given in zip(self._links, inputs, strict=True):
+                ctx.set(pins.tx.ready, given.ready)
+                ctx.set(pins.rx.valid, given.word is not None)
+                ctx.set(pins.rx_status, given.status)
+                if given.word is not None:
+                    ctx.set(pins.rx.payload, given.word)
             await self._tick(ctx)
             ctx.set(Cat(Cat(pins.tx.ready, pins.rx.valid) for pins in self._links), 0)
 
-        self._perform(tick)
+        self._run_job(tick)
 
-    def _perform(self, job: Callable[[SimulatorContext], Awaitable[Any]]) -> Any:
+    def _run_job(self, job: Callable[[SimulatorContext], Awaitable[Any]]) -> Any:
+        """Have the testbench run `job`, and return its result."""
         self._job = job
         while self._job is not None:
             self._simulator.advance()
@@ -144,8 +172,8 @@ class AmaranthChip(Simulated):
                 self._job = None
             await ctx.delay(0)  # time stands still between jobs
 
-    async def _transact(self, ctx: SimulatorContext, request: Any, answered: Any) -> None:
-        """An idle register file takes a request at once."""
+    async def _handshake(self, ctx: SimulatorContext, request: Any, answered: Any) -> None:
+        """Raise `request` for a cycle, which an idle register file needs, and await the answer."""
         ctx.set(request, -1)
         await self._tick(ctx)
         ctx.set(request, 0)
@@ -153,17 +181,18 @@ class AmaranthChip(Simulated):
             await self._tick(ctx)
 
     async def _tick(self, ctx: SimulatorContext) -> None:
+        """Simulate one cycle: log the trace port, serve the memory ports, and count idle cycles."""
         trace = ctx.get(self._chip.activity.as_value())
-        if trace & BUSY:
-            if not self._last_trace & BUSY:
+        if trace & BUSY_MASK:
+            if not self._last_trace & BUSY_MASK:
                 self._cycle = 0
-            if trace & PULSES or (trace ^ self._last_trace) & (ARRAY | BUSY):
+            if trace & PULSES_MASK or (trace ^ self._last_trace) & (ARRAY_STATE_MASK | BUSY_MASK):
                 self._log.append((self._cycle, trace))
             self._cycle += 1
             for port in self._ports:
                 port.cycle(ctx, self.memory)
-        alive = trace & SIGNS_OF_LIFE or not all(port.model.idle for port in self._ports)
-        self.quiet = 0 if alive or trace != self._last_trace else self.quiet + 1
+        active = trace & ACTIVITY_MASK or not all(port.model.idle for port in self._ports)
+        self.quiet = 0 if active or trace != self._last_trace else self.quiet + 1
         self._last_trace = trace
         await ctx.tick("sync")
-        self.done = bool(ctx.get(self._chip.irq)) and not trace & BUSY
+        self.done = bool(ctx.get(self._chip.irq)) and not trace & BUSY_MASK

@@ -15,7 +15,7 @@ def write_save_file(waveform: Path) -> Path:
     """Write the `.gtkw` beside `waveform`: the chip's ports, then a closed group for each block."""
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     scopes: list[str] = []
-    # pyvcd's reader refuses some names that the simulators write, and the header is a line each.
+    # pyvcd's reader refuses some names that the simulators write, and each declaration is a line.
     with waveform.open(encoding="utf-8") as file:
         for line in file:
             match line.split():
@@ -24,7 +24,8 @@ def write_save_file(waveform: Path) -> Path:
                 case ["$upscope", *_]:
                     scopes.pop()
                 case ["$var", _, size, _, name, *_] if len(scopes) > 1 and scopes[1] in _TOP:
-                    block, bits = tuple(scopes[2:]), f"[{int(size) - 1}:0]" * (size != "1")
+                    block = tuple(scopes[2:])
+                    bits = "" if size == "1" else f"[{int(size) - 1}:0]"
                     wanted = len(block) <= _BLOCK_DEPTH and not _INTERNAL.search(name)
                     if wanted or (name == "clk" and not block):
                         groups[block].append(".".join([*scopes, name + bits]))

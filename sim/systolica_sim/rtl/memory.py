@@ -2,9 +2,11 @@
 
 1. A read burst's first beat can come `latency_cycles` after its address, and a write's response
    that long after its last beat. Any number of bursts may be outstanding.
-2. The port earns its rate in bytes every cycle, and a beat in either direction spends the port's
-   width. At most one beat moves in a cycle; reads and writes take turns when both could.
-3. With a stall seed, each channel is also held back at random, in spells of varying severity.
+2. A token bucket limits the bandwidth: it gains the rate in bytes every cycle, and a beat in either
+   direction spends the port's width. At most one beat moves in a cycle; reads and writes alternate
+   when both could.
+3. With a stall seed, each channel also stalls at random, with a probability that changes every
+   32 cycles.
 4. Addresses past the end of memory answer with an error.
 """
 
@@ -20,6 +22,8 @@ DECODE_ERROR = 0b11
 
 
 class PortTiming(NamedTuple):
+    """One port's parameters. `rate` is its bandwidth, in `RATE_UNITS` of a byte a cycle."""
+
     width_bytes: int
     rate: int
     latency_cycles: int
@@ -43,11 +47,11 @@ def port_timings(config: Config, stall_seed: int | None) -> list[PortTiming]:
     ]
 
 
-def stirred(random: int) -> int:
+def xorshift32(random: int) -> int:
     """The next state of Marsaglia's 32-bit xorshift."""
-    for shift in (13, -17, 5):
-        random = (random ^ (random << shift if shift > 0 else random >> -shift)) & 0xFFFFFFFF
-    return random
+    random ^= random << 13 & 0xFFFFFFFF
+    random ^= random >> 17
+    return random ^ random << 5 & 0xFFFFFFFF
 
 
 class Requests(NamedTuple):
@@ -82,7 +86,7 @@ class _Burst:
 
 
 class MemoryPort:
-    """It relies on the chip never refusing a read beat or a write response."""
+    """The AXI subordinate. It relies on the chip never refusing a read beat or a write response."""
 
     def __init__(self, timing: PortTiming) -> None:
         self._timing, self._random = timing, timing.stall_seed
@@ -97,8 +101,9 @@ class MemoryPort:
         return not (self._reads or self._writes or self._responses)
 
     def cycle(self, memory: bytearray, requests: Requests) -> Answers:
+        """Simulate one cycle."""
         width, rate, latency, _ = self._timing
-        take_read, take_write, move_beat, respond = self._unstalled()
+        take_read, take_write, move_beat, respond = self._channels_ready()
         answers = Answers(arready=take_read, awready=take_write)
         if respond and self._responses and self._responses[0].due <= self._now:
             answers.bvalid, answers.bresp = 1, self._responses.popleft().response
@@ -124,10 +129,12 @@ class MemoryPort:
         self._now += 1
         return answers
 
-    def _unstalled(self) -> list[bool]:
+    def _channels_ready(self) -> list[bool]:
+        """Whether read addresses, write addresses, data and write responses may move in this cycle.
+        Each compares four random bits with the severity of the stalls."""
         if not self._random:
             return [True] * 4
-        self._random = stirred(self._random)
+        self._random = xorshift32(self._random)
         if self._now % 32 == 0:
             self._severity = self._random >> 28
         return [self._random >> 4 * channel & 15 >= self._severity for channel in range(4)]

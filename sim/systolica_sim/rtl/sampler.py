@@ -88,6 +88,7 @@ def record(a: np.ndarray, b: np.ndarray) -> Recording:
 
 
 def _probes(cell: Any) -> list[Signal]:
+    """A cell's signals, in the order of `_REGISTERS` and then `_FLAGS`."""
     # A cell's registers are not ports, and Amaranth has no public way to look one up by name.
     registers = {signal.name: signal for signal in cell.statements["sync"]._lhs_signals()}
     wave = cell.origins[0].east

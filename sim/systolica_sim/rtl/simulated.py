@@ -1,4 +1,4 @@
-"""What the two simulators have in common."""
+"""The base class of the Amaranth and Verilator back ends: memory, waiting and the trace."""
 
 from abc import abstractmethod
 from enum import IntEnum
@@ -20,19 +20,20 @@ from .memory import port_timings
 
 
 def trace_mask(*names: str) -> int:
+    """The bits of these fields in the chip's trace port."""
     return sum((1 << TRACE[name].width) - 1 << TRACE[name].offset for name in names)
 
 
-BUSY = trace_mask("busy")
-PULSES = trace_mask("started", "retired")
-ARRAY = trace_mask("array")
-SIGNS_OF_LIFE = PULSES | trace_mask("working")
+BUSY_MASK = trace_mask("busy")
+PULSES_MASK = trace_mask("started", "retired")
+ARRAY_STATE_MASK = trace_mask("array")
+ACTIVITY_MASK = PULSES_MASK | trace_mask("working")
 
 
-class Stop(IntEnum):
-    """Why a stretch of simulation ended."""
+class StopReason(IntEnum):
+    """Why the simulation stopped: it ran all its cycles, the chip interrupted, or it is idle."""
 
-    BUDGET = 0
+    CYCLE_LIMIT = 0
     INTERRUPT = 1
     QUIET = 2
 
@@ -40,8 +41,8 @@ class Stop(IntEnum):
 class Simulated(Chip):
     """The RTL and its memory in a simulator. `stall_seed` makes the memory stall at random."""
 
-    stretch_cycles: int
-    """How long to simulate between two looks at progress, and at Ctrl-C."""
+    poll_interval_cycles: int
+    """How long to simulate before reporting progress and checking for Ctrl-C."""
 
     def __init__(
         self,
@@ -56,14 +57,14 @@ class Simulated(Chip):
         self.memory = bytearray()
         self.vcd = None if vcd is None else Path(vcd)
         self.timings = port_timings(config, stall_seed)
-        # Longer than any pipeline: a chip that is silent for so long waits for itself.
+        # Longer than any pipeline: a chip that shows no activity for so long is deadlocked.
         self.quiet_cycles = 2 * config.array_size + 200
         self._events: list[np.ndarray] = []
         self._retired = 0
 
     @abstractmethod
-    def advance(self, cycles: int) -> Stop:
-        """Simulate until `irq`, `quiet_cycles` without a sign of life, or `cycles`."""
+    def advance(self, cycles: int) -> StopReason:
+        """Simulate until `irq`, `quiet_cycles` without activity, or `cycles`."""
 
     @abstractmethod
     def take_events(self) -> np.ndarray:
@@ -84,19 +85,22 @@ class Simulated(Chip):
         self._events, self._retired = [], 0
         super().start()
 
-    def listen(self) -> int:
-        """Note what has happened. Returns how many instructions have retired in this run."""
+    def collect_events(self) -> int:
+        """Append the new events to the trace, and return how many instructions have retired."""
         self._events.append(events := self.take_events())
         self._retired += int(np.bitwise_count(events[:, 1] & trace_mask("retired")).sum())
         return self._retired
 
     def wait(self, progress: Progress | None, cycles: int = MAX_CYCLES) -> bool:
-        for left in range(cycles, 0, -self.stretch_cycles):
-            stop, retired = self.advance(min(left, self.stretch_cycles)), self.listen()
+        for left in range(cycles, 0, -self.poll_interval_cycles):
+            stop, retired = (
+                self.advance(min(left, self.poll_interval_cycles)),
+                self.collect_events(),
+            )
             if progress:
                 progress(retired)
-            if stop != Stop.BUDGET:
-                return stop == Stop.INTERRUPT
+            if stop != StopReason.CYCLE_LIMIT:
+                return stop == StopReason.INTERRUPT
         return False
 
     def trace(self) -> Trace:
@@ -106,7 +110,7 @@ class Simulated(Chip):
             bits = words >> TRACE[name].offset
             return {e: cycles[bits >> e & 1 == 1].tolist() for e in engines(self.config)}
 
-        states = (words & ARRAY) >> TRACE["array"].offset
+        states = (words & ARRAY_STATE_MASK) >> TRACE["array"].offset
         changed = np.diff(states, prepend=-1) != 0
         names = {state.value: state.name.lower() for state in ArrayState}
         array = zip(cycles[changed].tolist(), map(names.__getitem__, states[changed]), strict=True)

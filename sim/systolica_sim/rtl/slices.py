@@ -1,4 +1,4 @@
-"""Simulated chips in step with each other, joined by simulated wires."""
+"""Simulated chips in lockstep, joined by simulated wires."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from systolica_hdl.registers import REGISTERS
 from systolica_hdl.topology import Topology
 
 from ..device import MAX_CYCLES, ChipFault, Hang, Measurement, Progress
-from ..slices import LinkErrors, Slice
-from .amaranth_backend import AmaranthChip
-from .simulated import Simulated, Stop
+from ..slices import LinkErrors, SliceDevice
+from .amaranth_backend import AmaranthChip, LinkInput
+from .simulated import Simulated, StopReason
 from .verilator_backend import VerilatorChip
 from .wires import Wire, wire_settings
 
 
-class SimulatedSlice(Slice):
+class SimulatedSlice(SliceDevice):
     """Chip 0's waveform goes to `vcd`, and each other's beside it, with its number in the name."""
 
     chip_type: ClassVar[type[Simulated]]
@@ -52,10 +52,10 @@ class SimulatedSlice(Slice):
 
     @abstractmethod
     def rewire(self) -> None:
-        """Join the chips with wires that hold nothing."""
+        """Join the chips with new, empty wires."""
 
     @abstractmethod
-    def advance(self, cycles: int) -> Stop:
+    def advance(self, cycles: int) -> StopReason:
         """Simulate until each chip is done or has been quiet for `quiet_cycles`, or `cycles`."""
 
     def run(self, progress: Progress | None = None) -> list[Measurement]:
@@ -65,19 +65,19 @@ class SimulatedSlice(Slice):
             chip.write_register("link_control", enable | retry_cycles(self.config))
             chip.start()
         self.rewire()
-        stretch = max(100, self.chips[0].stretch_cycles // len(self.chips))
-        for left in range(self.chips[0].max_cycles, 0, -stretch):
-            stop = self.advance(min(left, stretch))
-            retired = [chip.listen() for chip in self.chips]
+        interval = max(100, self.chips[0].poll_interval_cycles // len(self.chips))
+        for left in range(self.chips[0].max_cycles, 0, -interval):
+            stop = self.advance(min(left, interval))
+            retired = [chip.collect_events() for chip in self.chips]
             if progress:
                 progress(retired[0])
-            if stop != Stop.BUDGET:
+            if stop != StopReason.CYCLE_LIMIT:
                 break
         self.retries = sum(chip.read_fields("link_status")["retries"] for chip in self.chips)
         return self._outcomes()
 
     def _outcomes(self) -> list[Measurement]:
-        """The first fault is the cause of any others, and of any hang."""
+        """Each chip's measurement. Raises the earliest fault, which is the cause of any others."""
         measurements, faults, hangs = [], {}, []
         for k, chip in enumerate(self.chips):
             name = self.topology.name_of(k)
@@ -95,27 +95,33 @@ class SimulatedSlice(Slice):
 
 
 class AmaranthSlice(SimulatedSlice):
+    """Each chip has a simulator of its own, and Python carries their words, cycle by cycle."""
+
     chip_type = AmaranthChip
 
     def rewire(self) -> None:
         self._wires = list(map(Wire, self.wires))
 
-    def advance(self, cycles: int) -> Stop:
+    def advance(self, cycles: int) -> StopReason:
         for _ in range(cycles):
-            offers = [chip.link_outputs() for chip in self.chips]
-            answers: list[list[list]] = [[[0, None, 0] for _ in Link] for _ in self.chips]
+            outputs = [chip.link_outputs() for chip in self.chips]
+            inputs = [[LinkInput() for _ in Link] for _ in self.chips]
             for wire in self._wires:
-                sender, link, receiver, *_ = wire.settings
-                ready, *arrived = wire.cycle(*offers[sender][link])
-                answers[sender][link][0], answers[receiver][link ^ 1][1:] = ready, arrived
-            for chip, pins in zip(self.chips, answers, strict=True):
-                chip.tick_with(pins)
+                ends, link = wire.settings, Link(wire.settings.link)
+                sender, receiver = inputs[ends.sender][link], inputs[ends.receiver][link.opposite]
+                sender.ready, receiver.word, receiver.status = wire.cycle(
+                    *outputs[ends.sender][link]
+                )
+            for chip, given in zip(self.chips, inputs, strict=True):
+                chip.tick_with(given)
             if all(chip.done or chip.quiet >= self.quiet_cycles for chip in self.chips):
-                return Stop.INTERRUPT
-        return Stop.BUDGET
+                return StopReason.INTERRUPT
+        return StopReason.CYCLE_LIMIT
 
 
 class VerilatorSlice(SimulatedSlice):
+    """The C++ testbench steps all the chips and their wires, which it calls the fabric."""
+
     chip_type = VerilatorChip
     _fabric = None
 
@@ -127,8 +133,10 @@ class VerilatorSlice(SimulatedSlice):
         library = self.chips[0].library
         self._fabric = library.fabric_open(benches, len(benches), wires, len(self.wires))
 
-    def advance(self, cycles: int) -> Stop:
-        return Stop(self.chips[0].library.fabric_advance(self._fabric, cycles, self.quiet_cycles))
+    def advance(self, cycles: int) -> StopReason:
+        return StopReason(
+            self.chips[0].library.fabric_advance(self._fabric, cycles, self.quiet_cycles)
+        )
 
     def close(self) -> None:
         self._unwire()

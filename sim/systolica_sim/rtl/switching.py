@@ -21,7 +21,7 @@ from systolica_hdl.errors import SystolicaError
 _TOP = ("top", "systolica")
 _SHELL = "shell"
 _MEMORY_WORD = re.compile(r"\[\d+\]$")
-_HELD_CHANGES = 1 << 20
+_MAX_BUFFERED_CHANGES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,19 +58,19 @@ class _Signal:
         return "control" if name.endswith("_queue") or name in ("fetch", "sequencer") else name
 
     def count(self) -> None:
-        """Use up all changes but the last, which the next ones are compared with."""
+        """Count the toggles in `changes`. The last value stays, to be compared with the next."""
         if len(self.changes) < 2:
             return
         digits = b"".join([value.rjust(self.width, b"0") for value in self.changes.values()])
         bits = np.frombuffer(digits, np.uint8).reshape(-1, self.width) == ord("1")
         flips = bits[1:] != bits[:-1]
         self.toggles += flips.sum(0, np.uint64)
-        self.history += _scramble(np.fromiter(self.changes, np.uint64)[1:]) @ flips
+        self.history += _hash_cycles(np.fromiter(self.changes, np.uint64)[1:]) @ flips
         self.changes = dict([self.changes.popitem()])
 
 
-def _scramble(cycles: np.ndarray) -> np.ndarray:
-    """Numbers whose sums differ for different sets of cycles, bar a tiny chance."""
+def _hash_cycles(cycles: np.ndarray) -> np.ndarray:
+    """A hash of each cycle number, so that different sets of cycles almost surely differ in sum."""
     for _ in range(3):
         cycles = (cycles ^ cycles >> 31) * np.uint64(0x9E3779B97F4A7C15)
     return cycles
@@ -102,7 +102,7 @@ def _declarations(lines: Iterator[bytes]) -> tuple[dict[bytes, _Signal], bytes |
     return {c: s for c, s in signals.items() if c not in clocks}, next(iter(clocks), None)
 
 
-def _instants(lines: Iterator[bytes]) -> Iterator[dict[bytes, bytes]]:
+def _time_steps(lines: Iterator[bytes]) -> Iterator[dict[bytes, bytes]]:
     """The values that change at each moment, by code."""
     values: dict[bytes, bytes] = {}
     for line in lines:
@@ -120,18 +120,18 @@ def _instants(lines: Iterator[bytes]) -> Iterator[dict[bytes, bytes]]:
 
 def count_switching(waveform: str | PathLike[str]) -> Switching:
     """The activity in a VCD file that either simulator wrote, from its first cycle to its last."""
-    cycle = held = 0
+    cycle = buffered = 0
     # pyvcd's reader refuses some names that the simulators write.
     with Path(waveform).open("rb") as lines:
         signals, clock = _declarations(lines)
-        for values in _instants(lines) if clock else ():
+        for values in _time_steps(lines) if clock else ():
             if values.get(clock or b"") == b"1":
-                if held > _HELD_CHANGES:
-                    held = 0
+                if buffered > _MAX_BUFFERED_CHANGES:
+                    buffered = 0
                     for each in signals.values():
                         each.count()
                 cycle += 1
-            held += len(values)
+            buffered += len(values)
             for code, value in values.items():
                 if signal := signals.get(code):
                     signal.changes[cycle] = value

@@ -11,7 +11,14 @@ import numpy as np
 from systolica_hdl.config import Config
 from systolica_hdl.registers import REGISTERS
 
-from .simulated import ARRAY, BUSY, PULSES, SIGNS_OF_LIFE, Simulated, Stop
+from .simulated import (
+    ACTIVITY_MASK,
+    ARRAY_STATE_MASK,
+    BUSY_MASK,
+    PULSES_MASK,
+    Simulated,
+    StopReason,
+)
 from .verilator_build import chip_library
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
@@ -37,14 +44,21 @@ class VerilatorChip(Simulated):
 
     def __init__(self, config: Config, *, library: Path | None = None, **options: Any) -> None:
         super().__init__(config, **options)
-        self.stretch_cycles = max(100, 4_000_000 // config.peak_macs)
+        self.poll_interval_cycles = max(100, 4_000_000 // config.peak_macs)
         self.library = ctypes.CDLL(str(library or chip_library(config, waveforms=bool(self.vcd))))
         functions = _FUNCTIONS | (_FABRIC_FUNCTIONS if config.links else {})
         for name, (result, arguments) in functions.items():
             function = getattr(self.library, name)
             function.restype, function.argtypes = result, arguments
         period_ps = round(1e6 / config.clock_mhz)
-        settings = [BUSY, PULSES, ARRAY, SIGNS_OF_LIFE, self.quiet_cycles, period_ps]
+        settings = [
+            BUSY_MASK,
+            PULSES_MASK,
+            ARRAY_STATE_MASK,
+            ACTIVITY_MASK,
+            self.quiet_cycles,
+            period_ps,
+        ]
         settings += [*self.timings[0], *self.timings[-1]]
         waveform = None
         if self.vcd:
@@ -72,8 +86,8 @@ class VerilatorChip(Simulated):
     def write_register(self, name: str, value: int) -> None:
         self.library.bench_write_register(self.bench, REGISTERS[name].offset, value)
 
-    def advance(self, cycles: int) -> Stop:
-        return Stop(self.library.bench_advance(self.bench, cycles))
+    def advance(self, cycles: int) -> StopReason:
+        return StopReason(self.library.bench_advance(self.bench, cycles))
 
     def take_events(self) -> np.ndarray:
         self._flush_waveform()

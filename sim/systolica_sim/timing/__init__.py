@@ -1,4 +1,8 @@
-"""The timing model. It follows a program's words, bursts and tiles, and computes no values."""
+"""The timing model: a discrete-event simulation of the chip that computes no values.
+
+Each block is a process (`events.py`) that follows a program's words, bursts and tiles, with the
+latencies in `systolica_hdl.isa.latency`. None is fitted to a model. `chip.py` joins the blocks.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,9 +14,9 @@ from systolica_hdl.topology import Topology
 
 from ..device import Measurement
 from . import events
-from .chip import Chip, steps_of
-from .effort import events_of, require_events
-from .links import Wire
+from .chip import ChipModel, executed_instructions
+from .effort import check_event_limit, event_count
+from .links import LinkModel
 
 
 def estimate(code: bytes, config: Config) -> Measurement:
@@ -21,39 +25,44 @@ def estimate(code: bytes, config: Config) -> Measurement:
     An address that depends on the data is taken as if its register were 0. A branch or a size that
     does is an error.
     """
-    return _joined(config, Topology(), code)[0]
+    (measurement,) = _simulate(config, Topology(), code)
+    return measurement
 
 
 def estimate_slice(codes: Sequence[bytes], config: Config, topology: Topology) -> list[Measurement]:
-    """The same for each chip of a slice, whose links make no errors.
+    """The counters and the trace of each chip of a slice, whose links make no errors.
 
-    Lines of chips that exchange nothing are estimated apart, and equal ones only once.
+    If no message travels along an axis, the slice falls into independent rows, columns or single
+    chips. Those are simulated apart, and identical ones only once.
     """
-    code = (each.instruction for code in set(codes) for each in decode(code, config))
-    used = {op.link.axis for op in code if isinstance(op, Message)} if config.links else set()
-    rows, columns = (size if axis in used else 1 for axis, size in enumerate(topology.shape))
+    ops = (located.instruction for code in set(codes) for located in decode(code, config))
+    axes = {op.link.axis for op in ops if isinstance(op, Message)} if config.links else set()
+    rows, columns = (size if axis in axes else 1 for axis, size in enumerate(topology.shape))
     groups = defaultdict(list)
     for chip in range(topology.chips):
         row, column = topology.position(chip)
         groups[row // rows, column // columns].append(chip)
-    estimated = cache(partial(_joined, config, Topology((rows, columns), topology.wrap)))
-    found: dict[int, Measurement] = {}
+    simulate = cache(partial(_simulate, config, Topology((rows, columns), topology.wrap)))
+    measurements: dict[int, Measurement] = {}
     for chips in groups.values():
-        found |= dict(zip(chips, estimated(*(codes[chip] for chip in chips)), strict=True))
-    return [found[chip] for chip in range(topology.chips)]
+        measurements.update(zip(chips, simulate(*(codes[chip] for chip in chips)), strict=True))
+    return [measurements[chip] for chip in range(topology.chips)]
 
 
-def _joined(config: Config, topology: Topology, *codes: bytes) -> list[Measurement]:
-    steps = cache(partial(steps_of, config=config))
-    count = cache(lambda code: sum(events_of(step, config) for step in steps(code)))
-    require_events(map(count, codes))
-    sent: list[dict[Link, Wire]] = [{} for _ in codes]
-    arriving: list[dict[Link, Wire]] = [{} for _ in codes]
+def _simulate(config: Config, topology: Topology, *codes: bytes) -> list[Measurement]:
+    """Simulate the chips of `topology` together, each with its code."""
+    program = cache(partial(executed_instructions, config=config))
+    events_in = cache(lambda code: sum(event_count(each, config) for each in program(code)))
+    check_event_limit(map(events_in, codes))
+    outgoing: list[dict[Link, LinkModel]] = [{} for _ in codes]
+    incoming: list[dict[Link, LinkModel]] = [{} for _ in codes]
     for chip, link, neighbour in topology.wires:
-        sent[chip][link] = arriving[neighbour][link.opposite] = Wire(config)
+        outgoing[chip][link] = incoming[neighbour][link.opposite] = LinkModel(config)
     chips = [
-        Chip(steps(code), len(code), config, sent[k], arriving[k]) for k, code in enumerate(codes)
+        ChipModel(program(code), len(code), config, outgoing[chip], incoming[chip])
+        for chip, code in enumerate(codes)
     ]
-    wires = [wire.carry() for ports in sent for wire in ports.values()]
-    events.run([*(process for chip in chips for process in chip.processes), *wires])
+    processes = [process for chip in chips for process in chip.processes]
+    processes += [link.transmit() for links in outgoing for link in links.values()]
+    events.run(processes)
     return [chip.measurement() for chip in chips]

@@ -1,4 +1,8 @@
-"""How often a reader of the buffer needs a bank that the array is reading."""
+"""Bank conflicts in the unified buffer: how often a reader needs a bank that the array is reading.
+
+The model does not follow single accesses. It takes each instruction's reads to be spread evenly
+over the rows in their range, and charges the expected number of conflicts.
+"""
 
 from bisect import bisect_left
 from functools import cached_property
@@ -7,60 +11,67 @@ from systolica_hdl.config import BUFFER_BANKS, Config
 from systolica_hdl.isa import Instruction, geometry
 from systolica_hdl.isa.footprint import footprint
 
-from .events import Tally
+from .events import EventCounter
 
-_EVEN_FROM_ROWS = 8 * BUFFER_BANKS
-"""So many rows are taken to fill the banks evenly."""
+_UNIFORM_FROM_ROWS = 8 * BUFFER_BANKS
+"""Reads of at least this many rows are taken to use all banks equally."""
 
 
-class Spread:
-    """Where an instruction's reads fall, if it reads all rows in their range equally often."""
+class BankDistribution:
+    """How one instruction's reads of the buffer are distributed over its banks."""
 
     def __init__(self, op: Instruction, config: Config) -> None:
         self._op, self._config = op, config
 
     @cached_property
     def shares(self) -> list[float]:
-        """Each bank's. Few instructions ever compete, so this is found late."""
-        size = self._config.row_bytes
-        spans = [
-            range(max(region.start, 0) // size, -(-(region.stop - 1) // size) + 1)
-            for region in footprint(self._op, self._config)[0]
+        """Each bank's share of the reads. Few instructions ever contend, so it is lazy."""
+        row_bytes = self._config.row_bytes
+        row_ranges = [
+            range(
+                max(region.start, 0) // row_bytes, geometry.ceil_div(region.stop - 1, row_bytes) + 1
+            )
+            for region in footprint(self._op, self._config).reads
             if region.key == "buffer"
         ]
-        if not 0 < sum(map(len, spans)) < _EVEN_FROM_ROWS:
+        if not 0 < sum(map(len, row_ranges)) < _UNIFORM_FROM_ROWS:
             return [1 / BUFFER_BANKS] * BUFFER_BANKS
-        banks = [geometry.buffer_bank(row) for span in spans for row in span]
+        banks = [geometry.buffer_bank(row) for rows in row_ranges for row in rows]
         return [banks.count(bank) / len(banks) for bank in range(BUFFER_BANKS)]
 
 
-class ArrayBanks:
-    """`reads` counts the banks that the array reads: one for an aligned row, else two."""
+class ArrayBankReads:
+    """The matrix engine's reads of the buffer, which have priority over all others.
+
+    `reads` counts the banks that it reads: one for an aligned row of activations, else two.
+    """
 
     def __init__(self) -> None:
-        self.reads = Tally()
-        self._starts: list[float] = []
-        self._spreads: list[Spread] = []
+        self.reads = EventCounter()
+        self._start_cycles: list[float] = []
+        self._distributions: list[BankDistribution] = []
 
-    def begin(self, spread: Spread, cycle: float) -> None:
-        self._starts.append(cycle)
-        self._spreads.append(spread)
+    def begin_product(self, distribution: BankDistribution, cycle: float) -> None:
+        self._start_cycles.append(cycle)
+        self._distributions.append(distribution)
 
-    def spread_at(self, cycle: float) -> Spread:
-        return self._spreads[max(bisect_left(self._starts, cycle) - 1, 0)]
+    def distribution_at(self, cycle: float) -> BankDistribution:
+        """The distribution of the product that is running in `cycle`."""
+        return self._distributions[max(bisect_left(self._start_cycles, cycle) - 1, 0)]
 
 
-class Clashes:
-    """The array's reads of the bank that one access of a reader needs."""
+class BankConflicts:
+    """Counts the array's reads that would hit the bank which another reader needs."""
 
-    def __init__(self, array: ArrayBanks, reader: Spread) -> None:
+    def __init__(self, array: ArrayBankReads, reader: BankDistribution) -> None:
         self._array, self._reader = array, reader
-        self._chances: dict[Spread, float] = {}
+        self._same_bank_chances: dict[BankDistribution, float] = {}
 
-    def during(self, start: float, end: float) -> float:
-        if not (reads := self._array.reads.during(start, end)):
+    def count_during(self, start: float, end: float) -> float:
+        """The expected number of them from cycle `start` to cycle `end`."""
+        if not (reads := self._array.reads.count_during(start, end)):
             return 0
-        if (product := self._array.spread_at(end)) not in self._chances:
+        if (product := self._array.distribution_at(end)) not in self._same_bank_chances:
             shares = zip(product.shares, self._reader.shares, strict=True)
-            self._chances[product] = sum(array * reader for array, reader in shares)
-        return reads * self._chances[product]
+            self._same_bank_chances[product] = sum(array * reader for array, reader in shares)
+        return reads * self._same_bank_chances[product]

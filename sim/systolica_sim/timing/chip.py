@@ -1,4 +1,4 @@
-"""One chip's processes, and the measurement that they add up to."""
+"""The models of one chip's blocks, joined, and the measurement that they add up to."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -8,97 +8,104 @@ from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Endless, Engine, Link, engines, follow
 
-from ..checker.steps import Step, by_engine, number
+from ..checker.dynamic import DynamicInstruction, by_engine, dynamic_instructions
 from ..checker.unknowns import unknown_shapes
 from ..device import Counters, Hang, Measurement, Trace
-from .contention import Ports
-from .control import Control
-from .links import Wire, receive, send
-from .matrix import Matrix
-from .port import Port
-from .transfers import Load, WeightFetch, store
-from .vector import Vector
+from .contention import OnChipTraffic
+from .control import ControlModel
+from .links import LinkModel, receive, send
+from .matrix import MatrixModel
+from .memory_port import ExternalPort
+from .transfers import LoadModel, WeightFetchModel, store
+from .vector import VectorModel
 
 
-def steps_of(code: bytes, config: Config) -> list[Step]:
-    """The instructions that run, if the data decide nothing about their times."""
+def executed_instructions(code: bytes, config: Config) -> list[DynamicInstruction]:
+    """The instructions that run. It is an error if their timing depends on the program's data."""
     try:
-        steps = number(list(follow(code, config)))
+        program = dynamic_instructions(follow(code, config))
     except Endless as endless:
         raise Hang(str(endless)) from None
-    for step, operand in unknown_shapes(steps):
+    for instruction, operand in unknown_shapes(program):
         raise SystolicaError(
-            f"word {step.pc}: {step} takes {operand} from a value that is read from the "
-            "buffer, so only a run can tell how long it takes"
+            f"word {instruction.pc}: {instruction} takes {operand} from a value that is read from "
+            "the buffer, so only a run can tell how long it takes"
         )
-    return steps
+    return program
 
 
-class Chip:
+class ChipModel:
+    """One chip that runs `program`. Run its `processes`, and then take its `measurement`."""
+
     def __init__(
         self,
-        steps: list[Step],
+        program: list[DynamicInstruction],
         code_bytes: int,
         config: Config,
-        sent: Mapping[Link, Wire],
-        arriving: Mapping[Link, Wire],
+        outgoing: Mapping[Link, LinkModel],
+        incoming: Mapping[Link, LinkModel],
     ) -> None:
-        own = by_engine(steps)
-        port = weight_port = Port(config, config.port_bytes, config.memory_bytes_per_cycle)
+        port = weight_port = ExternalPort(config, config.port_bytes, config.memory_bytes_per_cycle)
+        ports = [port]
         if config.has_weight_port:
-            weight_port = Port(config, config.weight_port_bytes, config.weight_bytes_per_cycle)
-        memory_ports = dict.fromkeys((port, weight_port))
+            width, rate = config.weight_port_bytes, config.weight_bytes_per_cycle
+            ports.append(weight_port := ExternalPort(config, width, rate))
 
-        control = Control(config, steps, code_bytes, port)
-        queues = control.queues
-        load = Load(queues, port)
-        ports = Ports(config, load.reader.arrived)
-        weights = WeightFetch(config, queues, weight_port, ports)
-        matrix = Matrix(config, queues, weights, ports)
-        vector = Vector(config, queues, ports)
+        control = ControlModel(config, program, code_bytes, port)
+        queues, work = control.queues, by_engine(program)
+        load = LoadModel(queues[Engine.LOAD], port)
+        traffic = OnChipTraffic(config, load_writes=load.reader.arrived)
+        weights = WeightFetchModel(config, queues[Engine.WEIGHTS], weight_port, traffic)
+        matrix = MatrixModel(config, queues[Engine.MATRIX], weights, traffic)
+        vector = VectorModel(config, queues[Engine.VECTOR], traffic)
         self.processes = [
-            *(each.manage_reads() for each in memory_ports),
-            *(control.fetch(), control.sequence()),
-            *(load.run(own[Engine.LOAD]), load.retire()),
-            *(weights.run(own[Engine.WEIGHTS]), weights.forward(), weights.retire()),
-            *(matrix.shift_tiles(own[Engine.WEIGHTS]), matrix.run(own[Engine.MATRIX])),
-            *(vector.fetch(own[Engine.VECTOR]), vector.write()),
-            store(own[Engine.STORE], queues, port, ports),
-            send(own[Engine.SEND], queues, sent, ports, config),
-            receive(own[Engine.RECEIVE], queues, arriving, ports, config),
+            *(each.arbitrate_reads() for each in ports),
+            control.fetch(),
+            control.sequence(),
+            load.run(work[Engine.LOAD]),
+            load.retirement.run(),
+            weights.run(work[Engine.WEIGHTS]),
+            weights.assemble_rows(),
+            weights.retirement.run(),
+            matrix.shift_tiles(work[Engine.WEIGHTS]),
+            matrix.run(work[Engine.MATRIX]),
+            vector.read_operands(work[Engine.VECTOR]),
+            vector.write_results(),
+            store(work[Engine.STORE], queues[Engine.STORE], port, traffic),
+            send(work[Engine.SEND], queues[Engine.SEND], outgoing, traffic, config),
+            receive(work[Engine.RECEIVE], queues[Engine.RECEIVE], incoming, traffic, config),
         ]
-        self._control, self._matrix, self._ports = control, matrix, list(memory_ports)
-        self._engines = engines(config)
+        self._control, self._matrix, self._ports = control, matrix, ports
+        self._queues = {engine: queues[engine] for engine in engines(config)}
 
     def measurement(self) -> Measurement:
-        """Once the processes have run."""
-        control, queues, port = self._control, self._control.queues, self._ports[0]
-        if control.finished is None:
+        """The counters and the trace that the chip would show."""
+        if self._control.total_cycles is None:
             raise Hang(
                 "the program never reaches a halt; the static checker says what waits for what"
             )
-
-        total = round(control.finished)
-        # The activity port shows everything a cycle late.
-        states = [(round(cycle) + 1, state) for cycle, state in self._matrix.states]
+        total = round(self._control.total_cycles)
+        states = [(_traced(cycle), state) for cycle, state in self._matrix.states]
         spent: Counter[str] = Counter()
         for (start, state), (end, _) in pairwise([*states, (total, "")]):
             spent[state] += end - start
-        named = {
-            f"{kind}_cycles": spent[kind] for kind in ("active", "weight_stall", "weight_shift")
-        }
         counters = Counters(
             cycles=total,
-            **named,
-            other_cycles=total - sum(named.values()),
-            read_bytes=sum(round(each.read.total) * each.width_bytes for each in self._ports),
-            written_bytes=round(port.written.total) * port.width_bytes,
+            active_cycles=spent["active"],
+            weight_stall_cycles=spent["weight_stall"],
+            weight_shift_cycles=spent["weight_shift"],
+            other_cycles=total - spent["active"] - spent["weight_stall"] - spent["weight_shift"],
+            read_bytes=sum(round(p.beats_read.total) * p.width_bytes for p in self._ports),
+            written_bytes=sum(round(p.beats_written.total) * p.width_bytes for p in self._ports),
         )
-        trace = Trace(
-            started={e: [round(cycle) + 1 for cycle in queues[e].started] for e in self._engines},
-            retired={
-                e: [round(cycle) + 1 for cycle in queues[e].retired.ends[1:]] for e in self._engines
-            },
-            array=states,
-        )
+        started, retired = {}, {}
+        for engine, queue in self._queues.items():
+            started[engine] = list(map(_traced, queue.start_cycles))
+            retired[engine] = list(map(_traced, queue.retired.end_cycles[1:]))
+        trace = Trace(started=started, retired=retired, array=states)
         return Measurement(counters=counters, trace=trace)
+
+
+def _traced(cycle: float) -> int:
+    """The cycle in which the chip's trace port shows an event, which is one cycle late."""
+    return round(cycle) + 1

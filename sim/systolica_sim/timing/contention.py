@@ -1,81 +1,112 @@
-"""Who gets the on-chip memories' ports."""
+"""Contention for the ports of the unified buffer and the accumulators.
+
+Arbitration is by fixed priority. Each engine records its accesses in a counter, and an engine of
+lower priority gets the cycles that those leave free, averaged over a short window.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
 from systolica_hdl.isa import Instruction
 
-from .banks import ArrayBanks, Clashes, Spread
-from .events import Tally, Timed
+from .banks import ArrayBankReads, BankConflicts, BankDistribution
+from .events import EventCounter, Timed
 
-_ROUNDING = 1e-6
-SLICE_CYCLES = 32
-"""How often an engine that competes for a port looks at what its rivals did."""
-
-
-Rivals = Sequence[tuple[Tally | Clashes, float]]
-"""Accesses that have priority, each with the chance that it takes the port away."""
+WINDOW_CYCLES = 32
+"""The span over which contention is averaged."""
+_NEGLIGIBLE_CYCLES = 1e-6
+"""Work that is left over from floating-point rounding."""
 
 
-class Ports:
-    """The accesses that each engine makes."""
+class Contender(NamedTuple):
+    """Accesses of higher priority. Each takes `cost` cycles from the engine that it outranks."""
 
-    def __init__(self, config: Config, loads: Tally) -> None:
-        self._config, self.row_bytes = config, config.row_bytes
-        self.load_writes = loads
-        self.array_banks = ArrayBanks()
-        self.array_reads = [Tally() for _ in range(ACCUMULATOR_BANKS)]
-        self.array_writes = [Tally() for _ in range(ACCUMULATOR_BANKS)]
-        self.vector_reads, self.weight_reads = Tally(), Tally()
-        self.store_reads, self.vector_writes = Tally(), Tally()
+    accesses: EventCounter | BankConflicts
+    cost: float = 1
 
-    def banks(self, address: int, strides: Iterable[int]) -> float:
-        """The banks that a walk's accesses need, on average."""
-        step = math.gcd(self.row_bytes, *strides)
-        return 2 if address % step else 2 - step / self.row_bytes
 
-    def array_rival(self, op: Instruction, banks: float) -> tuple[Clashes, float]:
-        return Clashes(self.array_banks, Spread(op, self._config)), banks
+class OwnAccesses(NamedTuple):
+    """Where an engine records its accesses, and how many it makes in each cycle that it gets."""
+
+    counter: EventCounter
+    per_cycle: float
+
+
+class OnChipTraffic:
+    """Each engine's accesses to the on-chip memories, for the engines that it outranks."""
+
+    def __init__(self, config: Config, load_writes: EventCounter) -> None:
+        self._config = config
+        # Readers of the unified buffer, from the highest priority down, and then its writers.
+        self.array_reads = ArrayBankReads()
+        self.vector_reads = EventCounter()
+        self.weight_reads = EventCounter()
+        self.store_reads = EventCounter()
+        self.load_writes = load_writes
+        self.vector_writes = EventCounter()
+        # The matrix engine's accesses to each bank of the accumulators.
+        self.accumulator_reads = [EventCounter() for _ in range(ACCUMULATOR_BANKS)]
+        self.accumulator_writes = [EventCounter() for _ in range(ACCUMULATOR_BANKS)]
+
+    def banks_per_access(self, address: int, strides: Iterable[int]) -> float:
+        """The average over a strided pattern: an aligned access needs one bank, any other two."""
+        row_bytes = self._config.row_bytes
+        alignment = math.gcd(row_bytes, *strides)
+        return 2 if address % alignment else 2 - alignment / row_bytes
+
+    def array_contender(self, op: Instruction, banks_per_access: float) -> Contender:
+        """The matrix engine, as it gets in the way of `op`'s reads of the buffer."""
+        conflicts = BankConflicts(self.array_reads, BankDistribution(op, self._config))
+        return Contender(conflicts, banks_per_access)
+
+
+def _free_cycles(start: float, span: float, contenders: Sequence[Contender]) -> float:
+    taken = sum(accesses.count_during(start, start + span) * cost for accesses, cost in contenders)
+    return max(0, span - taken)
 
 
 def contend(
     start: float,
     cycles: float,
-    rivals: Rivals,
-    own: tuple[Tally, float] | None = None,
+    contenders: Sequence[Contender],
+    own: OwnAccesses | None = None,
     *,
-    late: bool = False,
+    lowest_priority: bool = False,
 ) -> Timed:
-    """The cycle in which work ends that needs `cycles` on a port.
+    """The cycle in which work ends that needs a port for `cycles`, from cycle `start` on.
 
-    It sleeps through each slice and then sees what its rivals did. Work that others must give way
-    to announces each slice beforehand, in its `own` tally and at the given accesses a cycle; its
-    rivals are the array's, which are announced earlier still. Work of the lowest priority looks
-    `late`, since some of its rivals announce their accesses only afterwards.
+    The work advances a window at a time, by the cycles that `contenders` leave free. They must
+    have recorded their accesses by then, so the process usually sleeps to the window's end first.
+    There are two exceptions. An engine with `own` accesses must record them before those that it
+    outranks look, so it looks at the window's start; only the array outranks it, whose accesses
+    are known earlier still. An engine of the `lowest_priority` sleeps for one more window, since
+    some of its contenders record their accesses only afterwards.
     """
-    while cycles > _ROUNDING:
-        span = min(SLICE_CYCLES, max(1, cycles))
-        if rivals:
-            yield start if own else start + span + late * SLICE_CYCLES
-        free = max(0, span - sum(rival.during(start, start + span) * p for rival, p in rivals))
+    extra_sleep = WINDOW_CYCLES if lowest_priority else 0
+    while cycles > _NEGLIGIBLE_CYCLES:
+        span = min(WINDOW_CYCLES, max(1, cycles))
+        if contenders:
+            yield start if own else start + span + extra_sleep
+        free = _free_cycles(start, span, contenders)
         if free > cycles:
             span, free = span * cycles / free, cycles
         start, cycles = start + span, cycles - free
-        if own and free * own[1]:
-            own[0].add(free * own[1], start, span)
+        if own and (accesses := free * own.per_cycle):
+            own.counter.add(accesses, start, span)
     return start
 
 
-def contend_in_bulk(start: float, cycles: float, rivals: Rivals) -> Timed:
-    """Like `contend`, for work so long that it need not be followed to its last cycle.
+def contend_in_bulk(start: float, cycles: float, contenders: Sequence[Contender]) -> Timed:
+    """A coarser `contend` for long work, whose window is as long as the work that is left.
 
-    Once a look at the rivals covers a third of what is left, the rest goes at the same rate.
+    Once a window completes a third of that work, the rest is taken to go at the same rate.
     """
     while True:
-        span = max(SLICE_CYCLES, cycles)
+        span = max(WINDOW_CYCLES, cycles)
         yield start + span
-        free = max(0, span - sum(rival.during(start, start + span) * p for rival, p in rivals))
+        free = _free_cycles(start, span, contenders)
         if 3 * free >= cycles:
             return start + span * cycles / free
         start, cycles = start + span, cycles - free

@@ -1,6 +1,6 @@
-"""Instruction fetch, the sequencer and the engines' queues, word by word."""
+"""The timing of instruction fetch, the sequencer and the engines' queues, word by word."""
 
-from collections.abc import Generator
+from typing import NamedTuple
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import (
@@ -12,113 +12,143 @@ from systolica_hdl.isa import (
     latency,
 )
 
-from ..checker.steps import Step
-from .events import Process, Tally, Timed, Wait
-from .port import Port, cut
-from .scalar import ScalarUnit
+from ..checker.dynamic import DynamicInstruction
+from .events import EventCounter, Process, Timed
+from .memory_port import CREDIT_CYCLES, ExternalPort, burst_lengths
+from .scalar import SKID_WORDS, ScalarUnitModel
 
-_SKID_WORDS = 2 * latency.SKID_BUFFER_DEPTH
-"""Words in the two skid buffers of the sequencer. The scalar unit has as many."""
 _QUEUE_HEAD_CYCLES = latency.QUEUE_WORD_CYCLES - 1
 """From a word entering a queue to its being consumed. It takes effect in the next cycle."""
 _HALT_CYCLES = 1 + latency.DONE_CYCLES
 """From `halt` passing the sequencer, which reports it a cycle later, to the end of the run."""
 
 
-class Queue:
-    """An engine's queue, and the cycles in which its instructions start and retire."""
+class DependencyStall(NamedTuple):
+    """The cycles in which an instruction waited for another engine."""
 
-    def __init__(self) -> None:
-        self.dealt, self.consumed, self.retired = Tally(), Tally(), Tally()
-        self.started: list[float] = []
+    start: float
+    end: float
+    awaited: Engine
+
+
+class QueueModel:
+    """One engine's queue, and the cycles in which its instructions start and retire.
+
+    `dispatched` and `consumed` count the words that enter and leave it. The engine's model counts
+    instructions in `retired`, and sets `released`.
+    """
+
+    def __init__(self, all_queues: list["QueueModel"]) -> None:
+        self.dispatched, self.consumed = EventCounter(), EventCounter()
+        self.start_cycles: list[float] = []
+        self.retired = EventCounter()
         self.released = 0.0
-        """When the engine is done with the operands of its latest instruction."""
-        self.waits: list[tuple[float, float, Engine]] = []
-        """From when to when the next instruction waited, and for whom."""
-        self._turn = 0.0
+        """The cycle in which the engine is done with the operands of its latest instruction."""
+        self.stalls: list[DependencyStall] = []
+        """The stalls of the latest instruction, one for each of its wait words."""
+        self._all_queues = all_queues
+        self._now = 0.0
 
-    def issue(self, step: Step, queues: list["Queue"]) -> Generator[Wait, None, float]:
-        """Work through an instruction's words. Returns the cycle in which the engine gets it."""
-        waits, cleared = step.waits, 0.0
-        self.waits = []
-        for word in range(step.words):
-            dealt = yield from self.dealt.reach(self.consumed.total + 1)
-            self._turn = max(self._turn + 1, dealt + _QUEUE_HEAD_CYCLES)
-            if word == step.words - 1:
-                self._turn = max(self._turn, cleared, self.released)
-            elif word >= step.words - 1 - len(waits):
-                self._turn = max(self._turn, cleared)
-            self.consumed.add(1, self._turn)
-            if 0 <= (wait := word - (step.words - 1 - len(waits))) < len(waits):
-                engine, count = waits[wait]
-                retired = yield from queues[engine].retired.reach(count)
-                cleared = max(self._turn, retired) + latency.QUEUE_WAIT_CYCLES
-                self.waits.append((self._turn + 1, cleared, engine))
-        self.started.append(self._turn + 1)
-        return self._turn + 1
+    def issue(self, instruction: DynamicInstruction) -> Timed:
+        """Consume an instruction's words, and return the cycle in which the engine starts it.
+
+        Its configure words come first, then a wait word for each dependency, then the issue word.
+        """
+        waits, dependencies_met = instruction.waits, 0.0
+        self.stalls = []
+        for _ in range(instruction.configure_words):
+            yield from self._consume(0)
+        # Hand-made code may put a wait word before another instruction. It then costs nothing here.
+        for engine, count in waits[max(0, -instruction.configure_words) :]:
+            consumed = yield from self._consume(dependencies_met)
+            retired = yield from self._all_queues[engine].retired.wait_for(count)
+            dependencies_met = max(consumed, retired) + latency.QUEUE_WAIT_CYCLES
+            self.stalls.append(DependencyStall(consumed + 1, dependencies_met, engine))
+        start = (yield from self._consume(max(dependencies_met, self.released))) + 1
+        self.start_cycles.append(start)
+        return start
+
+    def _consume(self, earliest: float) -> Timed:
+        """Take the next word, no sooner than cycle `earliest`."""
+        dispatched = yield from self.dispatched.wait_for(self.consumed.total + 1)
+        self._now = max(self._now + 1, dispatched + _QUEUE_HEAD_CYCLES, earliest)
+        self.consumed.add(1, self._now)
+        return self._now
 
 
-class Control:
-    """`finished` is the length of the run, once the program has reached its `halt`."""
+class ControlModel:
+    """Instruction fetch and the sequencer, with the scalar unit between them if there is one.
 
-    def __init__(self, config: Config, steps: list[Step], code_bytes: int, port: Port) -> None:
-        self.queues = [Queue() for _ in Engine]
-        self.finished: float | None = None
-        self._steps, self._code_bytes = steps, code_bytes
-        self._capacity = config.queue_words + latency.SKID_BUFFER_DEPTH
-        self._port, self._code = port, port.reader()
+    `total_cycles` is the length of the run, once the program has reached its `halt`.
+    """
+
+    def __init__(
+        self, config: Config, program: list[DynamicInstruction], code_bytes: int, port: ExternalPort
+    ) -> None:
+        self.queues: list[QueueModel] = []
+        self.queues += [QueueModel(self.queues) for _ in Engine]
+        self.total_cycles: float | None = None
+        self._program, self._code_bytes = program, code_bytes
+        self._queue_capacity = config.queue_words + latency.SKID_BUFFER_DEPTH
+        self._port, self._reader = port, port.add_reader()
         self._words_per_beat = port.width_bytes // WORD_BYTES
-        self._dealt = Tally()
-        self._scalar = ScalarUnit() if config.scalar_unit else None
-        self._held = _SKID_WORDS + (_SKID_WORDS if config.scalar_unit else 0)
+        self._finished_words = EventCounter()
+        self._scalar = ScalarUnitModel() if config.scalar_unit else None
+        self._words_in_pipeline = 2 * SKID_WORDS if config.scalar_unit else SKID_WORDS
 
     def fetch(self) -> Process:
-        offered, asked = float(latency.FETCH_FIRST_REQUEST_CYCLES), 0
-        for beats in cut(0, self._code_bytes, self._port.width_bytes):
-            gone = asked + latency.MAX_BURST_BEATS - latency.FETCH_AHEAD_BEATS
-            if gone > 0:
-                words = gone * self._words_per_beat - self._held
-                arrived = (yield from self._code.arrived.reach(gone)) + latency.FETCH_WORD_CYCLES
-                offered = max(offered, arrived + 2, (yield from self._dealt.reach(words)) + 2)
-            offered = yield from self._code.request(beats, offered)
-            offered, asked = offered + latency.BURST_INTERVAL_CYCLES, asked + beats
+        """Read the code from its start, a burst whenever the prefetch buffer has room for one."""
+        now, requested_beats = float(latency.FETCH_FIRST_REQUEST_CYCLES), 0
+        for beats in burst_lengths(0, self._code_bytes, self._port.width_bytes):
+            beats_to_drain = requested_beats + latency.MAX_BURST_BEATS - latency.FETCH_AHEAD_BEATS
+            if beats_to_drain > 0:
+                words = beats_to_drain * self._words_per_beat - self._words_in_pipeline
+                arrived = yield from self._reader.arrived.wait_for(beats_to_drain)
+                finished = yield from self._finished_words.wait_for(words)
+                room = max(arrived + latency.FETCH_WORD_CYCLES, finished)
+                now = max(now, room + CREDIT_CYCLES)
+            now = (yield from self._reader.request(beats, now)) + latency.BURST_INTERVAL_CYCLES
+            requested_beats += beats
 
     def sequence(self) -> Process:
+        """Pass the program's words through the scalar unit and the sequencer, in order."""
         now = 0.0
-        for step in self._steps:
-            op = step.op
-            for word in range(step.pc + 1 - step.words, step.pc + 1):
-                while self._scalar and (skipped := int(self._dealt.total)) < word:
-                    self._leave(skipped, self._scalar.skip((yield from self._offered(skipped))))
-                offered = yield from self._offered(word)
+        for instruction in self._program:
+            op = instruction.op
+            for pc in range(instruction.pc + 1 - instruction.words, instruction.pc + 1):
+                # The words that a forward branch jumps over are fetched and dropped.
+                while self._scalar and (skipped := int(self._finished_words.total)) < pc:
+                    self._finish(skipped, self._scalar.skip((yield from self._fetched(skipped))))
+                offered = yield from self._fetched(pc)
                 if self._scalar:
-                    offered = self._scalar.take(op, offered)
+                    offered = self._scalar.execute(op, offered)
                 if isinstance(op, ScalarInstruction):
-                    self._leave(word, offered)
+                    self._finish(pc, offered)
                     continue
                 now = max(now + 1, offered + latency.SEQUENCER_CYCLES)
                 if isinstance(op, EngineInstruction):
                     queue = self.queues[op.engine]
-                    room = yield from queue.consumed.reach(queue.dealt.total + 1 - self._capacity)
-                    now = max(now, room + 2)
-                    queue.dealt.add(1, now)
-                elif step.is_barrier:
-                    for queue, count in zip(self.queues, step.earlier, strict=True):
-                        now = max(
-                            now, (yield from queue.retired.reach(count)) + latency.BARRIER_CYCLES
-                        )
+                    words_to_drain = queue.dispatched.total + 1 - self._queue_capacity
+                    room = yield from queue.consumed.wait_for(words_to_drain)
+                    now = max(now, room + CREDIT_CYCLES)
+                    queue.dispatched.add(1, now)
+                elif instruction.is_barrier:
+                    for queue, count in zip(self.queues, instruction.earlier, strict=True):
+                        retired = yield from queue.retired.wait_for(count)
+                        now = max(now, retired + latency.BARRIER_CYCLES)
                 if self._scalar:
-                    self._scalar.dealt.append(now)
-                self._leave(word, now)
+                    self._scalar.dispatch_cycles.append(now)
+                self._finish(pc, now)
             if isinstance(op, Halt):
-                self.finished = now + _HALT_CYCLES
+                self.total_cycles = now + _HALT_CYCLES
                 return
 
-    def _offered(self, word: int) -> Timed:
-        arrived = yield from self._code.arrived.reach(word // self._words_per_beat + 1)
+    def _fetched(self, pc: int) -> Timed:
+        """The cycle in which instruction fetch offers the word at `pc`."""
+        arrived = yield from self._reader.arrived.wait_for(pc // self._words_per_beat + 1)
         return arrived + latency.FETCH_WORD_CYCLES
 
-    def _leave(self, word: int, cycle: float) -> None:
-        """Make room for fetch, unless the word is replayed."""
-        if word == self._dealt.total:
-            self._dealt.add(1, cycle)
+    def _finish(self, pc: int, cycle: float) -> None:
+        """Free a word's place in the prefetch buffer. A word that a loop replays has none."""
+        if pc == self._finished_words.total:
+            self._finished_words.add(1, cycle)

@@ -1,4 +1,4 @@
-"""How many events the timing model would follow, counted from the operands alone."""
+"""A bound on the timing model's own work, so that a huge program gets an error at once."""
 
 import math
 from collections.abc import Iterable
@@ -7,19 +7,21 @@ from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, MatrixMultiply, Message, ReadWeights, Transfer, geometry
 from systolica_hdl.isa.latency import MAX_BURST_BEATS
+from systolica_hdl.isa.links import link_words
 
-from ..checker.steps import Step
-from .contention import SLICE_CYCLES
-from .links import batches
+from ..checker.dynamic import DynamicInstruction
+from .contention import WINDOW_CYCLES
+from .links import batch_words
 from .vector import BATCH_RESULTS
 
 MAX_EVENTS = 1 << 26
 """Words, bursts, tiles and batches of vectors, on all the chips that are estimated together."""
 
 
-def events_of(step: Step, config: Config) -> float:
+def event_count(instruction: DynamicInstruction, config: Config) -> float:
+    """About how many events the simulation of `instruction` takes, from its operands alone."""
     work: float = 0
-    match op := step.op:
+    match op := instruction.op:
         case Transfer():
             work = math.prod(op.counts) * math.ceil(op.size / config.port_bytes / MAX_BURST_BEATS)
         case ReadWeights():
@@ -31,14 +33,15 @@ def events_of(step: Step, config: Config) -> float:
             work = geometry.weight_tiles(op, config)
         case Activate():
             batches_written = geometry.result_vectors(op, config) / BATCH_RESULTS
-            work = max(batches_written, geometry.iterations(op, config) / SLICE_CYCLES)
+            work = max(batches_written, geometry.iterations(op, config) / WINDOW_CYCLES)
         case Message():
-            work = len(batches(op, config))
-    return step.words + work
+            work = math.ceil(link_words(op.size, config) / batch_words(config))
+    return instruction.words + work
 
 
-def require_events(counts: Iterable[float]) -> None:
-    """The counts are of one chip each. They are taken only until their sum is too large."""
+def check_event_limit(counts: Iterable[float]) -> None:
+    """Raise if the chips' event counts add up to more than `MAX_EVENTS`. It stops at the chip that
+    exceeds the limit, since counting takes time too."""
     total = 0.0
     for chips, count in enumerate(counts, 1):
         if (total := total + count) > MAX_EVENTS:

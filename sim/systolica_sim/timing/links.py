@@ -1,98 +1,119 @@
-"""The send and receive engines and the wires between them, a few words at a time."""
+"""The timing of the send and receive engines and of the links, a batch of words at a time."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import Engine, Link, Message, latency
+from systolica_hdl.isa import Link, Message, latency
 from systolica_hdl.isa.links import link_words, word_cycles
 
-from ..checker.steps import Step
-from .contention import Ports, Rivals, contend
-from .control import Queue
-from .events import Process, Tally
+from ..checker.dynamic import DynamicInstruction
+from .contention import Contender, OnChipTraffic, contend
+from .control import QueueModel
+from .events import EventCounter, Process
 
 
-class Wire:
-    """One way of a link with no errors. Its tallies count words, as the sender knows of them."""
+class LinkModel:
+    """One direction of a link that makes no errors.
+
+    Each end buffers `window` words. The transmitter keeps a word until it is acknowledged, and
+    sends one only if it has a credit for room at the receiver. The counters count words: `written`
+    into the transmitter, `arrived` at the receiver, and `acknowledged` and `credited` as the
+    transmitter learns of it.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.written, self.arrived, self.accepted, self.freed = Tally(), Tally(), Tally(), Tally()
+        self.written, self.arrived = EventCounter(), EventCounter()
+        self.acknowledged, self.credited = EventCounter(), EventCounter()
         self.window, self._word_cycles = config.link_words, word_cycles(config)
-        self.way_back = config.link_latency_cycles + latency.LINK_STATUS_CYCLES
-        self._way_there = config.link_latency_cycles + latency.RECEIVER_CYCLES
-        self.batches: list[int] = []
+        self._forward_cycles = config.link_latency_cycles + latency.RECEIVER_CYCLES
+        self.return_cycles = config.link_latency_cycles + latency.LINK_STATUS_CYCLES
+        self.batch_sizes: list[int] = []
 
-    def carry(self) -> Process:
-        sent, free = 0, 0.0
-        for index in itertools.count():
-            first = yield from self.written.reach(sent + 1)
-            words = self.batches[index]
-            last = yield from self.written.reach(sent := sent + words)
-            credit = yield from self.freed.reach(sent - self.window)
+    def transmit(self) -> Process:
+        sent, wire_free = 0, 0.0
+        for batch in itertools.count():
+            first_written = yield from self.written.wait_for(sent + 1)
+            words = self.batch_sizes[batch]
+            sent += words
+            last_written = yield from self.written.wait_for(sent)
+            last_credited = yield from self.credited.wait_for(sent - self.window)
             span = words * self._word_cycles
-            start = max(free, first + latency.TRANSMITTER_CYCLES)
-            free = max(
-                start + span, max(last, credit) + latency.TRANSMITTER_CYCLES + self._word_cycles
-            )
-            self.arrived.add(words, free + self._way_there, span)
-            self.accepted.add(words, free + self._way_there + self.way_back, span)
+            first_start = max(wire_free, first_written + latency.TRANSMITTER_CYCLES)
+            last_start = max(last_written, last_credited) + latency.TRANSMITTER_CYCLES
+            wire_free = max(first_start + span, last_start + self._word_cycles)
+            arrived = wire_free + self._forward_cycles
+            self.arrived.add(words, arrived, span)
+            self.acknowledged.add(words, arrived + self.return_cycles, span)
 
 
-def batches(op: Message, config: Config) -> range:
-    """The first word of each batch of a message."""
-    return range(0, link_words(op.size, config), max(1, config.link_words // 4))
+def batch_words(config: Config) -> int:
+    """Words that are timed together: so few that a batch never waits for its own credits."""
+    return max(1, config.link_words // 4)
 
 
-def _batch_words(op: Message, config: Config) -> Iterator[int]:
-    firsts = batches(op, config)
-    return (min(firsts.step, firsts.stop - at) for at in firsts)
+def _batch_sizes(op: Message, config: Config) -> list[int]:
+    words, full = link_words(op.size, config), batch_words(config)
+    return [min(full, words - first) for first in range(0, words, full)]
 
 
 def send(
-    steps: list[Step], queues: list[Queue], wires: Mapping[Link, Wire], ports: Ports, config: Config
+    instructions: list[DynamicInstruction],
+    queue: QueueModel,
+    links: Mapping[Link, LinkModel],
+    traffic: OnChipTraffic,
+    config: Config,
 ) -> Process:
-    queue, read, handed = queues[Engine.SEND], 0.0, 0.0
-    for step in steps:
-        op = step.op
+    """The send engine. It stops for good at a message to a port that has no neighbour."""
+    read = written = 0.0  # the cycles in which the latest word left the buffer, and the engine
+    for instruction in instructions:
+        op = instruction.op
         assert isinstance(op, Message)
-        read = max(read, (yield from queue.issue(step, queues)) + latency.MESSAGE_START_CYCLES)
-        if op.link not in wires:
+        read = max(read, (yield from queue.issue(instruction)) + latency.MESSAGE_START_CYCLES)
+        if op.link not in links:
             return
-        wire = wires[op.link]
-        array = ports.array_rival(op, ports.banks(op.address, [config.link_bytes]))
-        readers = ports.vector_reads, ports.weight_reads, ports.store_reads
-        rivals: Rivals = [array, *((reads, 1) for reads in readers)]
-        for words in _batch_words(op, config):
-            read = yield from contend(
-                max(read, handed - latency.SEND_FIFO_WORDS), words, rivals, late=True
-            )
-            room = yield from wire.accepted.reach(wire.written.total + words - wire.window)
-            earliest = max(handed, wire.way_back + latency.LINK_UP_CYCLES) + words
-            handed = max(read + latency.SEND_WORD_CYCLES, earliest, room + 1)
-            wire.batches.append(words)
-            wire.written.add(words, handed, words)
-        queue.released = max(read, handed - latency.SEND_FIFO_WORDS) - 1
-        queue.retired.add(1, handed)
+        link = links[op.link]
+        contenders = [
+            traffic.array_contender(op, traffic.banks_per_access(op.address, [config.link_bytes])),
+            Contender(traffic.vector_reads),
+            Contender(traffic.weight_reads),
+            Contender(traffic.store_reads),
+        ]
+        for words in _batch_sizes(op, config):
+            start = max(read, written - latency.SEND_FIFO_WORDS)
+            read = yield from contend(start, words, contenders, lowest_priority=True)
+            room = yield from link.acknowledged.wait_for(link.written.total + words - link.window)
+            link_ready = max(written, link.return_cycles + latency.LINK_UP_CYCLES)
+            written = max(read + latency.SEND_WORD_CYCLES, link_ready + words, room + 1)
+            link.batch_sizes.append(words)
+            link.written.add(words, written, words)
+        queue.released = max(read, written - latency.SEND_FIFO_WORDS) - 1
+        queue.retired.add(1, written)
 
 
 def receive(
-    steps: list[Step], queues: list[Queue], wires: Mapping[Link, Wire], ports: Ports, config: Config
+    instructions: list[DynamicInstruction],
+    queue: QueueModel,
+    links: Mapping[Link, LinkModel],
+    traffic: OnChipTraffic,
+    config: Config,
 ) -> Process:
-    queue, now = queues[Engine.RECEIVE], 0.0
-    rivals: Rivals = [(ports.load_writes, 1), (ports.vector_writes, 1)]
-    for step in steps:
-        op = step.op
+    """The receive engine. It stops for good at a message from a port that has no neighbour."""
+    now = 0.0
+    contenders = [Contender(traffic.load_writes), Contender(traffic.vector_writes)]
+    for instruction in instructions:
+        op = instruction.op
         assert isinstance(op, Message)
-        now = max(now, (yield from queue.issue(step, queues)) + latency.MESSAGE_START_CYCLES)
-        if op.link not in wires:
+        now = max(now, (yield from queue.issue(instruction)) + latency.MESSAGE_START_CYCLES)
+        if op.link not in links:
             return
-        wire = wires[op.link]
-        for words in _batch_words(op, config):
-            before = max(now, (yield from wire.arrived.reach(wire.freed.total + 1)))
-            now = yield from contend(before, words, rivals, late=True)
-            if now <= (last := (yield from wire.arrived.reach(wire.freed.total + words))):
-                now = yield from contend(last, 1, rivals, late=True)
-            wire.freed.add(words, now + wire.way_back, now - before)
+        link = links[op.link]
+        for words in _batch_sizes(op, config):
+            start = max(now, (yield from link.arrived.wait_for(link.credited.total + 1)))
+            now = yield from contend(start, words, contenders, lowest_priority=True)
+            last_arrived = yield from link.arrived.wait_for(link.credited.total + words)
+            if now <= last_arrived:  # the link is the slower side
+                now = yield from contend(last_arrived, 1, contenders, lowest_priority=True)
+            link.credited.add(words, now + link.return_cycles, now - start)
         queue.released = now - 1
         queue.retired.add(1, now + 1)

@@ -1,110 +1,119 @@
-"""The matrix engine, tile by tile."""
+"""The timing of the matrix engine, tile by tile.
+
+Weights are double-buffered: a tile shifts into the array while the one before it is in use, and
+a swap puts it to use.
+"""
 
 import math
+from typing import NamedTuple
 
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
-from systolica_hdl.isa import (
-    Engine,
-    MatrixMultiply,
-    ReadWeights,
-    geometry,
-    latency,
-)
+from systolica_hdl.isa import MatrixMultiply, ReadWeights, geometry, latency
 
-from ..checker.steps import Step
-from .banks import Spread
-from .contention import Ports
-from .control import Queue
-from .events import Process, Tally, Timed
-from .transfers import WeightFetch
+from ..checker.dynamic import DynamicInstruction
+from .banks import BankDistribution
+from .contention import OnChipTraffic
+from .control import QueueModel
+from .events import EventCounter, Process, Timed
+from .transfers import WeightFetchModel
 
 _ROW_FREED_CYCLES = latency.TILE_SHIFT_CYCLES - latency.WEIGHT_ROW_CYCLES + 1
 """From the decision to shift a tile in to its first row's place in the FIFO being free."""
 _RELEASE_CYCLES = latency.PRODUCT_GAP_CYCLES - latency.LOOP_NEST_CYCLES
-"""From a product's last row to the engine accepting the next instruction."""
+"""From a product's last row to the release of its operands."""
 
 
-class Matrix:
-    """`states` lists each cycle at which the array's state changes, as a trace does."""
+class StateChange(NamedTuple):
+    """The array enters one of the states that `device.Trace` names."""
+
+    cycle: float
+    state: str
+
+
+class MatrixModel:
+    """The weight FIFO's output and the array. `states` is the history of the array's state."""
 
     def __init__(
-        self, config: Config, queues: list[Queue], fifo: WeightFetch, ports: Ports
+        self, config: Config, queue: QueueModel, weights: WeightFetchModel, traffic: OnChipTraffic
     ) -> None:
-        self.states: list[tuple[float, str]] = [(0, "instructions")]
-        self._config, self._queues, self._fifo, self._ports = config, queues, fifo, ports
-        self._whole, self._shifted, self._swapped = Tally(), Tally(), Tally()
+        self.states = [StateChange(0, "instructions")]
+        self._config, self._queue, self._weights, self._traffic = config, queue, weights, traffic
+        # Tiles that are complete in the FIFO, that have begun to shift in, and that are swapped in.
+        self._complete, self._shifted = EventCounter(), EventCounter()
+        self._swapped = EventCounter()
 
-    def shift_tiles(self, steps: list[Step]) -> Process:
-        """The weight FIFO's part: one tile ahead of the array."""
-        fifo, rows, bus_free = self._fifo, 0, 0.0
-        for index, step in enumerate(steps):
-            assert isinstance(step.op, ReadWeights)
-            known = (
-                (yield from fifo.runs.reach(index + 1))
-                + latency.LOOP_NEST_CYCLES
-                + latency.TILE_READY_CYCLES
-            )
-            for _ in range(step.op.runs):
-                for height in geometry.tile_heights(step.op.depth, self._config):
+    def shift_tiles(self, weight_reads: list[DynamicInstruction]) -> Process:
+        """Shift each tile in, once it is complete and the tile before it has been swapped in."""
+        weights, rows, bus_free = self._weights, 0, 0.0
+        for index, instruction in enumerate(weight_reads):
+            op = instruction.op
+            assert isinstance(op, ReadWeights)
+            shape_known = (yield from weights.opened.wait_for(index + 1)) + latency.LOOP_NEST_CYCLES
+            for _ in range(op.runs):
+                for height in geometry.tile_heights(op.depth, self._config):
                     rows += height
-                    whole = max(
-                        known, (yield from fifo.arrived.reach(rows)) + latency.TILE_READY_CYCLES
-                    )
-                    taken = yield from self._swapped.reach(self._shifted.total)
-                    begin = max(whole, bus_free, taken + 1)
-                    bus_free = begin + max(height, latency.MIN_TILE_CYCLES)
-                    self._whole.add(1, whole)
-                    self._shifted.add(1, begin + 1)
-                    fifo.freed.add(height, begin + _ROW_FREED_CYCLES + height - 1, height)
-            fifo.runs_cut.add(1, taken)
+                    arrived = yield from weights.rows_arrived.wait_for(rows)
+                    complete = max(shape_known, arrived) + latency.TILE_READY_CYCLES
+                    previous_swap = yield from self._swapped.wait_for(self._shifted.total)
+                    start = max(complete, bus_free, previous_swap + 1)
+                    bus_free = start + max(height, latency.MIN_TILE_CYCLES)
+                    self._complete.add(1, complete)
+                    self._shifted.add(1, start + 1)
+                    weights.rows_freed.add(height, start + _ROW_FREED_CYCLES + height - 1, height)
+            weights.closed.add(1, previous_swap)
 
-    def run(self, steps: list[Step]) -> Process:
-        queue, now = self._queues[Engine.MATRIX], 0.0
-        for step in steps:
-            assert isinstance(step.op, MatrixMultiply)
-            start = yield from queue.issue(step, self._queues)
-            for begin, end, engine in queue.waits:
-                if end > now:
-                    self._enter(begin, engine.name.lower())
-                    self._enter(end, "instructions")
-            now = yield from self._stream(step.op, start + latency.LOOP_NEST_CYCLES)
+    def run(self, products: list[DynamicInstruction]) -> Process:
+        queue, now = self._queue, 0.0
+        for instruction in products:
+            assert isinstance(instruction.op, MatrixMultiply)
+            start = yield from queue.issue(instruction)
+            for stall in queue.stalls:
+                if stall.end > now:
+                    self._enter(stall.start, stall.awaited.name.lower())
+                    self._enter(stall.end, "instructions")
+            now = yield from self._stream(instruction.op, start + latency.LOOP_NEST_CYCLES)
             self._enter(now, "instructions")
-            queue.released = now - 1 + _RELEASE_CYCLES
-            queue.retired.add(1, now - 1 + latency.matrix_retire_cycles(self._config))
+            last_row = now - 1
+            queue.released = last_row + _RELEASE_CYCLES
+            queue.retired.add(1, last_row + latency.matrix_retire_cycles(self._config))
 
     def _stream(self, op: MatrixMultiply, now: float) -> Timed:
-        config, ports, size = self._config, self._ports, self._config.array_size
+        """Stream `op`'s rows past each of its tiles, and return the cycle after the last row."""
+        config, traffic = self._config, self._traffic
         pixels = math.prod(op.counts)
         rows = geometry.streamed_rows(op.counts, op.depth, op.depthwise)
-        loops = zip((*op.counts, *op.kernel), (*op.strides, *op.kernel_strides), strict=True)
-        strides = [
-            op.group_stride,
-            size * op.operand_bytes,
-            *(stride for count, stride in loops if count > 1),
-        ]
-        banks = ports.banks(op.address + op.x_start + op.y_start, strides)
-        ports.array_banks.begin(Spread(op, config), now)
+        tiles_per_group = math.prod(op.kernel) * geometry.tiles_per_run(op.depth, config)
+        banks = self._banks_per_row(op)
+        traffic.array_reads.begin_product(BankDistribution(op, config), now)
         for group in range(geometry.group_count(op.width, config)):
             bank = (op.accumulator + group * pixels) // config.bank_rows % ACCUMULATOR_BANKS
-            for tile in range(math.prod(op.kernel) * geometry.tiles_per_run(op.depth, config)):
-                ready = yield from self._shifted.reach(self._swapped.total + 1)
-                if ready > now:
-                    whole = self._whole.ends[int(self._swapped.total) + 1]
+            for tile in range(tiles_per_group):
+                shifted = yield from self._shifted.wait_for(self._swapped.total + 1)
+                if shifted > now:
+                    complete = self._complete.end_cycles[int(self._swapped.total) + 1]
                     self._enter(now, "weight_stall")
-                    self._enter(max(now, whole), "weight_shift")
-                    now = ready
+                    self._enter(max(now, complete), "weight_shift")
+                    now = shifted
                 self._enter(now, "active")
                 self._swapped.add(1, now)
                 now += rows
-                ports.array_banks.reads.add(rows * banks, now, rows)
-                ports.array_writes[bank].add(pixels, now + 2 * size, rows)
+                traffic.array_reads.reads.add(rows * banks, now, rows)
+                last_sums = now + (latency.array_cycles(config.array_size) - 1)
+                traffic.accumulator_writes[bank].add(pixels, last_sums, rows)
                 if tile or op.accumulate:
-                    ports.array_reads[bank].add(pixels, now + 2 * size, rows)
+                    traffic.accumulator_reads[bank].add(pixels, last_sums, rows)
         return now
 
+    def _banks_per_row(self, op: MatrixMultiply) -> float:
+        """The banks of the buffer that a row of `op`'s activations lies in, on average."""
+        loops = zip((*op.counts, *op.kernel), (*op.strides, *op.kernel_strides), strict=True)
+        tile_stride = self._config.array_size * op.operand_bytes
+        strides = [op.group_stride, tile_stride, *(stride for count, stride in loops if count > 1)]
+        return self._traffic.banks_per_access(op.address + op.x_start + op.y_start, strides)
+
     def _enter(self, cycle: float, state: str) -> None:
-        cycle = max(cycle, self.states[-1][0])
-        if cycle == self.states[-1][0]:
-            self.states.pop()
-        if not self.states or self.states[-1][1] != state:
-            self.states.append((cycle, state))
+        """Record a change of state. A state that lasts no time is dropped."""
+        if cycle <= self.states[-1].cycle:
+            cycle = self.states.pop().cycle
+        if not self.states or self.states[-1].state != state:
+            self.states.append(StateChange(cycle, state))

@@ -1,40 +1,46 @@
-"""The scalar unit, word by word."""
+"""The timing of the scalar unit, word by word."""
 
 from collections import deque
 
 from systolica_hdl.isa import Branch, Instruction, Label, Operation, ReadScalar, Scalar, latency
 
-_AHEAD_WORDS = 2 * latency.SKID_BUFFER_DEPTH
-"""What the skid buffers between it and the sequencer's barrier hold."""
+SKID_WORDS = 2 * latency.SKID_BUFFER_DEPTH
+"""The words in two skid buffers. The scalar unit and the sequencer each have two, and two lie
+between the scalar unit's work on a word and that word's dispatch."""
 
 
-class ScalarUnit:
-    """`dealt` is to be given the cycle in which the sequencer deals each word that is passed on."""
+class ScalarUnitModel:
+    """The scalar unit works on one word at a time.
+
+    The sequencer's model appends to `dispatch_cycles` the cycle in which it dispatches each word
+    that is passed on, since a stalled sequencer holds the scalar unit back.
+    """
 
     def __init__(self) -> None:
-        self.dealt = deque([0.0] * _AHEAD_WORDS, _AHEAD_WORDS)
-        self._free = 0.0
+        self.dispatch_cycles = deque([0.0] * SKID_WORDS, maxlen=SKID_WORDS)
+        self._free_from = 0.0
 
     def skip(self, offered: float) -> float:
-        """The cycle in which a word that a branch jumps over has gone."""
-        self._free = max(self._free, offered + 1) + 1
-        return self._free
+        """Drop a word that a branch jumps over, and return the cycle in which it has gone."""
+        self._free_from = max(self._free_from, offered + 1) + 1
+        return self._free_from
 
-    def take(self, op: Instruction, offered: float) -> float:
-        """The cycle in which a word of `op` reaches the sequencer, or is done with."""
-        start = max(self._free, offered + 1)
+    def execute(self, op: Instruction, offered: float) -> float:
+        """The cycle in which a scalar instruction ends, or another's word reaches the sequencer."""
+        start = max(self._free_from, offered + latency.SCALAR_PASS_CYCLES - 1)
         match op:
             case Label():
-                self._free = start + latency.LABEL_CYCLES
+                self._free_from = start + latency.LABEL_CYCLES
             case Scalar(operation=Operation.MULTIPLY):
-                self._free = start + latency.SCALAR_MULTIPLY_CYCLES
+                self._free_from = start + latency.SCALAR_MULTIPLY_CYCLES
             case Scalar():
-                self._free = start + latency.SCALAR_CYCLES
+                self._free_from = start + latency.SCALAR_CYCLES
             case Branch():
-                self._free = start + latency.BRANCH_CYCLES
-            case ReadScalar():
-                asked = max(start, self.dealt[-1] - 1) + latency.READ_SCALAR_REQUEST_CYCLES
-                self._free = asked + latency.BUFFER_READ_CYCLES + 1
-            case _:
-                self._free = max(start, self.dealt[0] + 1) + 1
-        return self._free
+                self._free_from = start + latency.BRANCH_CYCLES
+            case ReadScalar():  # it waits until the sequencer has dispatched every earlier word
+                start = max(start, self.dispatch_cycles[-1] - 1)
+                requested = start + latency.READ_SCALAR_REQUEST_CYCLES
+                self._free_from = requested + latency.BUFFER_READ_CYCLES + 1
+            case _:  # it is passed on once the oldest word in the skid buffers has left
+                self._free_from = max(start, self.dispatch_cycles[0] + 1) + 1
+        return self._free_from

@@ -1,180 +1,208 @@
-"""The load, store and weight engines, burst by burst."""
+"""The timing of the load, store and weight engines, burst by burst."""
 
 import itertools
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import Engine, ReadWeights, Transfer, geometry, latency
+from systolica_hdl.isa import ReadWeights, Transfer, geometry, latency
 
-from ..checker.steps import Step
-from .contention import Ports, Rivals, contend, contend_in_bulk
-from .control import Queue
-from .events import Process, Tally, Timed
-from .port import MAX_TRAIN_BEATS, Port, Reader, cut
+from ..checker.dynamic import DynamicInstruction
+from .contention import Contender, OnChipTraffic, contend, contend_in_bulk
+from .control import QueueModel
+from .events import EventCounter, Process, Timed
+from .memory_port import CREDIT_CYCLES, MAX_TRAIN_BEATS, ExternalPort, burst_lengths
 from .trains import trains
 
-_RELEASE = latency.BURST_INTERVAL_CYCLES - 1
-"""Operands are let go this long before the first burst of the last run is offered."""
-_FAR_AHEAD, _MOST_TILES_AT_ONCE = 8, 8
-"""Weights from the buffer are timed n tiles at once while the FIFO holds `_FAR_AHEAD` times n."""
+_RELEASE_LEAD_CYCLES = latency.BURST_INTERVAL_CYCLES - 1
+"""A transfer releases its operands this long before it offers the first burst of its last run."""
+_STORE_BEAT_CYCLES = latency.STORE_FIRST_BEAT_CYCLES - 1 + latency.AXI_MANAGER_CYCLES
+"""From the store engine's read of the buffer to that beat being on the bus."""
+_MAX_TILES_AT_ONCE = 8
+_TILES_AHEAD_FOR_EACH = 8
+"""Weights from the buffer are timed n tiles at once while the FIFO holds n times this many."""
 
 
-def retire_on_arrival(queue: Queue, arrived: Tally, totals: Tally, ends: list[float]) -> Process:
-    """Retire instruction k once `arrived` has reached `ends[k]`; `totals` counts those known."""
-    for index in itertools.count():
-        yield from totals.reach(index + 1)
-        queue.retired.add(1, (yield from arrived.reach(ends[index])) + latency.DMA_RETIRE_CYCLES)
+class _Retirement:
+    """Retires each instruction of an engine when the last of its data has arrived."""
+
+    def __init__(self, queue: QueueModel, arrived: EventCounter) -> None:
+        self._queue, self._arrived = queue, arrived
+        self._expected = EventCounter()
+        self._totals: list[float] = []
+
+    def expect(self, total: float, cycle: float) -> None:
+        """Retire the next instruction when `arrived` reaches `total`."""
+        self._totals.append(total)
+        self._expected.add(1, cycle)
+
+    def run(self) -> Process:
+        for index in itertools.count():
+            yield from self._expected.wait_for(index + 1)
+            arrived = yield from self._arrived.wait_for(self._totals[index])
+            self._queue.retired.add(1, arrived + latency.DMA_RETIRE_CYCLES)
 
 
-class Load:
-    def __init__(self, queues: list[Queue], port: Port) -> None:
-        self.reader = port.reader()
-        self._queues, self._queue, self._port = queues, queues[Engine.LOAD], port
-        self._known, self._ends = Tally(), list[float]()
+class LoadModel:
+    """The load engine. Its writes have priority in the buffer, so only the port holds it back."""
 
-    def retire(self) -> Process:
-        return retire_on_arrival(self._queue, self.reader.arrived, self._known, self._ends)
+    def __init__(self, queue: QueueModel, port: ExternalPort) -> None:
+        self.reader = port.add_reader()
+        self.retirement = _Retirement(queue, self.reader.arrived)
+        self._queue, self._port = queue, port
 
-    def run(self, steps: list[Step]) -> Process:
-        total, taken = 0, 0.0
-        for step in steps:
-            assert isinstance(step.op, Transfer)
-            offered = (
-                yield from self._queue.issue(step, self._queues)
-            ) + latency.FIRST_BURST_CYCLES
-            longest = self._port.longest_train(self.reader, offered)
-            for beats, bursts, runs in trains(step.op, self._port.width_bytes, *longest):
-                offered = max(offered, taken + latency.BURST_INTERVAL_CYCLES)
+    def run(self, instructions: list[DynamicInstruction]) -> Process:
+        total_beats, accepted = 0, 0.0
+        for instruction in instructions:
+            op = instruction.op
+            assert isinstance(op, Transfer)
+            offered = (yield from self._queue.issue(instruction)) + latency.FIRST_BURST_CYCLES
+            max_beats, max_bursts = self._port.longest_train(self.reader, offered)
+            for beats, bursts, runs in trains(op, self._port.width_bytes, max_beats, max_bursts):
+                offered = max(offered, accepted + latency.BURST_INTERVAL_CYCLES)
                 if runs:
-                    self._queue.released = offered - _RELEASE
-                taken = yield from self.reader.request(beats, offered, bursts)
-                if bursts > 1:
-                    taken = (
-                        (yield from self.reader.last_grant()) - latency.BURST_INTERVAL_CYCLES + 1
-                    )
+                    self._queue.released = offered - _RELEASE_LEAD_CYCLES
+                accepted = yield from self.reader.request(beats, offered, bursts)
+                if bursts > 1:  # the next train follows this one's last burst
+                    granted = yield from self.reader.last_grant()
+                    accepted = granted - latency.BURST_INTERVAL_CYCLES + 1
                     if runs > 1:
-                        self._queue.released = taken - _RELEASE
-                total += beats
-            self._ends.append(total)
-            self._known.add(1, taken)
+                        self._queue.released = accepted - _RELEASE_LEAD_CYCLES
+                total_beats += beats
+            self.retirement.expect(total_beats, accepted)
 
 
-def store(steps: list[Step], queues: list[Queue], port: Port, ports: Ports) -> Process:
-    queue = queues[Engine.STORE]
-    taken = read_end = earlier_end = answered = 0.0
-    for step in steps:
-        op = step.op
+def store(
+    instructions: list[DynamicInstruction],
+    queue: QueueModel,
+    port: ExternalPort,
+    traffic: OnChipTraffic,
+) -> Process:
+    """The store engine. It accepts a burst while it still reads the one before from the buffer."""
+    accepted = read_end = previous_read_end = response = 0.0
+    for instruction in instructions:
+        op = instruction.op
         assert isinstance(op, Transfer)
-        offered = (yield from queue.issue(step, queues)) + latency.FIRST_BURST_CYCLES
-        banks = ports.banks(
+        offered = (yield from queue.issue(instruction)) + latency.FIRST_BURST_CYCLES
+        banks = traffic.banks_per_access(
             op.address - op.offset % port.width_bytes,
             (*op.buffer_strides, *op.memory_strides, port.width_bytes),
         )
-        rivals: Rivals = [
-            ports.array_rival(op, banks),
-            (ports.vector_reads, 1),
-            (ports.weight_reads, 1),
+        contenders = [
+            traffic.array_contender(op, banks),
+            Contender(traffic.vector_reads),
+            Contender(traffic.weight_reads),
         ]
         # Writes alternate with reads beat by beat, so a long train of them holds up no reader.
         for beats, bursts, runs in trains(op, port.width_bytes, MAX_TRAIN_BEATS, MAX_TRAIN_BEATS):
-            offered = max(offered, taken + latency.BURST_INTERVAL_CYCLES)
+            offered = max(offered, accepted + latency.BURST_INTERVAL_CYCLES)
             if runs:
-                queue.released = offered - _RELEASE
-            taken, earlier_end = max(offered, earlier_end), read_end
-            room = yield from port.written.reach(port.written.total + 1 - latency.STORE_FIFO_BEATS)
-            start = max(taken + 1, read_end, room)
+                queue.released = offered - _RELEASE_LEAD_CYCLES
+            accepted, previous_read_end = max(offered, previous_read_end), read_end
+            beats_to_drain = port.beats_written.total + 1 - latency.STORE_FIFO_BEATS
+            room = yield from port.beats_written.wait_for(beats_to_drain)
+            start = max(accepted + 1, read_end, room)
             if bursts == 1:
-                read_end = yield from contend(start, beats, rivals)
+                read_end = yield from contend(start, beats, contenders)
             else:
-                read_end = yield from contend_in_bulk(start, beats, rivals)
-                # The next burst is taken when the train's last but one has been read.
-                each = beats / bursts
-                taken += (bursts - 1) * latency.BURST_INTERVAL_CYCLES
-                read_end = max(read_end, taken + 1 + each)
-                earlier_end = read_end - (read_end - start) / bursts
-                taken = max(taken, 2 * earlier_end - read_end)
+                read_end = yield from contend_in_bulk(start, beats, contenders)
+                # Move on to the train's last burst. It was accepted when the last but two had been
+                # read, and the next is accepted when the last but one has.
+                accepted += (bursts - 1) * latency.BURST_INTERVAL_CYCLES
+                read_end = max(read_end, accepted + 1 + beats / bursts)
+                previous_read_end = read_end - (read_end - start) / bursts
+                accepted = max(accepted, 2 * previous_read_end - read_end)
                 if runs > 1:
-                    queue.released = taken - _RELEASE
-            ports.store_reads.add(beats, read_end, read_end - start)
-            lag = latency.STORE_FIRST_BEAT_CYCLES - 1 + latency.AXI_MANAGER_CYCLES
-            answered = port.write(beats, start + lag, read_end - 1 + lag)
-        queue.retired.add(1, answered + latency.AXI_MANAGER_CYCLES + latency.DMA_RETIRE_CYCLES)
+                    queue.released = accepted - _RELEASE_LEAD_CYCLES
+            traffic.store_reads.add(beats, read_end, read_end - start)
+            first, last = start + _STORE_BEAT_CYCLES, read_end - 1 + _STORE_BEAT_CYCLES
+            response = port.write(beats, first, last)
+        queue.retired.add(1, response + latency.AXI_MANAGER_CYCLES + latency.DMA_RETIRE_CYCLES)
 
 
-class WeightFetch:
-    """`arrived` and `freed` count the rows that enter and leave the FIFO; `runs` and `runs_cut`
-    count the instructions that the FIFO has been told of, and has cut into tiles."""
+class WeightFetchModel:
+    """The weight engine, which fills the weight FIFO from external memory or from the buffer.
 
-    def __init__(self, config: Config, queues: list[Queue], port: Port, ports: Ports) -> None:
-        self.arrived, self.freed, self.runs, self.runs_cut = Tally(), Tally(), Tally(), Tally()
-        self._config, self._queues, self._queue = config, queues, queues[Engine.WEIGHTS]
-        self._reader: Reader = port.reader()
-        self._ports, self._width = ports, port.width_bytes
-        self._row_beats: list[int] = []
-        """The beats that a row takes, in each burst."""
-        self._known, self._ends = Tally(), list[float]()
-        self._asked_rows = self._taken = 0.0
+    It counts `rows_arrived` in the FIFO and the instructions that it has `opened`. The matrix
+    engine's model counts `rows_freed`, and the instructions that are `closed`: all shifted out.
+    """
 
-    def retire(self) -> Process:
-        return retire_on_arrival(self._queue, self.arrived, self._known, self._ends)
+    def __init__(
+        self, config: Config, queue: QueueModel, port: ExternalPort, traffic: OnChipTraffic
+    ) -> None:
+        self.rows_arrived, self.rows_freed = EventCounter(), EventCounter()
+        self.opened, self.closed = EventCounter(), EventCounter()
+        self.retirement = _Retirement(queue, self.rows_arrived)
+        self._config, self._queue, self._traffic = config, queue, traffic
+        self._reader, self._port_bytes = port.add_reader(), port.width_bytes
+        self._beats_per_row: list[int] = []
+        """One item for each burst that has been requested."""
+        self._rows_requested = self._accepted = 0.0
 
-    def forward(self) -> Process:
-        """Beats from memory, as rows."""
-        beats = self._reader.arrived
+    def assemble_rows(self) -> Process:
+        """Count the beats that come from external memory as rows in the FIFO."""
         for burst in itertools.count(1):
-            yield from self._reader.granted.reach(burst)
-            self.arrived.add(*beats.step(burst, 1 / self._row_beats[burst - 1]))
+            yield from self._reader.granted.wait_for(burst)
+            rows_per_beat = 1 / self._beats_per_row[burst - 1]
+            self.rows_arrived.copy_increment(self._reader.arrived, burst, rows_per_beat)
 
-    def run(self, steps: list[Step]) -> Process:
-        was = (False, False, False)
-        for index, step in enumerate(steps):
-            op = step.op
+    def run(self, instructions: list[DynamicInstruction]) -> Process:
+        previous_modes = (False, False, False)
+        for index, instruction in enumerate(instructions):
+            op = instruction.op
             assert isinstance(op, ReadWeights)
-            start = yield from self._queue.issue(step, self._queues)
-            start = max(
-                start, (yield from self.runs_cut.reach(index + 1 - latency.OPEN_WEIGHT_READS))
-            )
-            if (modes := (op.from_buffer, op.floating, op.transposed)) != was:
-                start = max(start, (yield from self._queue.retired.reach(index)) + 1)
-            was = modes
-            self.runs.add(1, start)
-            self._ends.append(self._asked_rows + geometry.weight_rows(op, self._config))
-            self._known.add(1, start)
-            source = self._from_buffer if op.from_buffer else self._from_memory
-            self._queue.released = yield from source(op, start)
+            issued = yield from self._queue.issue(instruction)
+            room = yield from self.closed.wait_for(index + 1 - latency.OPEN_WEIGHT_READS)
+            start = max(issued, room)
+            modes = op.from_buffer, op.floating, op.transposed
+            if modes != previous_modes:  # the engine drains before it changes its mode
+                start = max(start, (yield from self._queue.retired.wait_for(index)) + 1)
+            previous_modes = modes
+            self.opened.add(1, start)
+            rows = geometry.weight_rows(op, self._config)
+            self.retirement.expect(self._rows_requested + rows, start)
+            read = self._read_buffer if op.from_buffer else self._read_memory
+            self._queue.released = yield from read(op, start)
 
-    def _room(self, rows: float) -> Timed:
-        self._asked_rows += rows
-        return self.freed.reach(self._asked_rows - self._config.weight_fifo_rows)
+    def _reserve(self, rows: float) -> Timed:
+        """Claim `rows` of the FIFO, and return the cycle from which it has room for them."""
+        self._rows_requested += rows
+        return self.rows_freed.wait_for(self._rows_requested - self._config.weight_fifo_rows)
 
-    def _from_memory(self, op: ReadWeights, start: float) -> Timed:
-        config, pitch = self._config, self._config.weight_pitch(op.operand_bytes)
-        run_bytes, row_beats = op.depth * pitch, pitch // self._width
-        most = min(
-            latency.MAX_BURST_BEATS, config.array_size * config.weight_pitch(1) // self._width
-        )
+    def _read_memory(self, op: ReadWeights, start: float) -> Timed:
+        """Request `op`'s bursts, and return the cycle in which its operands are released."""
+        config, width = self._config, self._port_bytes
+        row_bytes = config.weight_pitch(op.operand_bytes)
+        run_bytes, beats_per_row = op.depth * row_bytes, row_bytes // width
+        tile_beats = config.array_size * config.weight_pitch(1) // width
+        max_beats = min(latency.MAX_BURST_BEATS, tile_beats)
         offered = released = start + latency.FIRST_BURST_CYCLES + latency.WEIGHT_REQUEST_CYCLES
         for run in range(op.runs):
-            released = max(offered, self._taken) - latency.WEIGHT_REQUEST_CYCLES
-            for beats in cut(op.offset + run * run_bytes, run_bytes, self._width, most):
-                room = yield from self._room(beats / row_beats)
-                self._row_beats.append(row_beats)
-                offered = max(offered, self._taken + latency.BURST_INTERVAL_CYCLES, room + 2)
-                self._taken = yield from self._reader.request(beats, offered)
+            released = max(offered, self._accepted) - latency.WEIGHT_REQUEST_CYCLES
+            for beats in burst_lengths(op.offset + run * run_bytes, run_bytes, width, max_beats):
+                room = yield from self._reserve(beats / beats_per_row)
+                self._beats_per_row.append(beats_per_row)
+                after_previous = self._accepted + latency.BURST_INTERVAL_CYCLES
+                offered = max(offered, after_previous, room + CREDIT_CYCLES)
+                self._accepted = yield from self._reader.request(beats, offered)
         return released
 
-    def _from_buffer(self, op: ReadWeights, start: float) -> Timed:
-        ports, size = self._ports, self._config.array_size
-        banks = ports.banks(op.address, op.strides)
-        rivals: Rivals = [ports.array_rival(op, banks), (ports.vector_reads, 1)]
-        now, left = start + 1 + latency.LOOP_NEST_CYCLES, geometry.weight_rows(op, self._config)
-        while left:
+    def _read_buffer(self, op: ReadWeights, start: float) -> Timed:
+        """Read `op`'s rows, and return the cycle in which its operands are released."""
+        traffic, size = self._traffic, self._config.array_size
+        banks = traffic.banks_per_access(op.address, op.strides)
+        contenders = [traffic.array_contender(op, banks), Contender(traffic.vector_reads)]
+        reads_per_row = self._config.arrays if op.transposed else 1
+        now = start + 1 + latency.LOOP_NEST_CYCLES
+        rows_left = geometry.weight_rows(op, self._config)
+        while rows_left:
             # The further the FIFO is ahead of the array, the less each tile's own time matters.
-            ahead_tiles = int(self._asked_rows - self.freed.by(now)) // size
-            rows = min(left, size * max(1, min(ahead_tiles // _FAR_AHEAD, _MOST_TILES_AT_ONCE)))
-            reads = rows * (self._config.arrays if op.transposed else 1)
-            first = max(now, (yield from self._room(rows)) + 3 - rows)
-            now = yield from contend(first, reads, rivals)
-            ports.weight_reads.add(reads, now, now - first)
-            self.arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
-            left -= rows
+            tiles_ahead = int(self._rows_requested - self.rows_freed.count_at(now)) // size
+            tiles = max(1, min(tiles_ahead // _TILES_AHEAD_FOR_EACH, _MAX_TILES_AT_ONCE))
+            rows = min(rows_left, tiles * size)
+            # Rows are freed one a cycle, so the first can be read before the last has room.
+            room_for_last = yield from self._reserve(rows)
+            first = max(now, room_for_last + (CREDIT_CYCLES + 1) - rows)
+            now = yield from contend(first, rows * reads_per_row, contenders)
+            traffic.weight_reads.add(rows * reads_per_row, now, now - first)
+            self.rows_arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
+            rows_left -= rows
         return now

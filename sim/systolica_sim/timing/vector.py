@@ -1,99 +1,120 @@
-"""The vector engine, a few results at a time."""
+"""The timing of the vector engine, a batch of results at a time."""
 
 from collections import deque
 from typing import NamedTuple
 
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
-from systolica_hdl.isa import Activate, Engine, Space, Vectors, geometry, latency
+from systolica_hdl.isa import Activate, Space, Vectors, geometry, latency
 
-from ..checker.steps import Step
-from .contention import Ports, Rivals, contend
-from .control import Queue
-from .events import Process, Tally
+from ..checker.dynamic import DynamicInstruction
+from .contention import Contender, OnChipTraffic, OwnAccesses, contend
+from .control import QueueModel
+from .events import EventCounter, Process
 
 BATCH_RESULTS = latency.RESULTS_IN_FLIGHT // 4
-"""Results to a step. Few enough that a step never awaits one that is still under way."""
+"""Results that are timed together: so few that a batch never waits for room that it must free."""
 
 
-class _Work(NamedTuple):
-    """Cycles on a port, and those who may take it away."""
+class _Accesses(NamedTuple):
+    """An instruction's reads or its writes: the beats in all, and those in the unified buffer."""
 
-    cycles: float
-    rivals: Rivals
-    in_buffer: bool = False
+    beats: int
+    buffer_beats: int
+    contenders: list[Contender]
 
 
-class Vector:
-    """Fetching runs ahead of writing, by as many results as the unit has room for."""
+class _Batch(NamedTuple):
+    """Results whose operands have been read, and their `share` of the instruction's `writes`."""
 
-    def __init__(self, config: Config, queues: list[Queue], ports: Ports) -> None:
-        self._config, self._queues, self._ports = config, queues, ports
-        self._fetched, self._written = Tally(), Tally()
-        self._unwritten: deque[tuple[int, _Work]] = deque()
+    results: int
+    share: float
+    writes: _Accesses
 
-    def fetch(self, steps: list[Step]) -> Process:
-        queue = self._queues[Engine.VECTOR]
-        for step in steps:
-            op = step.op
+
+class VectorModel:
+    """Two processes: reading operands runs ahead of writing, by up to `RESULTS_IN_FLIGHT`."""
+
+    def __init__(self, config: Config, queue: QueueModel, traffic: OnChipTraffic) -> None:
+        self._config, self._queue, self._traffic = config, queue, traffic
+        # Both count results.
+        self._fetched, self._written = EventCounter(), EventCounter()
+        self._in_flight: deque[_Batch] = deque()
+
+    def read_operands(self, instructions: list[DynamicInstruction]) -> Process:
+        queue = self._queue
+        for instruction in instructions:
+            op = instruction.op
             assert isinstance(op, Activate)
-            now = (yield from queue.issue(step, self._queues)) + latency.VECTOR_FIRST_READ_CYCLES
+            now = (yield from queue.issue(instruction)) + latency.VECTOR_FIRST_READ_CYCLES
             total = geometry.result_vectors(op, self._config)
-            reads, from_buffer = self._reads(op)
-            own = self._ports.vector_reads, from_buffer / reads.cycles
-            writes = self._writes(op, total // geometry.group_count(op.width, self._config))
+            reads, writes = self._reads(op), self._writes(op)
+            own = OwnAccesses(self._traffic.vector_reads, reads.buffer_beats / reads.beats)
             for first in range(0, total, BATCH_RESULTS):
-                count = min(BATCH_RESULTS, total - first)
-                share, room = count / total, self._fetched.total - latency.RESULTS_IN_FLIGHT
-                start = max(now, (yield from self._written.reach(room + 1)))
-                now = yield from contend(start, reads.cycles * share, reads.rivals, own)
-                now = max(now, (yield from self._written.reach(room + count)))
-                self._unwritten.append((count, writes._replace(cycles=writes.cycles * share)))
-                self._fetched.add(count, now, now - start)
-            queue.released = yield from self._written.reach(self._fetched.total)
+                results = min(BATCH_RESULTS, total - first)
+                share = results / total
+                # A result can start once the one `RESULTS_IN_FLIGHT` before it has been written.
+                oldest = self._fetched.total - latency.RESULTS_IN_FLIGHT
+                start = max(now, (yield from self._written.wait_for(oldest + 1)))
+                now = yield from contend(start, reads.beats * share, reads.contenders, own)
+                now = max(now, (yield from self._written.wait_for(oldest + results)))
+                self._in_flight.append(_Batch(results, share, writes))
+                self._fetched.add(results, now, now - start)
+            queue.released = yield from self._written.wait_for(self._fetched.total)
             queue.retired.add(1, queue.released)
 
-    def write(self) -> Process:
-        lag = latency.vector_retire_cycles(self._config) - latency.VECTOR_FIRST_READ_CYCLES - 2
+    def write_results(self) -> Process:
+        # The engine's latency, less what precedes the first read, that read and the last write.
+        retire_cycles = latency.vector_retire_cycles(self._config)
+        pipeline_cycles = retire_cycles - latency.VECTOR_FIRST_READ_CYCLES - 2
         now = 0.0
         while True:
-            start = max(now, (yield from self._fetched.reach(self._written.total + 1)) + lag)
-            count, writes = self._unwritten.popleft()
-            last = (yield from self._fetched.reach(self._written.total + count)) + lag
-            now = yield from contend(start, writes.cycles, writes.rivals)
-            if now < last + writes.cycles / count:
-                now = yield from contend(last, writes.cycles / count, writes.rivals)
-            if writes.in_buffer:
-                self._ports.vector_writes.add(writes.cycles, now, now - start)
-            self._written.add(count, now, now - start)
+            first_ready = yield from self._fetched.wait_for(self._written.total + 1)
+            start = max(now, first_ready + pipeline_cycles)
+            results, share, writes = self._in_flight.popleft()
+            last_ready = yield from self._fetched.wait_for(self._written.total + results)
+            last_ready += pipeline_cycles
+            beats = writes.beats * share
+            now = yield from contend(start, beats, writes.contenders)
+            if now < last_ready + beats / results:  # the reads are the slower side
+                now = yield from contend(last_ready, beats / results, writes.contenders)
+            if writes.buffer_beats:
+                self._traffic.vector_writes.add(beats, now, now - start)
+            self._written.add(results, now, now - start)
 
-    def _bank(self, vectors: Vectors) -> int:
+    def _accumulator_bank(self, vectors: Vectors) -> int:
         return vectors.address // self._config.bank_rows % ACCUMULATOR_BANKS
 
-    def _reads(self, op: Activate) -> tuple[_Work, int]:
-        """All of an instruction's reads, and how many of them are from the buffer."""
-        ports, groups = self._ports, geometry.group_count(op.width, self._config)
-        turns = geometry.iterations(op, self._config)
-        from_buffer = groups * geometry.channel_block_beats(op.channels, self._config)
-        banks = from_buffer * ports.banks(op.channel_address, [self._config.lanes])
-        rows: list[int] = []
+    def _reads(self, op: Activate) -> _Accesses:
+        config, traffic = self._config, self._traffic
+        iterations = geometry.iterations(op, config)
+        groups = geometry.group_count(op.width, config)
+        buffer_beats = groups * geometry.channel_block_beats(op.channels, config)
+        bank_reads = buffer_beats * traffic.banks_per_access(op.channel_address, [config.lanes])
+        accumulator_banks: list[int] = []
         for vectors in geometry.input_operands(op):
             if vectors.space == Space.BUFFER:
-                count = turns * geometry.operand_beats(vectors, self._config)
+                beats = iterations * geometry.operand_beats(vectors, config)
                 strides = (*vectors.strides, vectors.group_stride)
-                from_buffer += count
-                banks += count * ports.banks(vectors.address, strides)
+                buffer_beats += beats
+                bank_reads += beats * traffic.banks_per_access(vectors.address, strides)
             else:
-                rows.append(self._bank(vectors))
-        total = from_buffer + turns * len(rows)
-        rivals = [(ports.array_reads[bank], 1.0) for bank in set(rows)]
-        return _Work(total, [*rivals, ports.array_rival(op, banks / total)]), from_buffer
+                accumulator_banks.append(self._accumulator_bank(vectors))
+        beats = buffer_beats + iterations * len(accumulator_banks)
+        contenders = [Contender(traffic.accumulator_reads[bank]) for bank in set(accumulator_banks)]
+        contenders.append(traffic.array_contender(op, bank_reads / beats))
+        return _Accesses(beats, buffer_beats, contenders)
 
-    def _writes(self, op: Activate, turns: int) -> _Work:
-        groups, result = geometry.group_count(op.width, self._config), op.result
-        if result.space == Space.BUFFER:
-            size, last_lanes = result.element.bytes, op.width % self._config.lanes
-            beats = (groups - 1) * geometry.vector_beats(size, self._config)
-            beats += geometry.vector_beats(size, self._config, last_lanes)
-            return _Work(turns * beats, [(self._ports.load_writes, 1)], in_buffer=True)
-        rivals = [(self._ports.array_writes[self._bank(result)], 1.0)]
-        return _Work(turns * groups, rivals if result.space == Space.ACCUMULATORS else [])
+    def _writes(self, op: Activate) -> _Accesses:
+        config, traffic, result = self._config, self._traffic, op.result
+        vectors = geometry.result_vectors(op, config)
+        if result.space == Space.TABLE:
+            return _Accesses(vectors, 0, [])
+        if result.space == Space.ACCUMULATORS:
+            array = Contender(traffic.accumulator_writes[self._accumulator_bank(result)])
+            return _Accesses(vectors, 0, [array])
+        vectors_per_group = vectors // geometry.group_count(op.width, config)
+        beats = vectors_per_group * sum(
+            part.groups * geometry.vector_beats(result.element.bytes, config, part.lanes)
+            for part in geometry.lane_groups(op.width, config)
+        )
+        return _Accesses(beats, beats, [Contender(traffic.load_writes)])

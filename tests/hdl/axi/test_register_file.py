@@ -5,7 +5,7 @@ from systolica_hdl.registers import REGISTERS
 from tests.support.bench import Bench
 from tests.support.neighbours import channel
 
-BUFFER_READ_CYCLES = 3
+READ_CYCLES = 3
 WRITE_CYCLES = 2
 
 OKAY, ERROR = 0, 2
@@ -30,7 +30,7 @@ def test_reads(stall):
         (values[at], OKAY) if at in values else (0, ERROR) for at in ADDRESSES
     ]
     if not stall:
-        assert answers.cycles == [cycle + BUFFER_READ_CYCLES for cycle in asked.cycles]
+        assert answers.cycles == [cycle + READ_CYCLES for cycle in asked.cycles]
 
 
 def test_release_1_0s_map_has_no_registers_for_extensions():

@@ -44,7 +44,7 @@ def test_each_word_takes_its_time(middle, cycles):
 
 @pytest.mark.parametrize(("turns", "spins"), [(6, False), (7, True)])
 def test_only_backward_branches_that_are_taken_count_as_idle_turns(monkeypatch, turns, spins):
-    monkeypatch.setattr("systolica_hdl.control.scalar.MAX_IDLE_TURNS", 5)
+    monkeypatch.setattr("systolica_hdl.control.scalar.MAX_IDLE_ITERATIONS", 5)
     loop = [Label(0), COUNT, Branch(1), Label(1), Branch(0, Condition.LESS, 1, immediate=turns)]
     _, passed, spinning, _ = run(*loop, Nop(), cycles=120)
     assert (len(passed), bool(spinning)) == (1, spins)

@@ -5,7 +5,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 from systolica_hdl.topology import Topology
 from systolica_sim.backends import open_device, open_slice
-from systolica_sim.slices import LinkErrors, Slice
+from systolica_sim.slices import LinkErrors, SliceDevice
 from tests.support.fuzz.programs import Generator
 
 BAD_WIRES = LinkErrors(corrupt=0.02, drop=0.02)
@@ -48,7 +48,7 @@ def shrink(steps, fails):
 
 def disagreement(machine, golden, seed, length=12):
     """None if a random program gives the same bytes on both, or else the text of its least part."""
-    generator = Generator(machine.config, seed, linked=isinstance(machine, Slice))
+    generator = Generator(machine.config, seed, linked=isinstance(machine, SliceDevice))
 
     def failure(steps):
         expected, _ = outcome(golden, generator, image := generator.image(steps))
