@@ -14,11 +14,16 @@ _MAX_SLICES = 256
 
 
 @example((2, 4, 6, 3), block=2)
+@example((1, 3, 6, 2), block=3, by_channel=True)
 @dataclass(frozen=True)
 class SpaceToDepth(Operator):
-    """Each square of `block` × `block` pixels of an NHWC image becomes the channels of one."""
+    """Each square of `block` × `block` pixels of an NHWC image becomes the channels of one.
+
+    They are ordered by pixel and then by channel, or else `by_channel` and then by pixel.
+    """
 
     block: int
+    by_channel: bool = False
     selects = True
 
     def shape(self, x: Tensor) -> Shape:
@@ -30,12 +35,15 @@ class SpaceToDepth(Operator):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         corners = np.ndindex(self.block, self.block)
-        return np.concatenate([x[:, i :: self.block, j :: self.block] for i, j in corners], axis=3)
+        pixels = [x[:, i :: self.block, j :: self.block] for i, j in corners]
+        y = np.stack(pixels, axis=4 if self.by_channel else 3)
+        return y.reshape(*y.shape[:3], -1)
 
     def decompose(self, builder: Builder, x: Tensor) -> Tensor:
-        batch, rows, columns, channels = shape = self.shape(x)
-        blocks = reshape(builder, x, (batch, rows, self.block, columns, channels // self.block))
-        return reshape(builder, transpose(builder, blocks, (0, 1, 3, 2, 4)), shape)
+        (batch, rows, columns, _), block = self.shape(x), self.block
+        squares = reshape(builder, x, (batch, rows, block, columns, block, x.shape[3]))
+        order = (0, 1, 3, 5, 2, 4) if self.by_channel else (0, 1, 3, 2, 4, 5)
+        return reshape(builder, transpose(builder, squares, order), self.shape(x))
 
 
 def _runs(indices: Iterable[int]) -> list[range]:

@@ -84,7 +84,10 @@ def _transpose(layer: Layer) -> Value:
 
 @operator("SpaceToDepth", "The block's size divides the height and the width.", EXACT)
 def _space_to_depth(layer: Layer) -> Value:
-    return on_image(layer, SpaceToDepth(layer.attribute("blocksize", 0)), image(layer))
+    mode = layer.attribute("mode", "DCR")
+    require(mode in ("DCR", "CRD"), f"its mode {mode!r} is unknown")
+    op = SpaceToDepth(layer.attribute("blocksize", 0), by_channel=mode == "CRD")
+    return on_image(layer, op, image(layer))
 
 
 @operator("Concat", "Any axis. Inputs may be constants, and have any scales.", EXACT)
