@@ -43,10 +43,8 @@ def compile_slice(
         plan = given_plan(graph_for(examples), mesh, partitions)
     shares = mesh.shards(examples, plan.examples)
     if not shares[-1]:
-        raise SystolicaError(
-            f"{examples} example{'s' * (examples > 1)} cannot be split {len(shares)} ways; "
-            f"use a batch of at least {len(shares)}"
-        )
+        batch, ways = f"{examples} examples" if examples > 1 else "1 example", len(shares)
+        raise SystolicaError(f"{batch} cannot be split {ways} ways; use a batch of at least {ways}")
 
     chips: list[Program] = []
     starts = []

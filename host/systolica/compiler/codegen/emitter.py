@@ -58,16 +58,13 @@ class Emitter:
         self._places = placement.places
         self._constant_offsets: dict[bytes, int] = {}
         self._resident_constants: dict[bytes, int] = {}
-        self._staging_start, self._arena_start, self._next_bank = 0, config.buffer_bytes, 0
+        self._scratch_start, self._arena_start, self._next_bank = 0, config.buffer_bytes, 0
 
-    def begin(self, layer: str, staging_start: int, resident_constants: dict[bytes, int]) -> None:
-        """Start a kernel. The buffer is free from `staging_start` on, and holds the
+    def begin(self, layer: str, scratch_start: int, resident_constants: dict[bytes, int]) -> None:
+        """Start a kernel. The buffer is free from `scratch_start` on, and holds the
         `resident_constants` at the given addresses."""
-        self.layer, self._staging_start, self._resident_constants = (
-            layer,
-            staging_start,
-            resident_constants,
-        )
+        self.layer, self._scratch_start = layer, scratch_start
+        self._resident_constants = resident_constants
 
     def emit(
         self,
@@ -103,7 +100,7 @@ class Emitter:
     @property
     def staging_bytes(self) -> int:
         """The bytes of the buffer that the current kernel may use as scratch space."""
-        return self.config.buffer_bytes - self._staging_start
+        return self.config.buffer_bytes - self._scratch_start
 
     def arena(self, size: int) -> int:
         """Allocate a kernel's `size` bytes of scratch space, and return their address.
@@ -112,7 +109,7 @@ class Emitter:
         idle longest, and its loads can run while earlier kernels still compute.
         """
         assert size <= self.staging_bytes
-        if size and self._arena_start - size < self._staging_start:
+        if size and self._arena_start - size < self._scratch_start:
             self._arena_start = self.config.buffer_bytes
         self._arena_start -= size
         return self._arena_start

@@ -1,4 +1,4 @@
-"""Kernels as one sequential program. All are tiled first, so its length is known in advance."""
+"""Lowering: from kernels to instructions, in an order that is correct if they run one at a time."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -29,29 +29,32 @@ from .vector import VectorLowering
 
 
 class Lowering(Protocol):
-    """A kernel that has its tiles and its staging slots, and has emitted nothing yet."""
+    """The code generator of one kernel. Making it chooses tiles and scratch space; `run` emits."""
 
     instructions: int
-    """About how many `run` emits. A transfer that must be cut up counts once."""
+    """About how many instructions `run` emits. A transfer that must be cut up counts once."""
 
     def run(self) -> None: ...
 
 
 def lower(program: KernelProgram, placement: Placement, programs: int) -> MachineProgram:
+    """Tile all kernels first, so that a program that is too long is refused before it is built."""
     kernels, config = program.kernels, program.config
     emitter = Emitter(config, placement)
-    scopes = list(zip(kernels, placement.floors, placement.kept, strict=True))
+    scopes = list(zip(kernels, placement.scratch_starts, placement.resident_constants, strict=True))
     lowerings, count = deque[Lowering](), 0
-    for (kernel, floor, kept), follower in zip(scopes, (*kernels[1:], None), strict=False):
-        emitter.begin(kernel.layer, floor, kept)
+    for (kernel, scratch_start, constants), follower in zip(
+        scopes, (*kernels[1:], None), strict=False
+    ):
+        emitter.begin(kernel.layer, scratch_start, constants)
         lowerings.append(_tiled(kernel, follower, emitter))
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
     loaded = set[bytes]()
-    for kernel, floor, kept in scopes:
-        emitter.begin(kernel.layer, floor, kept)
-        for data, address in kept.items():
+    for kernel, scratch_start, constants in scopes:
+        emitter.begin(kernel.layer, scratch_start, constants)
+        for data, address in constants.items():
             if data not in loaded:
                 load_constant(emitter, data, address)
                 loaded.add(data)
@@ -81,7 +84,7 @@ def _beats(follower: Kernel | None, conv: Convolution) -> int:
         return 0
     if all(view.tensor is not conv.output.tensor for view in follower.inputs):
         return 0
-    return sum(len(step.operands) for step in follower.ops)
+    return sum(len(op.operands) for op in follower.ops)
 
 
 def _refuse_float_rounding(tasks: Iterable[Task]) -> None:

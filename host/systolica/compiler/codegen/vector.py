@@ -126,9 +126,8 @@ def _normalized(kernel: VectorKernel) -> VectorKernel:
     outer = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
     if not outer or any(outer[0].strides[k] not in (0, v.itemsize) for k, v in enumerate(views)):
         outer.insert(0, Loop(1, (0,) * len(views)))
-    reduced = nest(
-        kernel.reduced, (0,) * len(kernel.reduced), *(v.strides[rank:] for v in views[1:])
-    )
+    still = (0,) * len(kernel.reduced)  # the output does not move along the reduced axes
+    reduced = nest(kernel.reduced, still, *(view.strides[rank:] for view in kernel.inputs))
 
     def reshaped(k: int, loops: list[Loop]) -> View:
         shape, strides = zip(

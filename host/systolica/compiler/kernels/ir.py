@@ -34,7 +34,7 @@ def constant(name: str, data: np.ndarray) -> "View":
 
 @dataclass(frozen=True)
 class View:
-    """Some elements of a dense tensor. `offset` and `strides` count bytes."""
+    """A strided view of a dense tensor, as in numpy. `offset` and `strides` count bytes."""
 
     tensor: Tensor
     shape: tuple[int, ...]
@@ -71,6 +71,7 @@ class View:
         )
 
     def placed(self, starts: Sequence[int], shape: Sequence[int]) -> "View":
+        """The block of this `shape` whose first element is at the indices `starts`."""
         return self.box([range(start, start + n) for start, n in zip(starts, shape, strict=True)])
 
     def transposed(self, axes: Sequence[int]) -> "View":
@@ -85,7 +86,8 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class ReduceOp(VectorOp):
-    """A op whose values are combined along a sweep's reduced axes. It reads tensors only."""
+    """A vector op whose values are summed, or their maximum taken, along its kernel's reduced
+    axes. Its operands are tensors, never other ops."""
 
     reduction: Reduction = Reduction.SUM
 
@@ -95,6 +97,7 @@ class ReduceOp(VectorOp):
 
 
 def terms(op: VectorOp) -> Iterator[tuple[Term, "float | Tensor | VectorOp"]]:
+    """Each term of `activate`'s formula, with its value in `op`."""
     for term in Term:
         if term != Term.NONE:
             yield term, getattr(op, term.name.lower())
@@ -102,10 +105,10 @@ def terms(op: VectorOp) -> Iterator[tuple[Term, "float | Tensor | VectorOp"]]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VectorKernel:
-    """A lane program, run at each element of `output`.
+    """The vector unit's work: the expression `result`, computed at each element of `output`.
 
-    `views` says where each tensor that the ops name is read. Those views have the output's
-    axes and then the `reduced` ones.
+    `views` says where each tensor in the expression is read. Those views have the output's axes,
+    and then the `reduced` ones, along which a `ReduceOp` combines its values.
     """
 
     layer: str
@@ -125,7 +128,7 @@ class VectorKernel:
 
     @property
     def copied(self) -> View | None:
-        """What the sweep reads, if all it does is to copy that."""
+        """The view that the kernel reads, if all it does is to copy it."""
         op = self.result
         if type(op) is not VectorOp or not isinstance(op.source, Tensor) or op.table is not None:
             return None
@@ -222,7 +225,8 @@ class GatherKernel:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CollectiveKernel:
-    """`ReduceScatter` if it `reduces`, else `AllGather`."""
+    """An exchange between the chips of `line`: a reduce-scatter if it `reduces`, else an
+    all-gather. `sizes` has the elements in each chip's shard."""
 
     layer: str
     source: View

@@ -49,7 +49,7 @@ class _Context:
         return View.of(self.roots.get(tensor, tensor), shape or tensor.shape)
 
     def matrices(self, tensor: Tensor, *axes: int) -> View:
-        """`tensor` where it lay before its transposition, if one of `axes` is contiguous there."""
+        """A view of `tensor` that skips its transposition, if one of `axes` is contiguous there."""
         if (node := self.transposes.get(tensor)) and isinstance(node.op, Transpose):
             before = self.view(node.inputs[0]).transposed(node.op.permutation)
             if any(map(before.is_contiguous, axes)):
@@ -58,6 +58,7 @@ class _Context:
 
 
 def select_kernels(graph: Graph, config: Config) -> KernelProgram:
+    """Translate a graph of primitives to the kernel IR."""
     transposes = {node.output: node for node in graph.nodes if isinstance(node.op, Transpose)}
     context = _Context(config, storage(graph), transposes)
     kernels: list[Kernel] = []
@@ -198,6 +199,7 @@ def _repeat(op: Repeat, node: Node, context: _Context) -> Iterator[Kernel]:
 
 @_select.register
 def _pad(op: ConstantPad, node: Node, context: _Context) -> Iterator[Kernel]:
+    """A kernel fills each border with a constant, and one copies the input inside them."""
     source, output = context.view(node.inputs[0]), context.view(node.output)
     value = float(op.value) if is_float(node.output.dtype) else op.value
     fill, box = VectorOp(source.tensor, multiplier=0, offset=value), [*map(range, output.shape)]
@@ -223,6 +225,7 @@ def _concat(op: Concat, node: Node, context: _Context) -> Iterator[Kernel]:
 
 @_select.register
 def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Kernel]:
+    """Without a scalar unit the indices are constants, and each is a copy of its own."""
     source, indices = node.inputs
     outer, inner = math.prod(source.shape[: op.axis]), math.prod(source.shape[op.axis + 1 :])
     table = context.view(source, (outer, source.shape[op.axis], inner))

@@ -99,7 +99,7 @@ def accesses(op: EngineInstruction, config: Config) -> tuple[list[Access], list[
 
 
 def _lane_groups(width: int, stride: int, lanes: int) -> Iterator[tuple[int, int, Repeat]]:
-    """The full groups of lanes in `width`, then a partial one: each's offset, lanes and loop."""
+    """The offset, lanes and loop of the full lane groups in `width`, then of a partial one."""
     full, rest = divmod(width, lanes)
     if full:
         yield 0, lanes, (full, stride)
@@ -146,11 +146,8 @@ def _weights(op: ReadWeights, config: Config) -> Iterator[Access]:
 
 def _activations(op: MatrixMultiply, config: Config) -> Iterator[Access]:
     """The part of the image under a product's windows."""
-    pixels, taps = (
-        zip(op.counts, op.strides, strict=True),
-        zip(op.kernel, op.kernel_strides, strict=True),
-    )
-    (columns, rows, images), (taps_across, taps_down) = pixels, taps
+    columns, rows, images = zip(op.counts, op.strides, strict=True)
+    taps_across, taps_down = zip(op.kernel, op.kernel_strides, strict=True)
     across, size = [columns, taps_across], op.operand_bytes
     parts = [(0, op.depth, (ceil_div(op.width, config.lanes), op.group_stride))]
     if op.depthwise:  # each lane reads its own channel, and the depth runs along the image's row

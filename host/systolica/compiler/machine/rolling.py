@@ -89,10 +89,8 @@ def roll_loops(program: MachineProgram) -> Listing:
 
     The engines receive the same instructions as without loops, for the same layers.
     """
-    config = program.config
-    listing = [
-        (op, task.layer) for task in program.tasks for op in (*task.prelude, task.instruction)
-    ]
+    tasks, config = program.tasks, program.config
+    listing = [(op, task.layer) for task in tasks for op in (*task.prelude, task.instruction)]
     if not config.scalar_unit:
         return listing
     instructions = [op for op, _ in listing]

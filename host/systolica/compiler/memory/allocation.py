@@ -31,14 +31,14 @@ class Place:
 class Placement:
     """The place of every tensor that is not a constant, and the size of the segments.
 
-    While kernel i runs, the buffer from `floors[i]` upward holds no tensor and is scratch space.
-    `kept[i]` has the buffer addresses of its resident constants, which their first reader loads.
+    While kernel i runs, the buffer from `scratch_starts[i]` upward holds no tensor. It finds its
+    `resident_constants[i]` at these addresses of the buffer, where their first reader loads them.
     """
 
     places: dict[Tensor, Place]
     sizes: dict[Segment, int]
-    floors: list[int]
-    kept: list[dict[bytes, int]]
+    scratch_starts: list[int]
+    resident_constants: list[dict[bytes, int]]
 
 
 class _Allocator:
@@ -95,7 +95,7 @@ def _live_ranges(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
     return live
 
 
-def _resident_constants(
+def _allocate_constants(
     kernels: Sequence[Kernel], buffer: _Allocator, limit: int, config: Config
 ) -> list[dict[bytes, int]]:
     """Allocate the constants that several kernels read: the most read first, then by size."""
@@ -133,7 +133,7 @@ def allocate(program: KernelProgram) -> Placement:
     buffer, work, live = _Allocator(), _Allocator(), _live_ranges(map(holders, kernels))
     limit = config.buffer_bytes - staging_reserve(config)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.
-    kept = _resident_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
+    constants = _allocate_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
     for tensor in sorted(live, key=size_bytes, reverse=True):
         size = round_up(size_bytes(tensor), config.port_bytes)
         room = 0 if tensor in tables else limit
@@ -146,7 +146,8 @@ def allocate(program: KernelProgram) -> Placement:
         places[tensor] = Place(places[root].segment, places[root].address + offset)
     for segment, size in sizes.items():
         require_segment(segment, size)
-    return Placement(places, sizes, [buffer.top(at) for at in range(len(kernels))], kept)
+    scratch_starts = [buffer.top(at) for at in range(len(kernels))]
+    return Placement(places, sizes, scratch_starts, constants)
 
 
 def print_placement(placement: Placement) -> str:
