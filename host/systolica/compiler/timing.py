@@ -1,35 +1,44 @@
-"""Estimates of how long the engines take, from the figures that the blocks document.
+"""Estimates of how long the engines take, from the geometry and latencies that the ISA states.
 
-They steer tiling and ordering only. No result depends on them.
+They steer tiling and scheduling only. No result depends on them.
 """
 
 import math
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa import Activate, Channels, MatrixMultiply, Space, Term, Vectors
+from systolica_hdl.isa import Activate, MatrixMultiply, geometry, latency
 
-from .loops import ceil_div
+PRODUCT_GAP = latency.PRODUCT_GAP_CYCLES + 1
 
-PRODUCT_GAP = 5
-"""Idle cycles between two products."""
+
+def activate_latency(config: Config) -> int:
+    """Cycles from an `activate`'s last fetch to the start of the next."""
+    return 30
+
+
 ACTIVATE_LATENCY = 30
-"""Cycles from an `activate`'s last fetch to the start of the next."""
 
 
 def memory_latency(config: Config) -> int:
-    return config.memory_latency_cycles + 10
+    """Cycles from a transfer entering its queue to its retirement, beside its time on the port."""
+    on_chip = latency.QUEUE_WORD_CYCLES + latency.FIRST_BURST_CYCLES + latency.DMA_RETIRE_CYCLES
+    return config.memory_latency_cycles + on_chip
 
 
 def product_latency(config: Config) -> int:
-    """Cycles from a product's last row to its retirement."""
-    return 2 * config.array_size + 14
+    """Cycles from a product's last row to the start of an instruction that waits for it."""
+    return latency.matrix_retire_cycles(config) + latency.QUEUE_WORD_CYCLES
+
+
+def port_rate(config: Config) -> float:
+    """Bytes that the memory port moves in a cycle."""
+    return min(config.memory_bytes_per_cycle, config.port_bytes)
 
 
 def transfer_cycles(run_bytes: int, runs: float, config: Config) -> float:
     """Time on the memory port. A run that is not whole beats is taken to straddle some."""
-    port = config.port_bytes
-    beats = (run_bytes + port - math.gcd(run_bytes, port)) / port
-    return runs * max(2, beats * max(1, port / config.memory_bytes_per_cycle))
+    straddled = run_bytes + config.port_bytes - math.gcd(run_bytes, config.port_bytes)
+    return runs * max(latency.BURST_INTERVAL_CYCLES, straddled / port_rate(config))
 
 
 def weight_cycles(rows: float, operand_bytes: int, config: Config) -> float:
@@ -41,33 +50,20 @@ def weight_cycles(rows: float, operand_bytes: int, config: Config) -> float:
 def run_cycles(depth: int, rows: float, config: Config) -> float:
     """The array's time for one run of `depth` weight rows, with `rows` streamed past each tile."""
     full, rest = divmod(depth, config.array_size)
-    return full * max(rows, config.array_size) + (max(rows, rest, 2) if rest else 0)
+    last = latency.tile_cycles(rows, rest) if rest else 0
+    return full * latency.tile_cycles(rows, config.array_size) + last
 
 
 def product_cycles(op: MatrixMultiply, config: Config) -> float:
-    along, *lines = op.counts
-    rows = (along + (op.depth - 1) * op.depthwise) * math.prod(lines)
-    runs = ceil_div(op.width, config.lanes) * math.prod(op.kernel)
-    return runs * run_cycles(op.depth, rows, config) + PRODUCT_GAP
-
-
-def vector_beats(element_bytes: int, config: Config) -> int:
-    return ceil_div(config.lanes * element_bytes, config.row_bytes)
-
-
-def block_beats(channels: Channels, config: Config) -> int:
-    wide = vector_beats(4, config)
-    return (0, wide, 2 * wide + 1)[channels]
+    rows = geometry.streamed_rows(op.counts, op.depth, op.depthwise)
+    return geometry.weight_runs(op, config) * run_cycles(op.depth, rows, config) + PRODUCT_GAP
 
 
 def activate_cycles(op: Activate, config: Config) -> float:
-    def beats(vectors: Vectors) -> int:
-        if vectors.space != Space.BUFFER or vectors.broadcast:
-            return 1
-        return vector_beats(vectors.element.bytes, config)
-
-    iterations = math.prod(op.counts)
-    fetches = iterations * (beats(op.source) + (beats(op.second) if op.term != Term.NONE else 0))
-    writes = math.prod(op.counts[op.reduced_loops if op.reduction else 0 :]) * beats(op.result)
-    group = max(fetches + block_beats(op.channels, config), writes)
-    return ceil_div(op.width, config.lanes) * group + ACTIVATE_LATENCY
+    """Reads and writes overlap, so the longer of the two decides."""
+    operands = sum(geometry.operand_beats(each, config) for each in geometry.input_operands(op))
+    block = geometry.channel_block_beats(op.channels, config)
+    reads = geometry.iterations(op, config) * operands
+    reads += geometry.group_count(op.width, config) * block
+    writes = geometry.result_vectors(op, config) * geometry.operand_beats(op.result, config)
+    return max(reads, writes) + activate_latency(config)

@@ -9,10 +9,9 @@ from systolica_hdl.isa import Activate, Rounding
 
 from ..kernels.ir import (
     CollectiveKernel,
-    Contraction,
-    Convolution,
     GatherKernel,
     Kernel,
+    MatrixKernel,
     VectorKernel,
 )
 from ..kernels.program import KernelProgram
@@ -20,10 +19,9 @@ from ..limits import require_instructions
 from ..machine.ir import MachineProgram, Task
 from ..memory.allocation import Placement
 from .collectives import CollectiveLowering
-from .contractions import ContractionLowering
 from .emitter import Emitter
 from .gather import GatherLowering
-from .products import ConvolutionLowering
+from .matmul import MatrixLowering
 from .staging import load_constant
 from .vector import VectorLowering
 
@@ -66,10 +64,8 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
 
 def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowering:
     match kernel:
-        case Convolution():
-            return ConvolutionLowering(kernel, emitter, _beats(follower, kernel))
-        case Contraction():
-            return ContractionLowering(kernel, emitter)
+        case MatrixKernel():
+            return MatrixLowering(kernel, emitter, _beats(follower, kernel))
         case GatherKernel():
             return GatherLowering(kernel, emitter)
         case CollectiveKernel():
@@ -78,7 +74,7 @@ def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowerin
             return VectorLowering(kernel, emitter)
 
 
-def _beats(follower: Kernel | None, conv: Convolution) -> int:
+def _beats(follower: Kernel | None, conv: MatrixKernel) -> int:
     """The fetches that a lane program right after `conv` makes for each vector of its output."""
     if not isinstance(follower, VectorKernel) or follower.reduced:
         return 0

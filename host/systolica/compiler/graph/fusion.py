@@ -104,8 +104,7 @@ def _merged(first: Node, then: Node) -> Node | None:
     program = then.op.reading(then.inputs)
     if isinstance(first.op, VectorProgram):
         return _chained(first, first.op.reading(first.inputs), then, program)
-    has_weights = isinstance(first.op, ArrayProduct) and first.op.has_weights(*first.inputs)
-    if isinstance(first.op, ArrayProduct) and has_weights and then.output.dtype == FLOAT32:
+    if isinstance(first.op, ArrayProduct) and then.output.dtype == FLOAT32:
         return _absorbed(first, first.op, then, program)
     return None
 

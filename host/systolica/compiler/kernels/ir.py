@@ -159,20 +159,27 @@ class Epilogue:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Convolution:
-    """`ArrayConv` between two NHWC views, whose channels are contiguous.
+class MatrixKernel:
+    """All work of the array: a convolution, of which a matrix product is the case of a 1×1 window.
 
-    `shared_weights` is the one layout of weights that other convolutions use too.
+    `image` and `output` are (batch, height, width, channels), with contiguous channels, and
+    `weights` is (output channels, height, width, input channels). The arithmetic is that of
+    `ArrayProduct`.
+
+    Weights of just those four axes are one constant, which the compiler lays out as it likes.
+    `shared_weights` is its one layout, if other kernels use it too. Otherwise the weights are
+    `stacked`: all three views start with the same axes, of which the batch is the last, and each
+    image has a matrix of its own. That may be computed, and has contiguous rows or columns.
     """
 
     layer: str
     image: View
     output: View
-    weights: np.ndarray
-    bias: np.ndarray | None
-    window: Window
-    input_zero: int
-    weight_zero: int
+    weights: View
+    bias: np.ndarray | None = None
+    window: Window = Window()
+    input_zero: int = 0
+    weight_zero: int = 0
     requantization: Requantization
     shared_weights: Tensor | None = None
     epilogue: Epilogue | None = None
@@ -184,29 +191,17 @@ class Convolution:
 
     @property
     def inputs(self) -> list[View]:
-        return [self.image, *self.epilogue_views.values()]
+        operands = [self.image, self.weights] if self.stacked else [self.image]
+        return [*operands, *self.epilogue_views.values()]
+
+    @property
+    def stacked(self) -> bool:
+        return len(self.weights.shape) > 4
 
     @property
     def groups(self) -> int:
-        return self.image.shape[3] // self.weights.shape[3]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Contraction:
-    """`left @ right` for each element of the leading axes, which all three views share.
-
-    The rows of `left` are contiguous, and so are the rows or the columns of `right`. Without
-    `left`, the identity stands in for it, which copies `right` through the array.
-    """
-
-    layer: str
-    left: View | None
-    right: View
-    output: View
-
-    @property
-    def inputs(self) -> list[View]:
-        return [self.left, self.right] if self.left else [self.right]
+        """The groups of a grouped convolution."""
+        return self.image.shape[-1] // self.weights.shape[-1]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -240,7 +235,7 @@ class CollectiveKernel:
         return [self.source]
 
 
-Kernel = VectorKernel | Convolution | Contraction | GatherKernel | CollectiveKernel
+Kernel = VectorKernel | MatrixKernel | GatherKernel | CollectiveKernel
 
 
 def copy(layer: str, source: View, output: View) -> VectorKernel:

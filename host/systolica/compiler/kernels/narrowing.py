@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from systolica_hdl.config import Config
 
-from ...ir import FLOAT32, Tensor, dtype_named, is_bfloat16
+from ...ir import FLOAT32, Requantization, Tensor, Window, dtype_named, is_bfloat16
 from ...numerics.formula import to_bfloat16
 from .ir import (
     CollectiveKernel,
-    Contraction,
-    Convolution,
     GatherKernel,
     Kernel,
+    MatrixKernel,
     VectorKernel,
     View,
+    constant,
     copy,
 )
 from .program import KernelProgram
 
 
-def _across(kernel: Kernel, config: Config) -> int | None:
+def _transposed_axis(kernel: Kernel, config: Config) -> int | None:
     """If `kernel` is a copy that the array could transpose: the source's contiguous axis."""
     source = kernel.copied if isinstance(kernel, VectorKernel) and config.transposer else None
     if not source or len(source.shape) < 2 or source.is_contiguous(-1):
@@ -32,23 +34,40 @@ def _across(kernel: Kernel, config: Config) -> int | None:
     return next(axes, None) if kernel.output.is_contiguous(-1) else None
 
 
-def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[Contraction]:
-    """Products of the identity with one tile's rows at a time."""
+@cache
+def _one() -> Tensor:
+    return constant("one", np.ones(1, dtype_named("bfloat16"))).tensor
+
+
+def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[MatrixKernel]:
+    """A copy as products with the source for weights, `size` of its rows at a time.
+
+    The image is a single 1 amid padding, so each pixel picks one row of weights, from the last to
+    the first. An identity matrix would not do: its zeros would turn infinities into NaNs.
+    """
     whole, rest = divmod(kernel.output.shape[axis], size)
     others = [k for k in range(len(kernel.output.shape) - 1) if k != axis]
 
     def cut(view: View, first: int, tiles: int, rows: int) -> View:
         view = view.transposed((*others, axis, -1))
         *strides, down, across = view.strides
-        shape = (*view.shape[:-2], tiles, rows, view.shape[-1])
-        return View(
-            view.tensor, shape, (*strides, size * down, down, across), view.offset + first * down
-        )
+        shape = (*view.shape[:-2], tiles, 1, rows, view.shape[-1])
+        offset = view.offset + first * down
+        return View(view.tensor, shape, (*strides, size * down, 0, down, across), offset)
 
-    for part in (0, whole, size), (whole * size, 1, rest):
-        if all(part[1:]):
-            right, output = (cut(view, *part) for view in (*kernel.inputs, kernel.output))
-            yield Contraction(layer=kernel.layer, left=None, right=right, output=output)
+    for first, tiles, rows in (0, whole, size), (whole * size, 1, rest):
+        if tiles and rows:
+            source, output = (cut(v, first, tiles, rows) for v in (*kernel.inputs, kernel.output))
+            *stack, _, _, columns = map(range, output.shape)
+            weights = source.transposed((*range(len(stack)), -1, -3, -2, -3))
+            yield MatrixKernel(
+                layer=kernel.layer,
+                image=View(_one(), (*output.shape[:-3], 1, 1, 1), (*[0] * len(stack), 2, 2, 2)),
+                weights=weights,
+                output=output.box([*stack, range(1), range(rows)[::-1], columns]),
+                window=Window(size=(1, rows), before=(0, rows - 1)),
+                requantization=Requantization.of_floats(),
+            )
 
 
 def narrow(program: KernelProgram) -> KernelProgram:
@@ -67,7 +86,7 @@ def narrow(program: KernelProgram) -> KernelProgram:
         passes_on = (
             isinstance(kernel, VectorKernel) and kernel.copied and kernel.output.tensor not in exact
         )
-        if not passes_on and not isinstance(kernel, Convolution | Contraction):
+        if not passes_on and not isinstance(kernel, MatrixKernel):
             exact.update(view.tensor for view in kernel.inputs)
 
     @cache
@@ -103,14 +122,12 @@ def narrow(program: KernelProgram) -> KernelProgram:
     for kernel in kernels:
         kernel, layer = replace(kernel, output=stored(kernel.output)), kernel.layer
         match kernel:
-            case Convolution():
-                result.append(replace(kernel, image=operand(kernel.image, layer)))
-            case Contraction(left=View() as left):
-                left, right = operand(left, layer), operand(kernel.right, layer)
-                result.append(replace(kernel, left=left, right=right))
+            case MatrixKernel():
+                image, weights = operand(kernel.image, layer), operand(kernel.weights, layer)
+                result.append(replace(kernel, image=image, weights=weights))
             case VectorKernel() if (
                 is_bfloat16(kernel.output.tensor.dtype)
-                and (axis := _across(kernel, config)) is not None
+                and (axis := _transposed_axis(kernel, config)) is not None
             ):
                 source = operand(kernel.inputs[0], layer)
                 result += _transposition(

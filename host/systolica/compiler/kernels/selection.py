@@ -5,14 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
-
-import numpy as np
+from typing import Any
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 
 from ...ir import Graph, Node, Operator, Tensor, VectorOp, Window, is_float, require_operations
-from ...numerics.formula import to_bfloat16
 from ...ops.collective import AllGather, ReduceScatter
 from ...ops.conv import ArrayConv
 from ...ops.matmul import ArrayMatMul
@@ -22,19 +20,22 @@ from ...ops.product import ArrayProduct
 from ...ops.reduce import VectorReduce
 from ...ops.vector import VectorProgram
 from ..graph.simplify import storage
+from ..loops import Loop, nest
 from .ir import (
     CollectiveKernel,
-    Contraction,
-    Convolution,
     GatherKernel,
     Kernel,
+    MatrixKernel,
     ReduceOp,
     VectorKernel,
     View,
+    constant,
     copy,
 )
 from .program import KernelProgram
 from .reductions import reduce_axes
+
+_ONCE = Loop(1, (0, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class _Context:
     config: Config
     roots: dict[Tensor, Tensor]
     transposes: dict[Tensor, Node]
-    weights: dict[Tensor, np.ndarray] = field(default_factory=dict)
-    """As kernels take them. Nodes that share a constant share this array."""
+    weights: dict[Tensor, View] = field(default_factory=dict)
+    """Constant weights as kernels take them. Nodes that share a constant share this view."""
 
     def view(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> View:
         return View.of(self.roots.get(tensor, tensor), shape or tensor.shape)
@@ -80,16 +81,25 @@ def _select(op: Operator, node: Node, context: _Context) -> Iterator[Kernel]:
     raise SystolicaError(f"layer {node.layer}: {op.name} is not a primitive")
 
 
-def _convolution(
-    op: ArrayProduct, node: Node, context: _Context, *, window: Window | None
-) -> Convolution:
-    """With no `window`, the input is a matrix of pixels by channels."""
-    x, constant, *bias = node.inputs
-    if constant not in context.weights:
-        weights = constant.stored if constant.rank == 4 else constant.stored.T[:, None, None, :]
-        context.weights[constant] = to_bfloat16(weights) if is_float(weights.dtype) else weights
+def _matrix_kernel(op: ArrayProduct, node: Node, **operands: Any) -> MatrixKernel:
+    return MatrixKernel(
+        layer=node.layer,
+        bias=node.inputs[2].stored if len(node.inputs) > 2 else None,
+        input_zero=op.input_zero,
+        weight_zero=op.weight_zero,
+        requantization=op.requantization,
+        **operands,
+    )
+
+
+def _convolution(op: ArrayProduct, node: Node, context: _Context, window: Window) -> MatrixKernel:
+    """A product with constant weights. With the default `window`, all pixels make one row."""
+    x, weights, *_ = node.inputs
+    if weights not in context.weights:
+        data = weights.stored if weights.rank == 4 else weights.stored.T[:, None, None, :]
+        context.weights[weights] = constant(weights.name, data)
     image, output = context.view(x), context.view(node.output)
-    if window is None:
+    if window == Window():
         image, output = (
             context.view(t, (1, 1, t.size // t.shape[-1], t.shape[-1])) for t in (x, node.output)
         )
@@ -97,38 +107,47 @@ def _convolution(
         batch, height, width, channels = map(range, image.shape)
         image = image.box([batch, height[:: window.stride[0]], width, channels])
         window = replace(window, stride=(1, window.stride[1]))
-    return Convolution(
-        layer=node.layer,
-        image=image,
-        output=output,
-        weights=context.weights[constant],
-        bias=bias[0].stored if bias else None,
-        window=window or Window(),
-        input_zero=op.input_zero,
-        weight_zero=op.weight_zero,
-        requantization=op.requantization,
+    return _matrix_kernel(
+        op, node, image=image, weights=context.weights[weights], output=output, window=window
     )
 
 
 @_select.register
 def _conv(op: ArrayConv, node: Node, context: _Context) -> Iterator[Kernel]:
-    yield _convolution(op, node, context, window=None if op.is_pointwise else op.window)
+    yield _convolution(op, node, context, Window() if op.is_pointwise else op.window)
 
 
 @_select.register
 def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
+    """A right operand that is computed, or differs along a leading axis, is stacked weights. The
+    rows that meet one matrix are an image that is one pixel wide."""
     if op.has_weights(*node.inputs):
-        yield _convolution(op, node, context, window=None)
+        yield _convolution(op, node, context, Window())
         return
-    if not op.requantization.arithmetic or len(node.inputs) > 2:
-        raise SystolicaError(f"layer {node.layer}: only floats can be multiplied by computed ones")
-    output, contiguous = context.view(node.output), (-1, -2) if context.config.transposer else (-1,)
-    left, right = (
-        context.matrices(node.inputs[0], -1),
-        context.matrices(node.inputs[1], *contiguous),
+    left, right = context.matrices(node.inputs[0], -1), context.matrices(node.inputs[1], -1, -2)
+    output, (depth, columns) = context.view(node.output), right.shape[-2:]
+    leading = output.shape[:-1]
+    *stack, rows = nest(
+        leading,
+        left.broadcast((*leading, depth)).strides[:-1],
+        (*right.broadcast((*leading[:-1], depth, columns)).strides[:-2], 0),
+        output.strides[:-1],
+    )[::-1] or [_ONCE]
+    if rows.strides[1]:  # each matrix meets one row
+        stack, rows = [*stack, rows], _ONCE
+
+    def stacked(view: View, k: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
+        sizes, steps = zip(*((n, each[k]) for n, each in stack or [_ONCE]), strict=True)
+        return replace(view, shape=(*sizes, *shape), strides=(*steps, *strides))
+
+    (down, across), (count, (per_row, _, per_output)) = right.strides[-2:], rows
+    yield _matrix_kernel(
+        op,
+        node,
+        image=stacked(left, 0, (count, 1, depth), (per_row, 0, left.itemsize)),
+        weights=stacked(right, 1, (columns, 1, 1, depth), (across, 0, 0, down)),
+        output=stacked(output, 2, (count, 1, columns), (per_output, 0, output.itemsize)),
     )
-    left, right = (v.broadcast((*output.shape[:-2], *v.shape[-2:])) for v in (left, right))
-    yield Contraction(layer=node.layer, left=left, right=right, output=output)
 
 
 @_select.register

@@ -8,11 +8,11 @@ import numpy as np
 
 from systolica_hdl.isa import Channels, Element
 
-from ...ir import Tensor, VectorOp, is_float
+from ...ir import Tensor, VectorOp
 from ..kernels.ir import (
-    Convolution,
     GatherKernel,
     Kernel,
+    MatrixKernel,
     VectorKernel,
     View,
     constant,
@@ -24,19 +24,20 @@ from ..kernels.program import KernelProgram
 from ..loops import round_up
 
 
-def channel_terms(conv: Convolution) -> Channels:
-    how = conv.requantization
+def channel_terms(kernel: MatrixKernel) -> Channels:
+    """Which terms of the requantization differ from one output channel to the next."""
+    how = kernel.requantization
     if np.ptp(how.multiplier) or np.ptp(how.shift):
         return Channels.ALL
-    return Channels.BIAS if conv.bias is not None and conv.bias.any() else Channels.NONE
+    return Channels.BIAS if kernel.bias is not None and kernel.bias.any() else Channels.NONE
 
 
-def channel_blocks(conv: Convolution, lanes: int) -> View:
-    """A row of bytes for each group of output channels."""
-    how, outputs = conv.requantization, len(conv.weights)
-    bias_type = "<f4" if is_float(conv.weights.dtype) else "<i4"
-    fields: list[tuple[Any, str]] = [(0 if conv.bias is None else conv.bias, bias_type)]
-    if channel_terms(conv) == Channels.ALL:
+def channel_blocks(kernel: MatrixKernel, lanes: int) -> View:
+    """The terms that differ by channel, as a row of bytes for each group of L outputs."""
+    how, outputs = kernel.requantization, kernel.output.shape[-1]
+    bias_type = "<f4" if how.arithmetic else "<i4"
+    fields: list[tuple[Any, str]] = [(0 if kernel.bias is None else kernel.bias, bias_type)]
+    if channel_terms(kernel) == Channels.ALL:
         fields += [(how.multiplier, "<i4"), (how.shift, "u1")]
     parts = []
     for values, dtype in fields:
@@ -65,19 +66,19 @@ def weight_planes(rows: np.ndarray, pitch: int) -> np.ndarray:
 
 
 def share_weights(program: KernelProgram) -> KernelProgram:
-    """Lay out once the weights that several dense convolutions use, whatever their tilings."""
+    """Lay out once the weights that several dense products use, whatever their tilings."""
 
-    def key(kernel: Kernel) -> tuple[int, int] | None:
-        if isinstance(kernel, Convolution) and kernel.groups == 1:
-            return id(kernel.weights), kernel.weight_zero
+    def key(kernel: Kernel) -> tuple[Tensor, int] | None:
+        if isinstance(kernel, MatrixKernel) and kernel.groups == 1 and not kernel.stacked:
+            return kernel.weights.tensor, kernel.weight_zero
         return None
 
     config = program.config
     uses, lanes = Counter(map(key, program.kernels)), config.lanes
-    layouts: dict[tuple[int, int], Tensor] = {}
+    layouts: dict[tuple[Tensor, int], Tensor] = {}
 
     def shared(kernel: Kernel) -> Kernel:
-        if not isinstance(kernel, Convolution) or not (name := key(kernel)) or uses[name] < 2:
+        if not isinstance(kernel, MatrixKernel) or not (name := key(kernel)) or uses[name] < 2:
             return kernel
         if name not in layouts:
             outputs, *taps, channels = map(range, kernel.weights.shape)
@@ -93,7 +94,7 @@ def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
     """The constants that `kernel` could find in the buffer, whichever way it is tiled."""
     read = [kernel.indices] if isinstance(kernel, GatherKernel) else kernel.inputs
     tensors = [view.tensor for view in read if view.tensor.data is not None]
-    if isinstance(kernel, Convolution):
+    if isinstance(kernel, MatrixKernel):
         if kernel.shared_weights:
             tensors.append(kernel.shared_weights)
         if channel_terms(kernel) != Channels.NONE:

@@ -1,4 +1,4 @@
-"""Vector ops that run on a convolution's sums while those are still in the accumulators."""
+"""Vector ops that run on a product's sums while those are still in the accumulators."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ import numpy as np
 from systolica_hdl.isa import Segment
 
 from ...ir import FLOAT32
-from ..kernels.ir import Convolution, Epilogue, Kernel, VectorKernel, View
+from ..kernels.ir import MatrixKernel, Epilogue, Kernel, VectorKernel, View
 from ..kernels.program import KernelProgram
 from .allocation import allocate
 
@@ -18,15 +18,14 @@ MAX_OPERANDS = 2
 """Tensors that an epilogue may read beside the sums. Each takes staging from the products."""
 
 
-def _fused(conv: Convolution, vector: VectorKernel) -> Convolution | None:
-    sums, how, ops = conv.output.tensor, conv.requantization, vector.ops
+def _fused(product: MatrixKernel, vector: VectorKernel) -> MatrixKernel | None:
+    sums, how, ops = product.output.tensor, product.requantization, vector.ops
     names = [name for name, view in vector.views.items() if view.tensor is sums]
     if len(names) != 1 or vector.reduced or any(op.table is not None for op in ops):
         return None
-    sizes = {
-        math.prod(s) for v in (vector.output, *vector.inputs) for s in (v.shape, v.tensor.shape)
-    }
-    if len(sizes) > 1 or not all(view.dense for view in (vector.output, *vector.inputs)):
+    views = (product.output, vector.output, *vector.inputs)
+    sizes = {math.prod(s) for v in views for s in (v.shape, v.tensor.shape)}
+    if len(sizes) > 1 or not all(view.dense for view in views):
         return None
     if sums.dtype != FLOAT32:  # only a write to the buffer truncates, or rounds
         limits = np.iinfo(sums.dtype) if sums.dtype.kind in "iu" else None
@@ -36,13 +35,15 @@ def _fused(conv: Convolution, vector: VectorKernel) -> Convolution | None:
     epilogue = Epilogue(vector.layer, names[0], ops, others)
     if len(others) > MAX_OPERANDS or epilogue.temporaries > 1:
         return None
-    return replace(conv, output=View.of(vector.output.tensor, conv.output.shape), epilogue=epilogue)
+    return replace(
+        product, output=View.of(vector.output.tensor, product.output.shape), epilogue=epilogue
+    )
 
 
 def fuse_epilogues(program: KernelProgram) -> KernelProgram:
-    """Join a vector kernel to the convolution before it, if one of its tensors is spilled.
+    """Join a vector kernel to the product before it, if one of its tensors is spilled.
 
-    The convolution's output then never exists, and the kernel's transfers overlap the products.
+    The product's output then never exists, and the kernel's transfers overlap the products.
     A kernel on resident tensors does better apart: the scheduler fits it into idle time.
     """
     kernels, aliases, config = program.kernels, program.aliases, program.config
@@ -59,17 +60,17 @@ def fuse_epilogues(program: KernelProgram) -> KernelProgram:
 
     result: list[Kernel] = []
     for kernel in kernels:
-        conv = result[-1] if result else None
+        product = result[-1] if result else None
         if (
-            isinstance(conv, Convolution)
+            isinstance(product, MatrixKernel)
             and isinstance(kernel, VectorKernel)
-            and not conv.epilogue
-            and readers[conv.output.tensor] == 1
-            and conv.output.tensor not in overlaid
-            and segment(conv.output) != Segment.OUTPUT
+            and not product.epilogue
+            and readers[product.output.tensor] == 1
+            and product.output.tensor not in overlaid
+            and segment(product.output) != Segment.OUTPUT
             and kernel.output.tensor not in updates
             and Segment.WORK in map(segment, (kernel.output, *kernel.inputs))
-            and (fused := _fused(conv, kernel))
+            and (fused := _fused(product, kernel))
         ):
             result[-1] = fused
         else:

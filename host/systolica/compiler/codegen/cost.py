@@ -1,0 +1,188 @@
+"""The cost model: an estimate of the cycles that a tiling takes, by which the search ranks them.
+
+The array, the vector unit and the memory port work at the same time, so the busiest sets the
+pace. To that is added what cannot overlap. `python -m benchmarks cost_model` measures the error.
+"""
+
+import math
+from typing import NamedTuple
+
+from systolica_hdl.config import Config
+from systolica_hdl.isa.geometry import channel_block_beats, streamed_rows, vector_beats
+from systolica_hdl.isa.latency import MAX_BURST_BEATS, tile_cycles
+
+from .. import timing
+from ..kernels.ir import View
+from ..kernels.mappings import Pattern
+from ..loops import ceil_div
+from .tiling import Tiling, Triple, Workload, staging_bytes
+
+CODE_BYTES = 96
+"""About what a product with its `read_weights`, or an epilogue's op, fetches as instructions."""
+CONTENTION = 1 / 32
+"""The share of a transfer's or an `activate`'s time that others lose to it, in bank conflicts and
+arbitration. It also makes the tiling that moves less data win a tie."""
+WEIGHT_READ_CONFLICTS = 1 / 64
+"""The stall for each weight row that is read from the buffer, where the array reads too."""
+CROWDING_LATENCIES = 4
+"""Staging that takes over half the free buffer overlaps the next kernel's, whose first loads then
+wait. This many memory latencies are charged for each whole free buffer beyond that half."""
+
+
+class Cost(NamedTuple):
+    """The terms of the estimate, in cycles."""
+
+    array: float
+    """Rows streaming past weight tiles, and the gaps between products."""
+    vector: float
+    """Requantization, the epilogue and repacking. Loads count too: they take its write port."""
+    port: float
+    """Operands, results, weights, channel blocks and code on the memory port."""
+    prefetched: float
+    """The part of `port` that fits into time that earlier layers leave idle."""
+    bank_stalls: float
+    """Only two tiles of two banks fit the accumulators, so a product waits for a drain."""
+    startup: float
+    """Staging the first product's operands, before which nothing can start."""
+    weight_stalls: float
+    """The array waiting for weights that go through the buffer."""
+    drain: float
+    """Requantizing and storing the last tile, and the next kernel's work that waits for it."""
+    crowding: float
+    """See `CROWDING_LATENCIES`."""
+
+    @property
+    def steady_state(self) -> float:
+        return max(self.array, self.vector, self.port - self.prefetched) + self.bank_stalls
+
+    @property
+    def total(self) -> float:
+        contention = (self.port + self.vector) * CONTENTION
+        exposed = self.startup + self.weight_stalls + self.drain + self.crowding
+        return self.steady_state + exposed + contention
+
+
+def array_cycles(work: Workload, pixels: Triple, pattern: Pattern, k_tiles: int) -> float:
+    """The time in which weight tiles are in use, without the gaps between products."""
+    mapping, config, axis = work.mapping, work.config, 1 + work.mapping.along
+    blocks = work.box_count((pixels[0] // work.matrices(pixels), pixels[1], pixels[2]))
+    rows = work.output_vectors / work.groups / blocks
+    if mapping.filtered:  # every line of pixels fills the filter anew
+        line = work.pixels[axis] / ceil_div(work.pixels[axis], pixels[axis])
+        run = tile_cycles(rows / line * streamed_rows([line], pattern.depth, True), 0)
+    else:  # the transposer needs a read for each column of a tile
+        run = timing.run_cycles(pattern.depth, max(rows, config.lanes * mapping.transposed), config)
+    runs = blocks * work.groups * k_tiles * math.prod(pattern.positions)
+    return runs * work.image_planes * work.weight_planes * run
+
+
+def drain_cycles(work: Workload, output_tiles: int) -> float:
+    """The vector unit's time to take all sums through requantization and the epilogue."""
+    beats = vector_beats(work.kernel.output.itemsize, work.config)
+    beats += sum(len(op.operands) for op in work.epilogue_ops)
+    activates = output_tiles * (1 + len(work.epilogue_ops))
+    return work.output_vectors * beats + activates * timing.activate_latency(work.config)
+
+
+def lower_bound(array: float, drain: float, output_tiles: int) -> float:
+    """The least total of any tiling with these `array_cycles` and `drain_cycles`."""
+    busiest = max(array + output_tiles * timing.PRODUCT_GAP, drain)
+    return busiest + drain * CONTENTION + drain / output_tiles / 2
+
+
+def _transfer(view: View, box: tuple[int, ...], config: Config) -> tuple[float, float]:
+    """A box's time on the port: alone, and when its bursts take turns with those of others."""
+    run = view.itemsize
+    for size, stride in zip(box[::-1], view.strides[::-1], strict=False):
+        if size > 1 and abs(stride) != run:
+            break
+        run *= size
+    runs = math.prod(box) * view.itemsize / run
+    alone = timing.transfer_cycles(run, runs, config)
+    return alone, alone + min(runs, config.reads_in_flight) * MAX_BURST_BEATS
+
+
+def _repack(elements: int, planes: int, contiguous: bool, config: Config) -> float:
+    """The vector unit's time for a box. It moves scattered elements one at a time."""
+    beats = elements / config.lanes * vector_beats(2, config) if contiguous else elements
+    return planes * (beats + timing.activate_latency(config))
+
+
+def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float, float, float]:
+    """For weights that are laid out at compile time: their time on a port, the part of that which
+    is prefetched, and the array's stalls. `port` is the time of all other transfers."""
+    work, tiles, config = tiling.work, tiling.tiles, tiling.work.config
+    runs = work.groups * tiles.k_tiles * math.prod(tiles.pattern.positions)
+    rows = runs * tiles.pattern.depth * work.weight_planes
+    rows_read = rows * work.image_planes * tiles.boxes
+    if not tiling.holds_weights:  # they stream, and only the FIFO can be filled early
+        cycles = timing.weight_cycles(rows_read, work.operand_bytes, config)
+        fifo = timing.weight_cycles(config.weight_fifo_rows, work.operand_bytes, config)
+        return cycles, min(work.idle_port_cycles, fifo, cycles), 0
+    rate = timing.port_rate(config)
+    cycles = rows * config.lanes * work.operand_bytes / rate
+    prefetched = min(work.idle_port_cycles, math.prod(tiling.staging.weights) / rate, cycles)
+    # The first product waits for its own weights, and each has a dependency to check.
+    stalls = max(0, cycles / tiles.tiles_per_box / tiles.k_tiles - prefetched)
+    stalls += tiling.output_tiles * tiles.k_tiles
+    if tiles.boxes > 1:  # all are needed during the first box, which has little idle port time
+        stalls += max(0, cycles - prefetched - max(0, array - port) / tiles.boxes)
+    # Weights share a read port with the vector unit. Past half its time, the next kernel starves.
+    starved = max(0, rows_read / array - 0.5) * work.follower_beats * work.output_vectors
+    return cycles, prefetched, stalls + rows_read * WEIGHT_READ_CONFLICTS + starved
+
+
+def estimate(tiling: Tiling) -> Cost:
+    work, tiles, count = tiling.work, tiling.tiles, tiling.output_tiles
+    kernel, config, products = work.kernel, work.config, tiling.products
+    output_box, fetches = (*tiles.pixels, tiles.width), tiling.image_fetches
+
+    load, startup = _transfer(kernel.image, tiles.image_box, config) if work.loads_image else (0, 0)
+    repack = _repack(math.prod(tiles.image_box), 2, True, config) if work.repacks_image else 0
+    loads, repacks, startup = load * fetches, repack * fetches, startup + repack
+    loads += sum(_transfer(view, output_box, config)[0] for view in work.epilogue_loads) * count
+    if work.stages_stack:
+        stack = work.mapping.matrices(kernel.weights)
+        box = (tiles.pixels[0], tiles.pattern.depth, tiles.width)
+        if not kernel.weights.is_contiguous(-4):  # it is loaded column by column
+            box = (box[0], box[2], box[1])
+        as_stored = stack if stack.is_contiguous(-1) else stack.transposed((0, 2, 1))
+        load, first = _transfer(as_stored, box, config) if work.loads_weights else (0, 0)
+        repack = _repack(math.prod(box), work.weight_planes, stack.is_contiguous(-1), config)
+        loads += load * tiling.stack_fetches
+        repacks += repack * tiling.stack_fetches * work.repacks_weights
+        startup += first + repack * work.repacks_weights
+    store = _transfer(kernel.output, output_box, config)[0] if work.stores_output else 0
+    code = (products + count * len(work.epilogue_ops)) * CODE_BYTES
+    block_reads = tiles.boxes * work.groups * channel_block_beats(work.channel_terms, config)
+
+    array = array_cycles(work, tiles.pixels, tiles.pattern, tiles.k_tiles)
+    array += products * timing.PRODUCT_GAP
+    vector = drain_cycles(work, count) + block_reads + loads + repacks
+    port = (
+        loads + store * count + (work.groups * work.block_bytes + code) / timing.port_rate(config)
+    )
+    weights = prefetched = weight_stalls = 0.0
+    if work.loads_weights and not kernel.stacked:
+        weights, prefetched, weight_stalls = _constant_weights(tiling, array, port)
+    if config.has_weight_port:  # their own port holds up only the array
+        array, weights, prefetched = max(array, weights), 0, 0
+
+    # The next kernel can start on the first boxes of a resident output, if one pass completes them.
+    early_boxes = tiles.boxes if tiling.passes == 1 else 1
+    drain = vector / count + store
+    if not work.stores_output:
+        drain = drain / 2 if early_boxes > 2 else drain + timing.product_latency(config)
+    two_banks = math.prod(tiles.pixels) * tiles.groups > config.bank_rows
+    excess = max(0, staging_bytes(tiling.staging) / work.staging_bytes - 0.5)
+    return Cost(
+        array=array,
+        vector=vector,
+        port=port + weights,
+        prefetched=prefetched,
+        bank_stalls=count * timing.product_latency(config) * two_banks,
+        startup=startup,
+        weight_stalls=weight_stalls,
+        drain=drain + work.follower_beats * work.output_vectors / early_boxes,
+        crowding=excess * CROWDING_LATENCIES * timing.memory_latency(config),
+    )
