@@ -159,9 +159,10 @@ def test_pools_and_padding(config):
     assert_exact(graph_of(pad, largest, mean, outputs=[largest.output, mean.output]), config)
 
 
-def test_a_bias_a_scale_and_a_clamp_join_their_product():
-    rng = np.random.default_rng(0)
-    nodes = [dense(rng, tensor((4, 8), BFLOAT16), 8)]
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_bias_a_scale_and_a_clamp_join_their_product(computed):
+    rng, x = np.random.default_rng(0), tensor((4, 8), BFLOAT16)
+    nodes = [matmul(x, tensor((8, 8), BFLOAT16)) if computed else dense(rng, x, 8)]
     for function, term in (
         (float_math.add, real(8, data=small(rng, 8))),
         (float_math.multiply, 0.25),

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import systolica
 from systolica.compiler import compile_graph
 from systolica.importers.matmul import matmul_graph
-from systolica.ir import INT32, Requantization, VectorOp, Window
+from systolica.ir import INT8, INT32, Requantization, VectorOp, Window
+from systolica.ops.matmul import ArrayMatMul
+from systolica.ops.movement import Transpose
 from systolica_hdl.config import KIB, MIB, PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import ReadWeights, decode
@@ -79,6 +84,79 @@ def test_random_convolution_of_wide_operands(config, seed):
         element=INT32,
     )
     assert_compiles_exactly(graph_of(wide) if seed % 2 else graph_of(before, wide), config)
+
+
+def operand(rng, shape, dtype, form):
+    """The nodes that make an operand, and the operand."""
+    if form == "constant":
+        return [], constant(random_values(rng, shape, dtype))
+    if form == "input":
+        return [], tensor(shape, dtype)
+    axes = list(range(len(shape)))
+    if form == "by columns":
+        axes[-2:] = axes[-1], axes[-2]
+    elif form == "by heads" and len(shape) > 2:
+        axes[-3:-1] = axes[-2], axes[-3]
+    made = graphs.program(VectorOp(tensor([shape[k] for k in axes], dtype), bias=1), dtype)
+    turned = graphs.node(Transpose(tuple(axes)), made.output)
+    return [made, turned], turned.output
+
+
+def random_matmul(rng, types):
+    """With broadcast axes, zero points, and often a bias and a scale for each column."""
+    m, k, n = (int(rng.choice([1, *rng.integers(2, 12, 2), rng.integers(12, 70)])) for _ in "mkn")
+    leading = rng.integers(1, 4, rng.integers(4))
+    stacks = [np.where(rng.random(len(leading)) < 0.7, leading, 1)[rng.integers(2) :] for _ in "ab"]
+    forms = ["input", "by heads", "by columns", "constant"]
+    forms = rng.choice(forms, 2, replace=False) if rng.random() < 0.7 else rng.choice(forms[:3], 2)
+    (before, a), (beside, b) = (
+        operand(rng, (*stack, *shape), rng.choice(types), form)
+        for stack, shape, form in zip(stacks, [(m, k), (k, n)], forms, strict=True)
+    )
+    zeros = [int(random_values(rng, (), x.dtype)) for x in (a, b)]
+    op = ArrayMatMul(input_zero=zeros[0], weight_zero=zeros[1])
+    if rng.random() < 0.6:
+        shifts = rng.integers(38, 42, n) + 8 * (a.dtype.itemsize + b.dtype.itemsize > 2)
+        scales = {"multiplier": rng.integers(1 << 30, 1 << 31, n), "shift": shifts}
+        op = replace(op, requantization=Requantization(**scales, low=-128, high=127), element=INT8)
+    bias = [constant(rng.integers(-3000, 3000, n, "int32"))] if rng.random() < 0.6 else []
+    return graph_of(*before, *beside, graphs.node(op, a, b, *bias))
+
+
+@pytest.mark.parametrize("transposer", [False, True])
+def test_random_products_of_computed_or_stacked_operands(config, transposer):
+    rng = np.random.default_rng([transposer, config.identity])
+    for _ in range(8):
+        graph = random_matmul(rng, ["int8", "uint8", "int16", "uint16"])
+        assert_compiles_exactly(graph, replace(config, transposer=transposer))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_multiplies_two_activations(preset):
+    rng = np.random.default_rng(PRESETS[preset].identity)
+    for _ in range(3):
+        assert_compiles_exactly(random_matmul(rng, ["int8", "uint8"]), PRESETS[preset])
+
+
+def test_a_spilled_product_of_activations_takes_an_epilogue():
+    op = ArrayMatMul(requantization=Requantization(shift=9, low=-128, high=127), element=INT8)
+    scores = graphs.node(op, tensor((70, 14, 5)), tensor((70, 5, 13)))
+    masked = graphs.program(VectorOp(scores.output, bias=tensor((70, 14, 13))))
+    graph, passes = graph_of(scores, masked), {}
+    compile_graph(graph, PRESETS["tiny"], on_pass=passes.__setitem__)
+    assert "Epilogue" in passes["fuse_epilogues"]
+    assert_compiles_exactly(graph, PRESETS["tiny"])
+
+
+@pytest.mark.parametrize(
+    ("preset", "keys", "least"),
+    [("edge-256", "input", 0.9), ("edge-64", "by columns", 0.8), ("v5e-mini", "by columns", 0.8)],
+)
+def test_int8_attention_keeps_the_array_busy(preset, keys, least):
+    nodes, right = operand(None, (4, 64, 192), "int8", keys)
+    op = ArrayMatMul(requantization=Requantization(shift=9), element=INT8)
+    graph = graph_of(*nodes, graphs.node(op, tensor((4, 192, 64)), right))
+    assert systolica.estimate(graph, preset).utilization >= least
 
 
 def test_wide_operands_need_their_hardware():

@@ -10,7 +10,7 @@ import numpy as np
 from systolica_hdl.isa import Segment
 
 from ...ir import FLOAT32
-from ..kernels.ir import MatrixKernel, Epilogue, Kernel, VectorKernel, View
+from ..kernels.ir import Epilogue, Kernel, MatrixKernel, VectorKernel, View
 from ..kernels.program import KernelProgram
 from .allocation import allocate
 
