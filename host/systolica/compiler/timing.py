@@ -9,14 +9,9 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Activate, MatrixMultiply, geometry, latency
 
 PRODUCT_GAP = latency.PRODUCT_GAP_CYCLES + 1
-
-
-def activate_latency(config: Config) -> int:
-    """Cycles from an `activate`'s last fetch to the start of the next."""
-    return 30
-
-
-ACTIVATE_LATENCY = 30
+"""Idle cycles between two products, with one of margin."""
+ACTIVATE_LATENCY = latency.VECTOR_FIRST_OPERAND_CYCLES + latency.lane_cycles(True) + 1
+"""About what an `activate` takes beside its beats: the time until its first result."""
 
 
 def memory_latency(config: Config) -> int:
@@ -66,4 +61,4 @@ def activate_cycles(op: Activate, config: Config) -> float:
     reads = geometry.iterations(op, config) * operands
     reads += geometry.group_count(op.width, config) * block
     writes = geometry.result_vectors(op, config) * geometry.operand_beats(op.result, config)
-    return max(reads, writes) + activate_latency(config)
+    return max(reads, writes) + ACTIVATE_LATENCY

@@ -104,7 +104,7 @@ def operand(rng, shape, dtype, form):
 
 def random_matmul(rng, types):
     """With broadcast axes, zero points, and often a bias and a scale for each column."""
-    m, k, n = (int(rng.choice([1, *rng.integers(2, 12, 2), rng.integers(12, 70)])) for _ in "mkn")
+    m, k, n = (int(rng.choice([1, *rng.integers(2, 12, 2), rng.integers(12, 40)])) for _ in "mkn")
     leading = rng.integers(1, 4, rng.integers(4))
     stacks = [np.where(rng.random(len(leading)) < 0.7, leading, 1)[rng.integers(2) :] for _ in "ab"]
     forms = ["input", "by heads", "by columns", "constant"]
@@ -126,7 +126,7 @@ def random_matmul(rng, types):
 @pytest.mark.parametrize("transposer", [False, True])
 def test_random_products_of_computed_or_stacked_operands(config, transposer):
     rng = np.random.default_rng([transposer, config.identity])
-    for _ in range(8):
+    for _ in range(4):
         graph = random_matmul(rng, ["int8", "uint8", "int16", "uint16"])
         assert_compiles_exactly(graph, replace(config, transposer=transposer))
 

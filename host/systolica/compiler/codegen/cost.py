@@ -81,7 +81,7 @@ def drain_cycles(work: Workload, output_tiles: int) -> float:
     beats = vector_beats(work.kernel.output.itemsize, work.config)
     beats += sum(len(op.operands) for op in work.epilogue_ops)
     activates = output_tiles * (1 + len(work.epilogue_ops))
-    return work.output_vectors * beats + activates * timing.activate_latency(work.config)
+    return work.output_vectors * beats + activates * timing.ACTIVATE_LATENCY
 
 
 def lower_bound(array: float, drain: float, output_tiles: int) -> float:
@@ -105,7 +105,7 @@ def _transfer(view: View, box: tuple[int, ...], config: Config) -> tuple[float, 
 def _repack(elements: int, planes: int, contiguous: bool, config: Config) -> float:
     """The vector unit's time for a box. It moves scattered elements one at a time."""
     beats = elements / config.lanes * vector_beats(2, config) if contiguous else elements
-    return planes * (beats + timing.activate_latency(config))
+    return planes * (beats + timing.ACTIVATE_LATENCY)
 
 
 def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float, float, float]:
@@ -143,10 +143,9 @@ def estimate(tiling: Tiling) -> Cost:
     loads += sum(_transfer(view, output_box, config)[0] for view in work.epilogue_loads) * count
     if work.stages_stack:
         stack = work.mapping.matrices(kernel.weights)
-        box = (tiles.pixels[0], tiles.pattern.depth, tiles.width)
-        if not kernel.weights.is_contiguous(-4):  # it is loaded column by column
-            box = (box[0], box[2], box[1])
         as_stored = stack if stack.is_contiguous(-1) else stack.transposed((0, 2, 1))
+        tile = (tiles.pattern.depth, tiles.width)
+        box = (tiles.pixels[0], *(tile if kernel.weights.is_contiguous(-4) else tile[::-1]))
         load, first = _transfer(as_stored, box, config) if work.loads_weights else (0, 0)
         repack = _repack(math.prod(box), work.weight_planes, stack.is_contiguous(-1), config)
         loads += load * tiling.stack_fetches
@@ -159,9 +158,8 @@ def estimate(tiling: Tiling) -> Cost:
     array = array_cycles(work, tiles.pixels, tiles.pattern, tiles.k_tiles)
     array += products * timing.PRODUCT_GAP
     vector = drain_cycles(work, count) + block_reads + loads + repacks
-    port = (
-        loads + store * count + (work.groups * work.block_bytes + code) / timing.port_rate(config)
-    )
+    port = (work.groups * work.block_bytes + code) / timing.port_rate(config)
+    port += loads + store * count
     weights = prefetched = weight_stalls = 0.0
     if work.loads_weights and not kernel.stacked:
         weights, prefetched, weight_stalls = _constant_weights(tiling, array, port)

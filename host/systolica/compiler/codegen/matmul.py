@@ -110,7 +110,7 @@ class MatrixLowering:
         )
         runs, rows = groups * math.prod(pattern.positions), groups * math.prod(product.counts)
         for i, image in enumerate(self.image_planes):
-            walk = self._image_fields(product, pixels, k_tile, pattern.steps, i) | image._asdict()
+            walk = self._image_fields(product, pixels, k_tile, pattern.steps, i) | image
             address = walk.pop("address", 0)
             per_image = walk["strides"][2] if matrices > 1 else 0
             for j, weights in enumerate(self.weight_planes):
@@ -122,9 +122,7 @@ class MatrixLowering:
                 walk |= {"accumulate": accumulate or i + j > 0, "byte_shift": i + j}
                 for k, source in enumerate(sources):
                     at = {"address": address + k * per_image, "accumulator": accumulator + k * rows}
-                    self.emitter.emit(
-                        ReadWeights(depth=depth, runs=runs, **weights._asdict(), **source)
-                    )
+                    self.emitter.emit(ReadWeights(depth=depth, runs=runs, **source | weights))
                     self.emitter.emit(replace(product, **walk, **at))
 
     def _image_fields(

@@ -6,7 +6,7 @@ an ordinary operand with a zero point of its own, and padding still adds nothing
 """
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,21 +20,13 @@ from .staging import Slots, Staged
 from .vector import Operand, activate
 
 
-class Plane(NamedTuple):
-    """The fields that tell `read_weights` or `matrix_multiply` what a plane's elements mean."""
-
-    unsigned: bool
-    zero_point: int
-    floating: bool = False
-
-
-def planes_of(dtype: np.dtype, zero_point: int) -> list[Plane]:
-    """The planes of an 8-bit or a 16-bit type, the low one first. A bfloat16 stays whole."""
+def planes_of(dtype: np.dtype, zero_point: int) -> list[dict[str, Any]]:
+    """For each plane of a type, the low one first, the fields that tell `read_weights` or
+    `matrix_multiply` what its elements mean. A bfloat16 stays whole."""
     if is_bfloat16(dtype):
-        return [Plane(False, 0, floating=True)]
-    if dtype.itemsize == 1:
-        return [Plane(dtype.kind == "u", zero_point)]
-    return [Plane(True, zero_point & 255), Plane(dtype.kind == "u", zero_point >> 8)]
+        return [{"floating": True}]
+    low = [{"unsigned": True, "zero_point": zero_point & 255}] if dtype.itemsize > 1 else []
+    return [*low, {"unsigned": dtype.kind == "u", "zero_point": zero_point >> 8 * len(low)}]
 
 
 class OperandSlots:
@@ -57,18 +49,15 @@ class OperandSlots:
         loops, steps = nest(view.shape, staged.strides, strides), (view.itemsize, size)
         run = loops.pop(0) if loops and loops[0].strides == steps else Loop(1, steps)
         shape = [loop.iterations for loop in loops]
-        elements = element(view.tensor), Element.UINT8 if planes > 1 else element(view.tensor)
+        types = element(view.tensor), Element.UINT8 if planes > 1 else element(view.tensor)
+
+        def operand(k: int, start: int) -> Operand:
+            vectors = Vectors(address=start, element=types[k], group_stride=steps[k] * lanes)
+            return Operand(vectors, tuple(loop.strides[k] for loop in loops))
+
         for plane in range(planes):
-            starts = staged.address, address + plane * math.prod(view.shape)
             for part in split(range(run.iterations), MAX_COUNT):
-                source, result = (
-                    Operand(
-                        Vectors(
-                            address=at + part.start * step, element=e, group_stride=step * lanes
-                        ),
-                        tuple(loop.strides[k] for loop in loops),
-                    )
-                    for k, (at, step, e) in enumerate(zip(starts, steps, elements, strict=True))
-                )
+                source = operand(0, staged.address + part.start * view.itemsize)
+                result = operand(1, address + plane * math.prod(view.shape) + part.start * size)
                 activate(self._emitter, shape, source, result, width=len(part), shift=8 * plane)
         return Staged(address, strides)

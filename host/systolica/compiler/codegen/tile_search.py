@@ -29,11 +29,8 @@ def choose_tiling(kernel: MatrixKernel, emitter: Emitter, follower_beats: int) -
     moved = {name: getattr(best.staging, name) for name in ("loaded_image", "output", "epilogue")}
     more = {name: SlotSize(size, count * 3 // 2) for name, (size, count) in moved.items()}
     deeper = best.staging._replace(**more)
-    return (
-        best._replace(staging=deeper)
-        if staging_bytes(deeper) <= emitter.staging_bytes / 2
-        else best
-    )
+    roomy = staging_bytes(deeper) <= emitter.staging_bytes / 2
+    return best._replace(staging=deeper) if roomy else best
 
 
 def candidates(

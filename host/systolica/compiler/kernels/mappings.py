@@ -76,9 +76,8 @@ class Mapping:
     ) -> np.ndarray:
         """Some constant weights, as rows of `lanes` in the order in which a product takes them."""
         kernel, along = self.kernel, self.along
-        taps = kernel.weights.tensor.stored[
-            tuple(slice(r.start, r.stop) for r in (outputs, *window))
-        ]
+        box = tuple(slice(r.start, r.stop) for r in (outputs, *window))
+        taps = kernel.weights.tensor.stored[box]
         if not self.depthwise:
             taps = _ungrouped(kernel, taps, outputs, channels)
         elif along == 0:
@@ -99,15 +98,13 @@ def _zeros(kernel: MatrixKernel, *shape: int) -> np.ndarray:
     return np.full(shape, np.array(kernel.weight_zero).astype(kernel.weights.tensor.dtype))
 
 
-def _ungrouped(
-    kernel: MatrixKernel, taps: np.ndarray, outputs: range, channels: range
-) -> np.ndarray:
+def _ungrouped(kernel: MatrixKernel, taps: np.ndarray, outputs: range, inputs: range) -> np.ndarray:
     """The taps of `outputs` over any input channels, with zeros outside each output's group."""
     if kernel.groups == 1:
-        return taps[..., channels.start : channels.stop]
+        return taps[..., inputs.start : inputs.stop]
     depth = taps.shape[3]
     first = np.array(outputs) // (kernel.weights.shape[0] // kernel.groups) * depth
-    own = (np.array(channels) - first[:, None])[:, None, None, :]
+    own = (np.array(inputs) - first[:, None])[:, None, None, :]
     found = np.take_along_axis(taps, own.clip(0, depth - 1), axis=3)
     return np.where((own >= 0) & (own < depth), found, _zeros(kernel, 1))
 

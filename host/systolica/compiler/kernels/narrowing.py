@@ -10,16 +10,7 @@ from systolica_hdl.config import Config
 
 from ...ir import FLOAT32, Requantization, Tensor, Window, dtype_named, is_bfloat16
 from ...numerics.formula import to_bfloat16
-from .ir import (
-    CollectiveKernel,
-    GatherKernel,
-    Kernel,
-    MatrixKernel,
-    VectorKernel,
-    View,
-    constant,
-    copy,
-)
+from .ir import CollectiveKernel, GatherKernel, Kernel, MatrixKernel, VectorKernel, View, copy
 from .program import KernelProgram
 
 
@@ -34,17 +25,13 @@ def _transposed_axis(kernel: Kernel, config: Config) -> int | None:
     return next(axes, None) if kernel.output.is_contiguous(-1) else None
 
 
-@cache
-def _one() -> Tensor:
-    return constant("one", np.ones(1, dtype_named("bfloat16"))).tensor
-
-
 def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[MatrixKernel]:
     """A copy as products with the source for weights, `size` of its rows at a time.
 
     The image is a single 1 amid padding, so each pixel picks one row of weights, from the last to
     the first. An identity matrix would not do: its zeros would turn infinities into NaNs.
     """
+    one = Tensor.constant("one", to_bfloat16(np.ones(1, FLOAT32)))
     whole, rest = divmod(kernel.output.shape[axis], size)
     others = [k for k in range(len(kernel.output.shape) - 1) if k != axis]
 
@@ -59,11 +46,10 @@ def _transposition(kernel: VectorKernel, axis: int, size: int) -> Iterator[Matri
         if tiles and rows:
             source, output = (cut(v, first, tiles, rows) for v in (*kernel.inputs, kernel.output))
             *stack, _, _, columns = map(range, output.shape)
-            weights = source.transposed((*range(len(stack)), -1, -3, -2, -3))
             yield MatrixKernel(
                 layer=kernel.layer,
-                image=View(_one(), (*output.shape[:-3], 1, 1, 1), (*[0] * len(stack), 2, 2, 2)),
-                weights=weights,
+                image=View(one, (*output.shape[:-3], 1, 1, 1), (*[0] * len(stack), 2, 2, 2)),
+                weights=source.transposed((*range(len(stack)), -1, -3, -2, -3)),
                 output=output.box([*stack, range(1), range(rows)[::-1], columns]),
                 window=Window(size=(1, rows), before=(0, rows - 1)),
                 requantization=Requantization.of_floats(),

@@ -29,13 +29,13 @@ from .ir import (
     ReduceOp,
     VectorKernel,
     View,
-    constant,
     copy,
 )
 from .program import KernelProgram
 from .reductions import reduce_axes
 
 _ONCE = Loop(1, (0, 0, 0))
+"""An axis of one element, in a product's two operands and its result."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _convolution(op: ArrayProduct, node: Node, context: _Context, window: Window
     x, weights, *_ = node.inputs
     if weights not in context.weights:
         data = weights.stored if weights.rank == 4 else weights.stored.T[:, None, None, :]
-        context.weights[weights] = constant(weights.name, data)
+        context.weights[weights] = View.of(Tensor.constant(weights.name, data))
     image, output = context.view(x), context.view(node.output)
     if window == Window():
         image, output = (
@@ -107,9 +107,8 @@ def _convolution(op: ArrayProduct, node: Node, context: _Context, window: Window
         batch, height, width, channels = map(range, image.shape)
         image = image.box([batch, height[:: window.stride[0]], width, channels])
         window = replace(window, stride=(1, window.stride[1]))
-    return _matrix_kernel(
-        op, node, image=image, weights=context.weights[weights], output=output, window=window
-    )
+    views = {"image": image, "weights": context.weights[weights], "output": output}
+    return _matrix_kernel(op, node, window=window, **views)
 
 
 @_select.register
@@ -127,12 +126,9 @@ def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
     left, right = context.matrices(node.inputs[0], -1), context.matrices(node.inputs[1], -1, -2)
     output, (depth, columns) = context.view(node.output), right.shape[-2:]
     leading = output.shape[:-1]
-    *stack, rows = nest(
-        leading,
-        left.broadcast((*leading, depth)).strides[:-1],
-        (*right.broadcast((*leading[:-1], depth, columns)).strides[:-2], 0),
-        output.strides[:-1],
-    )[::-1] or [_ONCE]
+    left_strides = left.broadcast((*leading, depth)).strides[:-1]
+    right_strides = (*right.broadcast((*leading[:-1], depth, columns)).strides[:-2], 0)
+    *stack, rows = nest(leading, left_strides, right_strides, output.strides[:-1])[::-1] or [_ONCE]
     if rows.strides[1]:  # each matrix meets one row
         stack, rows = [*stack, rows], _ONCE
 

@@ -35,9 +35,8 @@ def _fused(product: MatrixKernel, vector: VectorKernel) -> MatrixKernel | None:
     epilogue = Epilogue(vector.layer, names[0], ops, others)
     if len(others) > MAX_OPERANDS or epilogue.temporaries > 1:
         return None
-    return replace(
-        product, output=View.of(vector.output.tensor, product.output.shape), epilogue=epilogue
-    )
+    output = View.of(vector.output.tensor, product.output.shape)
+    return replace(product, output=output, epilogue=epilogue)
 
 
 def fuse_epilogues(program: KernelProgram) -> KernelProgram:
