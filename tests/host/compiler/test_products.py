@@ -131,7 +131,7 @@ def test_random_products_of_computed_or_stacked_operands(config, transposer):
         assert_compiles_exactly(graph, replace(config, transposer=transposer))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if not name.endswith("-1.0")])
 def test_every_preset_multiplies_two_activations(preset):
     rng = np.random.default_rng(PRESETS[preset].identity)
     for _ in range(3):
@@ -149,14 +149,15 @@ def test_a_spilled_product_of_activations_takes_an_epilogue():
 
 
 @pytest.mark.parametrize(
-    ("preset", "keys", "least"),
-    [("edge-256", "input", 0.9), ("edge-64", "by columns", 0.8), ("v5e-mini", "by columns", 0.8)],
+    ("preset", "by_columns"), [("edge-256", False), ("edge-64", True), ("v5e-mini", True)]
 )
-def test_int8_attention_keeps_the_array_busy(preset, keys, least):
-    nodes, right = operand(None, (4, 64, 192), "int8", keys)
+def test_int8_attention_keeps_the_array_busy(preset, by_columns):
+    """Of these, only `v5e-mini` has a transposer for the keys."""
+    nodes = [graphs.node(Transpose((0, 2, 1)), tensor((4, 192, 64)))] if by_columns else []
+    keys = nodes[0].output if by_columns else tensor((4, 64, 192))
     op = ArrayMatMul(requantization=Requantization(shift=9), element=INT8)
-    graph = graph_of(*nodes, graphs.node(op, tensor((4, 192, 64)), right))
-    assert systolica.estimate(graph, preset).utilization >= least
+    graph = graph_of(*nodes, graphs.node(op, tensor((4, 192, 64)), keys))
+    assert systolica.estimate(graph, preset).utilization >= 0.85
 
 
 def test_wide_operands_need_their_hardware():

@@ -132,6 +132,26 @@ def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float,
     return cycles, prefetched, stalls + rows_read * WEIGHT_READ_CONFLICTS + starved
 
 
+def _stacked_weights(tiling: Tiling, array: float, vector: float) -> tuple[float, ...]:
+    """For stacked weights: their time on the port and on the vector unit, the time to stage their
+    first tile, and the array's stalls. `vector` is the time of all other vector work."""
+    work, tiles, config = tiling.work, tiling.tiles, tiling.work.config
+    stack = work.mapping.matrices(work.kernel.weights)
+    as_stored = stack if stack.is_contiguous(-1) else stack.transposed((0, 2, 1))
+    tile = (tiles.pattern.depth, tiles.width)
+    box = (tiles.pixels[0], *(tile if work.kernel.weights.is_contiguous(-4) else tile[::-1]))
+    load, first = _transfer(as_stored, box, config) if work.loads_weights else (0, 0)
+    repack = _repack(math.prod(box), work.weight_planes, stack.is_contiguous(-1), config)
+    repack *= work.repacks_weights
+    staging = (load + repack) * tiling.stack_fetches
+    reads = tiles.pattern.depth * tiles.groups * (config.arrays if work.mapping.transposed else 1)
+    stalls = tiling.products * reads * WEIGHT_READ_CONFLICTS
+    if tiling.holds_weights:  # a matrix is staged in the idle time of its first box alone
+        boxes = math.prod(map(ceil_div, work.pixels[1:], tiles.pixels[1:]))
+        stalls += max(0, staging - max(0, array - vector) / boxes)
+    return load * tiling.stack_fetches, staging, first + repack, stalls
+
+
 def estimate(tiling: Tiling) -> Cost:
     work, tiles, count = tiling.work, tiling.tiles, tiling.output_tiles
     kernel, config, products = work.kernel, work.config, tiling.products
@@ -139,35 +159,29 @@ def estimate(tiling: Tiling) -> Cost:
 
     load, startup = _transfer(kernel.image, tiles.image_box, config) if work.loads_image else (0, 0)
     repack = _repack(math.prod(tiles.image_box), 2, True, config) if work.repacks_image else 0
-    loads, repacks, startup = load * fetches, repack * fetches, startup + repack
+    loads, startup = load * fetches, startup + repack
     loads += sum(_transfer(view, output_box, config)[0] for view in work.epilogue_loads) * count
-    if work.stages_stack:
-        stack = work.mapping.matrices(kernel.weights)
-        as_stored = stack if stack.is_contiguous(-1) else stack.transposed((0, 2, 1))
-        tile = (tiles.pattern.depth, tiles.width)
-        box = (tiles.pixels[0], *(tile if kernel.weights.is_contiguous(-4) else tile[::-1]))
-        load, first = _transfer(as_stored, box, config) if work.loads_weights else (0, 0)
-        repack = _repack(math.prod(box), work.weight_planes, stack.is_contiguous(-1), config)
-        loads += load * tiling.stack_fetches
-        repacks += repack * tiling.stack_fetches * work.repacks_weights
-        startup += first + repack * work.repacks_weights
     store = _transfer(kernel.output, output_box, config)[0] if work.stores_output else 0
     code = (products + count * len(work.epilogue_ops)) * CODE_BYTES
     block_reads = tiles.boxes * work.groups * channel_block_beats(work.channel_terms, config)
 
     array = array_cycles(work, tiles.pixels, tiles.pattern, tiles.k_tiles)
     array += products * timing.PRODUCT_GAP
-    vector = drain_cycles(work, count) + block_reads + loads + repacks
+    vector = drain_cycles(work, count) + block_reads + loads + repack * fetches
     port = (work.groups * work.block_bytes + code) / timing.port_rate(config)
     port += loads + store * count
     weights = prefetched = weight_stalls = 0.0
-    if work.loads_weights and not kernel.stacked:
+    if kernel.stacked:
+        loading, staging, first, weight_stalls = _stacked_weights(tiling, array, vector)
+        port, vector, startup = port + loading, vector + staging, startup + first
+    elif work.loads_weights:
         weights, prefetched, weight_stalls = _constant_weights(tiling, array, port)
     if config.has_weight_port:  # their own port holds up only the array
         array, weights, prefetched = max(array, weights), 0, 0
 
     # The next kernel can start on the first boxes of a resident output, if one pass completes them.
-    early_boxes = tiles.boxes if tiling.passes == 1 else 1
+    # Not so for a stack, whose matrices are often merged next, as attention's heads are.
+    early_boxes = tiles.boxes if tiling.passes == 1 and not kernel.stacked else 1
     drain = vector / count + store
     if not work.stores_output:
         drain = drain / 2 if early_boxes > 2 else drain + timing.product_latency(config)
