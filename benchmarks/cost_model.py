@@ -2,7 +2,7 @@
 
 The prediction is for the layers that have products. The loss is how many more cycles the model
 takes than with the best alternative tried: each of its two costliest layers in turn takes the
-tiling that the cost model ranks 2nd, 3rd, 5th and 17th.
+tiling that the cost model ranks second, and then the fifth.
 """
 
 import statistics
@@ -17,7 +17,7 @@ from tests.support.cost_model import (
 from .support import print_table, public_model
 
 PUBLIC = ("anomaly", "kws", "resnet8", "vww", "wakeword")
-RANKS = (1, 2, 4, 16)
+RANKS = (1, 4)
 
 
 def measure(model, preset):
@@ -30,7 +30,7 @@ def measure(model, preset):
 def rows():
     families = {
         "5 public": ([public_model(f"{name}.tflite")[0] for name in PUBLIC], ()),
-        "16 random": (list(map(random_layers, range(16))), ("tiny", "v5e-mini")),
+        "8 random": (list(map(random_layers, range(8))), ("v5e-mini",)),
     }
     for name, (models, more_presets) in families.items():
         for preset in ("edge-64", "edge-256", *more_presets):

@@ -68,8 +68,9 @@ def array_cycles(work: Workload, pixels: Triple, pattern: Pattern, k_tiles: int)
     blocks = work.box_count((pixels[0] // work.matrices(pixels), pixels[1], pixels[2]))
     rows = work.output_vectors / work.groups / blocks
     if mapping.filtered:  # every line of pixels fills the filter anew
-        line = work.pixels[axis] / ceil_div(work.pixels[axis], pixels[axis])
-        run = tile_cycles(rows / line * streamed_rows([line], pattern.depth, True), 0)
+        length, lines = work.pixels[axis], ceil_div(work.pixels[axis], pixels[axis])
+        fill = streamed_rows([0, lines], pattern.depth, depthwise=True)
+        run = tile_cycles(rows * (1 + fill / length), 0)
     else:  # the transposer needs a read for each column of a tile
         run = timing.run_cycles(pattern.depth, max(rows, config.lanes * mapping.transposed), config)
     runs = blocks * work.groups * k_tiles * math.prod(pattern.positions)
