@@ -1,7 +1,8 @@
 """The latency of each block in cycles, and the depth of each queue that limits its throughput.
 
 This is the only place that states them. The RTL is built from a figure here, or a test holds the
-RTL to it. The timing model and the compiler's cost model derive their own figures from these.
+RTL to it, but for the two that are marked as estimates. The timing model and the compiler's cost
+model derive their own figures from these.
 """
 
 from ..config import Config
@@ -149,6 +150,7 @@ TRANSMITTER_CYCLES = 2
 RECEIVER_CYCLES = 3
 """From the wire to the word being offered to the receive engine, its checksum verified."""
 LINK_STATUS_CYCLES = 2
-"""What the two ends add to the wire's latency for an acknowledgement or a credit."""
+"""An estimate of what the two ends add to the wire's latency for an acknowledgement or a credit."""
 LINK_UP_CYCLES = 3
-"""From the start of a run to a link's first status, which grants the first credits."""
+"""An estimate of the time from the start of a run to a link's first status, which grants the first
+credits. It is less if the host enables the links before it starts the chips."""
