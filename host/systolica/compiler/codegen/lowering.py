@@ -75,7 +75,7 @@ def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowerin
 
 
 def _beats(follower: Kernel | None, conv: MatrixKernel) -> int:
-    """The fetches that a lane program right after `conv` makes for each vector of its output."""
+    """The fetches that a vector kernel right after `conv` makes for each vector of its output."""
     if not isinstance(follower, VectorKernel) or follower.reduced:
         return 0
     if all(view.tensor is not conv.output.tensor for view in follower.inputs):

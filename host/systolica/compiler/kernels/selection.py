@@ -203,7 +203,7 @@ def _slice(op: Slice, node: Node, context: _Context) -> Iterator[Kernel]:
 @_select.register
 def _repeat(op: Repeat, node: Node, context: _Context) -> Iterator[Kernel]:
     """Each axis is broadcast along a new one: just inside it to repeat each element, or outside."""
-    (x,), own, wide = node.inputs, [], []
+    (x,), own, wide = node.inputs, list[int](), list[int]()
     for axis, size in enumerate(x.shape):
         own += (size, 1) if op.each else (1, size)
         wide += (size, op.counts.get(axis, 1)) if op.each else (op.counts.get(axis, 1), size)

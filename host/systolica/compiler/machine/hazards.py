@@ -60,7 +60,7 @@ class _Scoreboard:
         view, entries = self._blocks(access)
         if len(self._successor) < len(self._users):
             self._successor = np.empty(2 * len(self._users), np.int32)
-        earlier, added = [], dict[tuple[int, ...], int]()
+        earlier, added = list[int](), dict[tuple[int, ...], int]()
         for entry in entries:
             users = self._users[entry]
             earlier += users[-1], users[engine]
