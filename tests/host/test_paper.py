@@ -11,6 +11,7 @@ from systolica_sim import toolchain
 from tests.support.needs import need
 
 
+@pytest.mark.slow
 def test_a_batch_sweep_finds_the_ridge():
     sweep = {batch: studies.tile_cycles(batch) for batch in (128, 1280, 1408, 2048)}
     assert studies.ridge(sweep) == pytest.approx(published.RIDGE, rel=0.02)

@@ -53,6 +53,7 @@ def test_operator_alone_on_the_golden_model(kind):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.slow
 def test_networks_on_the_golden_model(config):
     spilled = 0
     for network in networks(config, 34):

@@ -90,6 +90,7 @@ def test_each_operation_gives_its_value(device):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_programs_agree(seed):
     program = image(*random_program(seed))
     assert run(rtl(), program)[0] == run(Golden(CONFIG), program)[0]

@@ -50,6 +50,7 @@ def test_every_operator_is_tested():
     assert set(OPERATORS) == {*KINDS, *on_shapes, "DEQUANTIZE"}
 
 
+@pytest.mark.slow
 def test_whole_networks_are_exact_and_lively():
     varied = []
     for seed in range(150):

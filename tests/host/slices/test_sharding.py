@@ -51,6 +51,7 @@ def test_products_whose_sizes_do_not_divide(slice, partitions):
 
 
 @pytest.mark.parametrize("partitions", LAYERS.values(), ids=LAYERS)
+@pytest.mark.slow
 def test_random_networks_equal_one_chip(partitions):
     rng, compared = np.random.default_rng(0), 0
     for graph in random_graphs(16):
