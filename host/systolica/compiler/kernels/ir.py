@@ -137,7 +137,7 @@ class VectorKernel:
 
 @dataclass(frozen=True, eq=False)
 class Epilogue:
-    """A lane program between a convolution's requantization and its output.
+    """Vector ops between a product's requantization and its output.
 
     The ops call the requantized values `sums`. `tensors` has the storage of their other
     operands, each of which is laid out as the output is.
