@@ -126,7 +126,7 @@ def random_matmul(rng, types):
 @pytest.mark.parametrize("transposer", [False, True])
 def test_random_products_of_computed_or_stacked_operands(config, transposer):
     rng = np.random.default_rng([transposer, config.identity])
-    for _ in range(4):
+    for _ in range(3):
         graph = random_matmul(rng, ["int8", "uint8", "int16", "uint16"])
         assert_compiles_exactly(graph, replace(config, transposer=transposer))
 

@@ -64,11 +64,16 @@ class MatrixLowering:
         box = (*[1] * (len(shape) - 3), *tiling.tiles.pixels)
         for in_pass in split(range(channels), self.width * tiling.tiles_per_pass):
             self.packed_weights.clear()
-            for pixels, outputs in itertools.product(tiles(shape, box), split(in_pass, self.width)):
+            order = list(itertools.product(tiles(shape, box), split(in_pass, self.width)))
+            for at, (pixels, outputs) in enumerate(order, 1):
                 rows = math.prod(map(len, pixels)) * ceil_div(len(outputs), self.lanes)
                 first = self.emitter.product_rows(rows)
                 for index, k_tile in enumerate(self._k_tiles(outputs)):
                     self._multiply(pixels, outputs, k_tile, first, accumulate=index > 0)
+                if self.work.repacks_weights and at < len(order):
+                    # The vector unit repacks the next tile's weights while it waits for these sums.
+                    ahead, columns = order[at]
+                    self._stacked_weights(ahead[:-2], columns, self._k_tiles(columns)[0], 0)
                 self._drain(pixels, outputs, first, self._requantization(outputs, in_pass))
                 self.tail = ProductTail()
 

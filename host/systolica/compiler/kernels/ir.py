@@ -194,11 +194,11 @@ class MatrixKernel:
         operands = [self.image, self.weights] if self.stacked else [self.image]
         return [*operands, *self.epilogue_views.values()]
 
-    @property
+    @cached_property
     def stacked(self) -> bool:
         return len(self.weights.shape) > 4
 
-    @property
+    @cached_property
     def groups(self) -> int:
         """The groups of a grouped convolution."""
         return self.image.shape[-1] // self.weights.shape[-1]
