@@ -1,31 +1,25 @@
 """Arithmetic and comparisons of plain integers, as programs for the vector unit."""
 
+from functools import partial
+from typing import Any
+
 from ..ir import VectorOp
 from .float_math import Operand, Real, commuted, source
 
 
-def add(a: Operand, b: Operand) -> VectorOp:
-    a, b = commuted(a, b)
-    return VectorOp(a, offset=b)
+def _as_term(term: str, a: Operand, b: Operand) -> VectorOp:
+    """An operation that takes its operands in either order, and is one term of the formula."""
+    first, second = commuted(a, b)
+    terms: dict[str, Any] = {term: second}
+    return VectorOp(first, **terms)
+
+
+add, multiply = partial(_as_term, "offset"), partial(_as_term, "multiplier")
+maximum, minimum = partial(_as_term, "low"), partial(_as_term, "high")
 
 
 def subtract(a: Operand, b: Operand) -> VectorOp:
     return VectorOp(source(b), multiplier=-1, offset=a)
-
-
-def multiply(a: Operand, b: Operand) -> VectorOp:
-    a, b = commuted(a, b)
-    return VectorOp(a, multiplier=b)
-
-
-def maximum(a: Operand, b: Operand) -> VectorOp:
-    a, b = commuted(a, b)
-    return VectorOp(a, low=b)
-
-
-def minimum(a: Operand, b: Operand) -> VectorOp:
-    a, b = commuted(a, b)
-    return VectorOp(a, high=b)
 
 
 def logical_not(x: Real) -> VectorOp:

@@ -8,19 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import (
-    BOOL,
-    FLOAT32,
-    Builder,
-    Sensitivity,
-    Tensor,
-    VectorOp,
-    example,
-    is_float,
-    limits,
-    require,
-)
+from ..ir import Builder, Sensitivity, VectorOp, example, require
 from ..ir.operator import EXAMPLES, Example
+from ..ir.types import BOOL, FLOAT32, Tensor, is_float, limits
 from ..numerics import correctly_rounded, float_math, integer_math, onnxruntime, tflite
 from .convert import Convert, tabulate
 from .pointwise import Pointwise, number_type

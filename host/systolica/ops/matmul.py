@@ -7,17 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import (
-    FLOAT32,
-    Builder,
-    Role,
-    Roles,
-    Shape,
-    Tensor,
-    example,
-    require,
-)
-from ..ir.types import broadcast_shapes
+from ..ir import Builder, Role, Roles, example, require
+from ..ir.types import FLOAT32, Shape, Tensor, broadcast_shapes
 from ..numerics import float_math, formula
 from .conv import ArrayConv
 from .movement import reshape, transpose

@@ -6,19 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..ir import (
-    INT32,
-    Builder,
-    Primitive,
-    Quantization,
-    Role,
-    Roles,
-    Shape,
-    Tensor,
-    TensorType,
-    example,
-    require,
-)
+from ..ir import Builder, Primitive, Role, Roles, example, require
+from ..ir.types import INT32, Quantization, Shape, Tensor, TensorType
 
 
 def parallel_but(x: Tensor, axes: Sequence[int] | Mapping[int, object]) -> tuple[int | Role, ...]:

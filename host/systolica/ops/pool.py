@@ -9,20 +9,8 @@ import numpy as np
 
 from systolica_hdl.isa import INT32_MIN, Reduction
 
-from ..ir import (
-    Builder,
-    Operator,
-    Primitive,
-    Quantization,
-    Requantization,
-    Roles,
-    Shape,
-    Tensor,
-    Window,
-    example,
-    is_float,
-    require,
-)
+from ..ir import Builder, Operator, Primitive, Requantization, Roles, Window, example, require
+from ..ir.types import Quantization, Shape, Tensor, is_float
 from ..numerics import formula, onnxruntime, tflite
 from .conv import as_nhwc
 from .division import Div

@@ -9,20 +9,8 @@ import numpy as np
 
 from systolica_hdl.isa import INT32_MAX
 
-from ..ir import (
-    FLOAT32,
-    INT16,
-    INT32,
-    Builder,
-    Operator,
-    Primitive,
-    Quantization,
-    Requantization,
-    Sensitivity,
-    Tensor,
-    is_float,
-    require,
-)
+from ..ir import Builder, Operator, Primitive, Requantization, Sensitivity, require
+from ..ir.types import FLOAT32, INT16, INT32, Quantization, Tensor, is_float
 from ..numerics import formula, onnxruntime, tflite
 
 

@@ -11,18 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import (
-    INT8,
-    INT16,
-    Builder,
-    Operator,
-    Quantization,
-    Tensor,
-    TensorType,
-    VectorOp,
-    example,
-    require,
-)
+from ..ir import Builder, Operator, VectorOp, example, require
+from ..ir.types import INT8, INT16, Quantization, Tensor, TensorType
 from ..numerics import tflite, tflite_sigmoid
 from .matmul import ArrayMatMul
 from .movement import concat, cut, reshape

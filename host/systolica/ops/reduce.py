@@ -9,22 +9,17 @@ import numpy as np
 from systolica_hdl.isa import Reduction
 
 from ..ir import (
-    FLOAT32,
-    INT32,
     Builder,
     Operator,
     Primitive,
-    Quantization,
     Requantization,
     Roles,
     Sensitivity,
-    Shape,
-    Tensor,
     VectorOp,
     example,
-    is_float,
     require,
 )
+from ..ir.types import FLOAT32, INT32, Quantization, Shape, Tensor, is_float
 from ..numerics import float_math, formula, onnxruntime, tflite
 from .division import Div
 from .elementwise import ADD, NEG, Cast

@@ -6,20 +6,8 @@ import numpy as np
 
 from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding
 
-from ..ir import (
-    INT16,
-    INT32,
-    Builder,
-    Operator,
-    Quantization,
-    Requantization,
-    Sensitivity,
-    Shape,
-    Tensor,
-    VectorOp,
-    example,
-    limits,
-)
+from ..ir import Builder, Operator, Requantization, Sensitivity, VectorOp, example
+from ..ir.types import INT16, INT32, Quantization, Shape, Tensor, limits
 from ..numerics import float_math, tflite
 from .convert import Convert
 from .movement import parallel_but, reinterpret

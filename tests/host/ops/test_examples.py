@@ -4,19 +4,25 @@ An operator with an `@example` is tested here with no further change: in floats,
 has a quantized form, in a batch, and on a slice.
 """
 
+import importlib
+import pkgutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import systolica
-from systolica import ops  # noqa: F401
+from systolica import ops
 from systolica.compiler.graph.support import float_layers
 from systolica.ir import FLOAT32, INT8, Builder, IOTensor, Operator, Primitive, Quantization, Tensor
 from systolica.ir.interpreter import interpret
 from systolica.ir.operator import EXAMPLES
 from systolica.ops.convert import Convert
+from systolica.ops.product import Linear
 from tests.support.evaluate import primitives
+
+for module in pkgutil.iter_modules(ops.__path__):
+    importlib.import_module(f"{ops.__name__}.{module.name}")
 
 INPUT = Quantization(INT8, 1 / 40, 5)
 BATCH = 3
@@ -44,7 +50,7 @@ def float_graph(example, quantization=None):
 
 
 def weights(builder, example, index, values, quantized):
-    if quantized and index == 1 and isinstance(example.op, ops.product.Linear):
+    if quantized and index == 1 and isinstance(example.op, Linear):
         grid = Quantization(INT8, float(np.abs(values).max()) / 127)
         return Tensor.constant("weights", grid.quantize(values), grid)
     return builder.constant(values)
@@ -75,14 +81,15 @@ def on_chip(graph, inputs, config, **options):
 
 
 def assert_near(graph, found, expected):
-    """Quantized results are within a step or two, and a product's floats within bfloat16's."""
+    """Quantized results are within a step. A product rounds on the way: its operands to bfloat16,
+    or a bias or an LSTM's state to integers, which a 16-bit result shows as more steps."""
     multiplies = any(node.op.macs(*node.inputs) for node in primitives(graph).nodes)
     for y, a, b in zip(graph.outputs, found, expected, strict=True):
         if y.dtype == FLOAT32:
             scale = np.abs(b[np.isfinite(b)]).max(initial=0)
             np.testing.assert_allclose(a, b, rtol=1e-4, atol=scale * (0.02 if multiplies else 1e-5))
         else:
-            steps = (2 if multiplies else 1) if y.quantization else 0
+            steps = 2 * 16 ** (y.dtype.itemsize - 1) if multiplies else int(bool(y.quantization))
             assert np.abs(a.astype(int) - b).max() <= steps
 
 

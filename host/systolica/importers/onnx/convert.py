@@ -10,21 +10,8 @@ import onnx
 
 from systolica_hdl.errors import SystolicaError
 
-from ...ir import (
-    FLOAT32,
-    INTEGERS,
-    Builder,
-    Graph,
-    IOTensor,
-    Runtime,
-    Shape,
-    Tensor,
-    TensorType,
-    TooLarge,
-    Unsupported,
-    refusal,
-    require,
-)
+from ...ir import Builder, Graph, IOTensor, Runtime, TooLarge, Unsupported, refusal, require
+from ...ir.types import FLOAT32, INTEGERS, Shape, Tensor, TensorType
 from .folding import FOLDED, Folder
 from .inlining import inlined
 from .layer import OPERATORS, Layer

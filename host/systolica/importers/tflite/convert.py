@@ -8,21 +8,19 @@ import numpy as np
 from systolica_hdl.errors import SystolicaError
 
 from ...ir import (
-    INT8,
     Builder,
     Graph,
     IOTensor,
     Node,
-    Quantization,
     Runtime,
     State,
-    Tensor,
     TooLarge,
     Unsupported,
     refusal,
     require,
 )
 from ...ir.errors import SEE_THE_MANUAL
+from ...ir.types import INT8, Quantization, Tensor
 from ...ops.movement import Reinterpret, Slice, reinterpret
 from .layer import (
     INTEGERS,
