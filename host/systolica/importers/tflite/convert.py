@@ -22,15 +22,7 @@ from ...ir import (
 from ...ir.errors import SEE_THE_MANUAL
 from ...ir.types import INT8, Quantization, Tensor
 from ...ops.movement import Reinterpret, Slice, reinterpret
-from .layer import (
-    INTEGERS,
-    OPERATORS,
-    Layer,
-    Operand,
-    WrongQuantization,
-    quantization_of,
-    require_type,
-)
+from .layer import INTEGERS, OPERATORS, Layer, NotInt8, Operand, quantization_of, require_type
 from .reader import FileModel, FileOperator, FileTensor, damaged, read_model
 
 _CONVERT_AGAIN = (
@@ -97,7 +89,7 @@ class _Importer(Builder):
                 self.convert(operator, f"{operator.kind.lower()}_{number}")
             except Unsupported as problem:
                 self.problems[f"{operator.kind}: {problem}"].append(number)
-                if isinstance(problem, WrongQuantization):
+                if isinstance(problem, NotInt8):
                     self.remedy = _CONVERT_AGAIN
                 # So that the operators that follow are judged on their own.
                 self.operands |= {i: _declare("", model.tensors[i]) for i in operator.outputs}

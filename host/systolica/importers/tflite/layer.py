@@ -25,7 +25,7 @@ Convert = Callable[["Layer"], Tensor | Iterator[Tensor]]
 """It returns the operator's output, or yields each of several in turn."""
 
 
-class WrongQuantization(Unsupported):
+class NotInt8(Unsupported):
     """An operator computes in floating point, or in the uint8 of early TFLite."""
 
 
@@ -63,7 +63,7 @@ def require_type(declared: FileTensor, role: str, types: Sequence[str]) -> None:
     require(not declared.obstacle, f"its {role} {declared.obstacle}")
     if declared.type not in types:
         old = "float" in declared.type or declared.type == "uint8"
-        raise (WrongQuantization if old else Unsupported)(
+        raise (NotInt8 if old else Unsupported)(
             f"its {role} is {declared.type}, not {' or '.join(types)}"
         )
 
