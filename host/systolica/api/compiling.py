@@ -1,7 +1,7 @@
 """Compiling a model into a `Program`, or loading a program that is already compiled."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,13 @@ from systolica_sim.backends import backend_config
 from ..assembly import ASSEMBLY_SUFFIXES, assemble
 from ..files.inputs import Inputs, in_order
 from ..files.outputs import PathSource
-from ..importers import require_no_sizes
-from ..ir import Graph
+from ..ir import Graph, Refusal
 from ..runtime.mesh import Partitions, SliceSource
 from ..runtime.program import Program
 from ..runtime.program_file import load_program, target_config, validate_batch
-from .loading import Model, is_program_file, load_graph
-from .options import Options, Sizes, Taps
+from .loading import Model, is_program_file, load_graph, require_no_edits
+from .options import Constants, Options, Sizes, Taps
+from .refusals import explained
 from .verifying import verify
 
 
@@ -32,6 +32,8 @@ def compile(
     settings: Mapping[str, object] | None = None,
     batch: int | None = None,
     sizes: Sizes | None = None,
+    constants: Constants | None = None,
+    output_tensors: Sequence[str] | None = None,
     slice: SliceSource | None = None,
     partitions: Partitions | None = None,
     taps: Taps = (),
@@ -44,6 +46,9 @@ def compile(
     built for. `sizes` fixes an ONNX model's symbolic axes. The program also returns the outputs of
     the layers in `taps`. `on_pass(name, text)` receives the IR after each of the compiler's
     passes. Assembly must pass the static checker.
+
+    `constants` holds some of a model's inputs at a value, so that they are no longer inputs.
+    `output_tensors` ends it at these tensors, by their names in its file.
 
     With a `slice` or a `Mesh`, the program is for its chips. `partitions` says how they share the
     batch and the weights; without it, the compiler chooses.
@@ -62,7 +67,12 @@ def build_program(model: Model, options: Options, inputs: Inputs | None = None) 
     target = target_chip(options)
     graph = load_graph(model, options, inputs)
     batch = options.batch or _default_batch(graph, options, inputs)
-    return _compile_model(graph, target, int(batch), options)
+    try:
+        return _compile_model(graph, target, int(batch), options)
+    except Refusal as refusal:
+        if isinstance(model, Graph):
+            raise
+        raise explained(refusal, model, graph.source, target, options) from refusal
 
 
 def target_chip(options: Options) -> Config:
@@ -92,7 +102,7 @@ def _compile_model(graph: Graph, target: Config, batch: int, options: Options) -
     from ..compiler.slices import compile_slice
 
     on_pass = options.on_pass
-    graph = to_primitives(graph, on_pass)
+    graph = to_primitives(graph, on_pass, target)
     layers = list(dict.fromkeys([*graph.layers, *(node.layer for node in graph.nodes)]))
     taps = layer_names(options.taps, layers)
     program: Program
@@ -103,14 +113,14 @@ def _compile_model(graph: Graph, target: Config, batch: int, options: Options) -
         )
     else:
         program = compile_graph(batched(graph, batch), target, taps=taps, on_pass=on_pass)
-    program = replace(program, batch=batch)
+    program = replace(program, batch=batch, runtime=graph.runtime)
     validate_batch(program)
     return program.without_unused_extensions()
 
 
 def _precompiled_program(source: Program | PathSource, options: Options) -> Program:
     """Load a program, and refuse any option that would need the model to be compiled again."""
-    require_no_sizes(options.sizes)
+    require_no_edits(options)
     if options.mesh:
         raise SystolicaError("a program is already built for its chips; give the model itself")
     if isinstance(source, Program):

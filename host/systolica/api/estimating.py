@@ -1,6 +1,6 @@
 """Estimating a program's cycles with the timing model, which computes no values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.topology import Topology
@@ -13,7 +13,7 @@ from ..runtime.result import ESTIMATE, Result
 from ..runtime.slice_program import SliceProgram, slice_measurement
 from .compiling import build_program
 from .loading import Model
-from .options import Options, Sizes
+from .options import Constants, Options, Sizes
 
 
 def estimate(
@@ -22,6 +22,8 @@ def estimate(
     *,
     batch: int | None = None,
     sizes: Sizes | None = None,
+    constants: Constants | None = None,
+    output_tensors: Sequence[str] | None = None,
     slice: SliceSource | None = None,
     partitions: Partitions | None = None,
     settings: Mapping[str, object] | None = None,

@@ -1,10 +1,16 @@
 """Telling models from compiled programs, and loading a model as a graph."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from systolica_hdl.errors import SystolicaError
+
 from ..assembly import ASSEMBLY_SUFFIXES
-from ..files.inputs import Archive, Inputs, open_inputs
+from ..files.inputs import Archive, Inputs, open_inputs, read_array
 from ..files.outputs import PathSource
 from ..importers import import_model, require_no_sizes
 from ..ir import Graph, Shape
@@ -25,9 +31,34 @@ def load_graph(model: Graph | PathSource, options: Options, inputs: Inputs | Non
     The shapes of `inputs` give any symbolic sizes that the options leave open.
     """
     if isinstance(model, Graph):
-        require_no_sizes(options.sizes)
+        require_no_edits(options)
         return model
-    return import_model(model, options.sizes, () if inputs is None else _input_shapes(inputs))
+    names = options.output_tensors or ()
+    return import_model(
+        model,
+        options.sizes,
+        () if inputs is None else _input_shapes(inputs),
+        constants={name: _constant(name, x) for name, x in (options.constants or {}).items()},
+        output_tensors=[names] if isinstance(names, str) else [*map(str, names)],
+    )
+
+
+def require_no_edits(options: Options) -> None:
+    """For a graph or a program, whose sizes, inputs and outputs are settled."""
+    require_no_sizes(options.sizes)
+    if options.constants or options.output_tensors:
+        raise SystolicaError(
+            "only a .tflite or .onnx file can be given constants or be cut; give the model itself"
+        )
+
+
+def _constant(name: str, value: ArrayLike | PathSource) -> np.ndarray:
+    if isinstance(value, str | PathLike):
+        return read_array(value)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise SystolicaError(f"the constant {name!r} has rows of different lengths") from error
 
 
 def _input_shapes(inputs: Inputs) -> Sequence[Shape] | Mapping[str, Shape]:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
 from systolica_sim.device import MAX_CYCLES
@@ -19,6 +21,9 @@ from ..runtime.program import require_batch
 
 Sizes = Mapping[str, int]
 """The sizes of a model's symbolic axes, by name."""
+
+Constants = Mapping[str, ArrayLike | PathSource]
+"""Inputs of a model that are held at a value, by name: a number, an array or a `.npy` file."""
 
 Taps = Sequence[str | int] | bool
 """Layers whose outputs a program also returns: by name or by number, or True for all of them."""
@@ -33,6 +38,8 @@ class Options:
 
     # Importing a model: see `loading.load_graph`.
     sizes: Sizes | None = None
+    constants: Constants | None = None
+    output_tensors: Sequence[str] | None = None
 
     # Compiling it: see `compiling.build_program`.
     config: ConfigSource | None = None

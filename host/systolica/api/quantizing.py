@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from systolica_hdl.config import load_config
 from systolica_hdl.errors import SystolicaError, require_extra
 from systolica_hdl.files import reading
 
-from ..compiler.graph.support import float_layers
 from ..compiler.pipeline import to_primitives
 from ..files.inputs import Inputs, in_order
 from ..files.outputs import Outputs, PathSource
 from ..importers import import_model, model_format
-from ..ir import refusal
+from ..ir import Refusal
+from ..ir.errors import SEE_THE_MANUAL
 from ..runtime.program import Binding
 
 if TYPE_CHECKING:
@@ -71,10 +72,9 @@ def quantize(model: PathSource, samples: Inputs, output: PathSource) -> Quantiza
         with _onnxruntime_errors(model):
             _calibrate(_prepare(proto, prepared), feeds, file)
         try:
-            if problems := float_layers(to_primitives(import_model(file))):
-                raise SystolicaError(refusal(problems))
-        except SystolicaError as error:
-            reason = error.__cause__ or error
+            to_primitives(import_model(file), config=load_config("edge-256", scalar_unit=True))
+        except Refusal as error:
+            reason = Refusal([each._replace(remedy=SEE_THE_MANUAL) for each in error.problems])
             raise SystolicaError(f"{model}, once quantized: {reason}") from error
         with _onnxruntime_errors(model):
             return QuantizationReport(samples=count, outputs=_output_errors(prepared, file, feeds))

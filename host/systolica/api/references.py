@@ -3,17 +3,20 @@
 from pathlib import Path
 
 from ..assembly import ASSEMBLY_SUFFIXES
-from ..importers import model_format
+from ..ir import Runtime
 from ..runtime.program import Program
-from .loading import is_program_file
 
 TFLITE_MICRO = "tflite-micro 0.dev20261023"
+LITERT = "ai-edge-litert 2.4.1"
 ONNXRUNTIME = "onnxruntime 1.32.0"
 
 _CLAIMS = {
-    "tflite": f"the bytes of TFLite Micro ({TFLITE_MICRO}), which desktop LiteRT may not give",
-    "onnx": f"the results of {ONNXRUNTIME}'s integer kernels, exactly or within one step an "
-    "operator, which its default settings may not give",
+    Runtime.TFLITE_MICRO: f"A quantized .tflite model gives the bytes of TFLite Micro "
+    f"({TFLITE_MICRO}), which desktop LiteRT may not give.",
+    Runtime.LITERT: "A quantized .tflite model that TFLite Micro cannot run gives the bytes of "
+    f"LiteRT's reference kernels ({LITERT}), which its default kernels may not give.",
+    Runtime.ONNXRUNTIME: f"A quantized .onnx model gives the results of {ONNXRUNTIME}'s integer "
+    "kernels, exactly or within one step an operator, which its default settings may not give.",
 }
 
 
@@ -22,8 +25,7 @@ def reference_note(model: Path, program: Program) -> str | None:
     if model.suffix.lower() in ASSEMBLY_SUFFIXES or not program.layers:
         return None
     # A .tpu file does not record what it was compiled from.
-    formats = list(_CLAIMS) if is_program_file(model) else [model_format(model)]
-    lines = [f"A quantized .{name} model gives {_CLAIMS[name]}." for name in formats]
-    if "onnx" in formats and program.config.bfloat16:
-        lines.append("Float operators are near onnxruntime's results, not equal to them.")
+    lines = [_CLAIMS[program.runtime]] if program.runtime else [*_CLAIMS.values()]
+    if program.config.bfloat16:
+        lines.append("Float operators are near the runtime's results, not equal to them.")
     return "\n".join([*lines, 'See "The same bytes on a desktop" in docs/command-line.md.'])

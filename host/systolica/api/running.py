@@ -1,5 +1,6 @@
 """Running a model once."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..runtime.result import Result
 from ..runtime.tensors import require_unbatched_state
 from .compiling import build_program
 from .loading import Model
-from .options import OnProgress, Options, Taps
+from .options import Constants, OnProgress, Options, Sizes, Taps
 from .session import Runner
 
 
@@ -30,6 +31,9 @@ def run(
     *,
     batch: int | None = None,
     carry_state: bool = False,
+    sizes: Sizes | None = None,
+    constants: Constants | None = None,
+    output_tensors: Sequence[str] | None = None,
     slice: SliceSource | None = None,
     partitions: Partitions | None = None,
     link_errors: LinkErrors | None = None,
@@ -57,8 +61,9 @@ def run(
     cycles and nothing else. `switching` counts the RTL's bit toggles, a proxy for energy. A run of
     the RTL that has not ended after `max_cycles` raises `Hang`.
 
-    `slice` and `partitions` are as in `compile`, and `batch` is then by default an example for each
-    chip. `link_errors` damages what the chips send, which changes the cycles and nothing else.
+    `sizes`, `constants`, `output_tensors`, `slice` and `partitions` are as in `compile`. On a slice
+    `batch` is by default an example for each chip.
+    `link_errors` damages what the chips send, which changes the cycles and nothing else.
     """
     options = Options.from_keywords(locals())
     return run_program(build_program(model, options, inputs), inputs, options)

@@ -1,5 +1,6 @@
 """Keeping a back end open with one program on it."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from ..runtime.tensors import Examples, host_conversions, reset_states
 from .compiling import build_program
 from .divergence import Divergence, locate_divergence
 from .loading import Model
-from .options import OnProgress, Options, Sizes, Taps
+from .options import Constants, OnProgress, Options, Sizes, Taps
 
 
 def _open_backend(program: Program, options: Options) -> Device:
@@ -193,6 +194,8 @@ class Session(Runner):
         *,
         batch: int | None = None,
         sizes: Sizes | None = None,
+        constants: Constants | None = None,
+        output_tensors: Sequence[str] | None = None,
         slice: SliceSource | None = None,
         partitions: Partitions | None = None,
         link_errors: LinkErrors | None = None,

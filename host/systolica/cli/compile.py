@@ -9,6 +9,8 @@ from ..files.outputs import Outputs
 from .options import (
     Batch,
     ConfigName,
+    Constants,
+    OutputTensors,
     PrintIr,
     Settings,
     Sizes,
@@ -42,6 +44,8 @@ def command(
     settings: Settings = None,
     batch: Batch = None,
     sizes: Sizes = None,
+    constants: Constants = None,
+    output_tensors: OutputTensors = None,
     tap: Annotated[
         list[str] | None,
         Option(metavar="LAYER", help="Also return this layer's output, for run --dump. Repeats."),

@@ -9,6 +9,8 @@ from ..files.outputs import Outputs
 from .options import (
     Batch,
     ConfigName,
+    Constants,
+    OutputTensors,
     Settings,
     Shards,
     Sizes,
@@ -32,6 +34,8 @@ def command(
     settings: Settings = None,
     batch: Batch = None,
     sizes: Sizes = None,
+    constants: Constants = None,
+    output_tensors: OutputTensors = None,
     slice: SliceName = None,
     wrap: Wrap = False,
     shards: Shards = None,

@@ -68,6 +68,19 @@ Sizes = Annotated[
         help="A symbolic size of an ONNX model that no --input gives. Repeats.",
     ),
 ]
+Constants = Annotated[
+    list[str] | None,
+    Option(
+        "--constant",
+        metavar="NAME=VALUE",
+        help="Hold an input of the model at a number, a list such as [1,2], or a .npy file. "
+        "Repeats.",
+    ),
+]
+OutputTensors = Annotated[
+    list[str] | None,
+    Option("--output-tensor", metavar="NAME", help="End the model at this tensor. Repeats."),
+]
 SliceName = Annotated[
     str | None,
     Option("--slice", metavar="2x4|v5litepod-8", help="Run on several chips, which get links."),
@@ -118,6 +131,7 @@ def parse_options(arguments: Mapping[str, Any], **overrides: Any) -> "Options":
     parsed = {
         "settings": parse_settings(given("settings")),
         "sizes": _parse_sizes(given("sizes")),
+        "constants": _parse_constants(given("constants")),
         **_parse_slice(given("slice"), given("wrap", False), given("shards")),
         "on_pass": print_pass if given("print_ir") else None,
     }
@@ -146,6 +160,25 @@ def _parse_sizes(sizes: list[str] | None) -> dict[str, int]:
         if not (name and number.isdecimal()):
             raise SystolicaError(f"--size takes NAME=N, not {size!r}")
         values[name] = int(number)
+    return values
+
+
+def _parse_constants(constants: list[str] | None) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for constant in constants or ():
+        name, _, text = (part.strip() for part in constant.partition("="))
+        if not (name and text):
+            raise SystolicaError(f"--constant takes NAME=VALUE, not {constant!r}")
+        try:
+            is_file = text.lower().endswith(".npy")
+            values[name] = Path(text) if is_file else tomllib.loads(f"x = {text.lower()}")["x"]
+        except tomllib.TOMLDecodeError:
+            values[name] = None
+        if not isinstance(values[name], int | float | list | Path):
+            raise SystolicaError(
+                f"--constant {name} takes a number, true or false, a list such as [1,2], or a "
+                f".npy file, not {text!r}"
+            )
     return values
 
 

@@ -12,7 +12,9 @@ from .options import (
     BackendName,
     Batch,
     ConfigName,
+    Constants,
     InputFiles,
+    OutputTensors,
     Settings,
     Sizes,
     parse_options,
@@ -42,6 +44,8 @@ def command(
     settings: Settings = None,
     batch: Batch = None,
     sizes: Sizes = None,
+    constants: Constants = None,
+    output_tensors: OutputTensors = None,
     backend: Annotated[
         BackendName | None,
         Option(
@@ -65,9 +69,8 @@ def command(
     from . import console
 
     files, inputs = files or [], inputs or []
-    if array and (
-        len(files) not in (0, 2) or any((perfetto, config, settings, batch, sizes, backend, inputs))
-    ):
+    of_models = (config, settings, batch, sizes, constants, output_tensors, backend, inputs)
+    if array and (len(files) not in (0, 2) or perfetto or any(of_models)):
         raise SystolicaError("--array takes two matrices or none, and no option but --output")
     if not array and len(files) != 1:
         raise SystolicaError("give one model, or --array for the array at work")

@@ -9,7 +9,9 @@ from ..files.outputs import protecting_inputs
 from .options import (
     CarryState,
     ConfigName,
+    Constants,
     InputFiles,
+    OutputTensors,
     Settings,
     chosen_config,
     parse_options,
@@ -40,6 +42,8 @@ def command(
         str | None, Option(metavar="NAME", help="Export one block's Verilog and nothing else.")
     ] = None,
     carry_state: CarryState = False,
+    constants: Constants = None,
+    output_tensors: OutputTensors = None,
 ) -> None:
     """Export the chip as Verilog-2005, with a C driver and a self-checking testbench."""
     from ..api.compiling import build_program

@@ -45,10 +45,15 @@ OnPass = Callable[[str, str], None] | None
 """A callback that is given each pass's name, and the printed IR after it."""
 
 
-def to_primitives(graph: Graph, on_pass: OnPass = None) -> Graph:
-    """Run the passes that do not depend on the chip, the batch or the slice."""
+def to_primitives(graph: Graph, on_pass: OnPass = None, config: Config | None = None) -> Graph:
+    """Run the passes that do not depend on the chip, the batch or the slice.
+
+    A refusal also lists what the chip of `config` lacks.
+    """
     verify(graph)
-    return _Level(verify, print_graph, on_pass).run(OPERATOR_PASSES, graph)
+    graph = _Level(verify, print_graph, on_pass).run(OPERATOR_PASSES, graph)
+    require_supported(graph, config)
+    return graph
 
 
 def compile_graph(

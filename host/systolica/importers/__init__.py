@@ -1,10 +1,12 @@
 """Importers: each turns one file format into the operator IR. They only parse and map."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from systolica_hdl.errors import SystolicaError, require_extra
 from systolica_hdl.files import reading
@@ -50,22 +52,29 @@ def _reading(path: Path) -> Iterator[str]:
 
 
 def import_model(
-    path: str | PathLike[str], sizes: Mapping[str, int] | None = None, input_shapes: "Shapes" = ()
+    path: str | PathLike[str],
+    sizes: Mapping[str, int] | None = None,
+    input_shapes: "Shapes" = (),
+    *,
+    constants: Mapping[str, np.ndarray] | None = None,
+    output_tensors: Sequence[str] = (),
 ) -> Graph:
     """The graph of the model in a file.
 
     `sizes` are those of its symbolic axes, by name. Any others follow from `input_shapes`.
+    `constants` hold inputs at a value, and `output_tensors` end the model early. Operators that
+    cannot be imported are among the graph's `problems`.
     """
     with _reading(path := Path(path)) as found:
         # Each format's schema is slow to load.
         if found == "onnx":
             from .onnx import import_onnx
 
-            return import_onnx(path, sizes or {}, input_shapes)
+            return import_onnx(path, sizes or {}, input_shapes, constants or {}, output_tensors)
         from .tflite import import_tflite
 
         require_no_sizes(sizes)
-        return import_tflite(path.read_bytes())
+        return import_tflite(path.read_bytes(), constants, output_tensors)
 
 
 def require_no_sizes(sizes: Mapping[str, int] | None) -> None:

@@ -1,15 +1,12 @@
 """The one way to make a graph, for importers, decompositions and passes alike."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from systolica_hdl.errors import SystolicaError
-
-from .errors import Unsupported, refusal, require
+from .errors import SEE_THE_MANUAL, Problem, Unsupported, require
 from .graph import Graph, IOTensor, Node, Runtime, State, require_operations
 from .interpreter import evaluate
 from .operator import Operator, Primitive
@@ -31,6 +28,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.layers: dict[str, str] = {}
         self.layer = ""
+        self.problems: list[Problem] = []
+        self._unknown: list[Tensor] = []
 
     def begin(self, layer: str, operator: str) -> None:
         """Start a layer, which is one `operator` of the model."""
@@ -70,14 +69,27 @@ class Builder:
         exact = isinstance(node.op, Primitive) or not quantized
         return exact and sum(y.size for y in node.outputs) <= room
 
+    def refuse(
+        self, reason: object, results: Iterable[Tensor] = (), remedy: str = SEE_THE_MANUAL
+    ) -> None:
+        """Note why the layer cannot run. What reads its `results` is still judged on its own."""
+        operator = self.layers.get(self.layer, "layer")
+        self.problems.append(Problem(self.layer, operator, str(reason), remedy))
+        self._unknown += results
+
     def graph(self, inputs: Iterable[IOTensor], outputs: Iterable[IOTensor], **rest: Any) -> Graph:
         """The graph of the nodes so far. `rest` has any other fields of it."""
+        unread: list[Tensor] = []
+        if self.problems:  # the graph has gaps, and all that ends at one counts as needed
+            read = {x for node in self.nodes for x in node.inputs}
+            unread = [y for node in self.nodes for y in node.outputs if y not in read]
         return Graph(
-            inputs=tuple(inputs),
-            outputs=tuple(outputs),
+            inputs=(*inputs, *map(IOTensor.of, self._unknown)),
+            outputs=(*outputs, *map(IOTensor.of, unread)),
             nodes=tuple(self.nodes),
             layers={node.layer: self.layers.get(node.layer, node.op.name) for node in self.nodes},
             runtime=self.runtime,
+            problems=tuple(self.problems),
             **rest,
         )
 
@@ -87,7 +99,7 @@ class Rewriter(Builder):
 
     def __init__(self, old: Graph) -> None:
         super().__init__(old.runtime)
-        self.old, self.layers = old, dict(old.layers)
+        self.old, self.layers, self.problems = old, dict(old.layers), list(old.problems)
         self.new: dict[Tensor, Tensor] = {}
         """What stands for each of the old graph's tensors, where that is another."""
 
@@ -108,19 +120,15 @@ class Rewriter(Builder):
         return self.value(tensor)
 
     def run(self) -> Graph:
-        """The new graph. Nodes that are refused do not stop it, so that all are listed at once."""
         old = self.old
         sources = {tensor: self.source(tensor) for tensor in old.sources}
         self.new = sources | self.new
-        problems: dict[str, list[str]] = defaultdict(list)
         for node in old.nodes:
             self.layer = node.layer
             try:
                 self.rewrite(node)
             except Unsupported as problem:
-                problems[f"{old.layers.get(node.layer, node.op.name)}: {problem}"] += [node.layer]
-        if problems:
-            raise SystolicaError(refusal(problems))
+                self.refuse(problem, map(self.source, node.outputs))
         outputs = [replace(y, tensor=self.result(y.tensor, y.name)) for y in old.outputs]
         states = tuple(
             State(sources[state.before], self.result(state.after, state.before.name), state.reset)

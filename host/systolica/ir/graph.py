@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
 from systolica_hdl.errors import SystolicaError
 
+from .errors import Problem
 from .operator import Operator
 from .types import Quantization, Tensor
 
@@ -84,12 +86,33 @@ class State:
     reset: int
 
 
+class SourceOperator(NamedTuple):
+    """An operator as the model's file has it, with its tensors by their names there."""
+
+    layer: str
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """How the model's file connects its operators, from which a refusal can tell where to cut."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    operators: tuple[SourceOperator, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Graph:
     """Nodes in an order in which they can run. `layers` gives each layer's operator, by name.
 
     With a `free_layout`, the compiler chooses the order in memory of each layer's output, and a
     layer that only reshapes or transposes disappears.
+
+    A graph with `problems` is what could be built of a model that will be refused. The passes go on
+    with it, so that the refusal lists everything at once.
     """
 
     inputs: tuple[IOTensor, ...]
@@ -99,6 +122,8 @@ class Graph:
     states: tuple[State, ...] = ()
     runtime: Runtime = Runtime.ONNXRUNTIME
     free_layout: bool = False
+    problems: tuple[Problem, ...] = ()
+    source: Source = Source()
 
     @property
     def sources(self) -> list[Tensor]:

@@ -13,7 +13,7 @@ from systolica_hdl.extensions import MissingExtension, extensions_used
 from systolica_hdl.isa import EngineInstruction, decode, unrolled
 from systolica_sim.device import Image
 
-from ..ir import dtype_named
+from ..ir import Runtime, dtype_named
 
 MAX_BATCH = 1 << 16
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -97,7 +97,8 @@ class Program:
 
     `config` has on only the extensions that the code uses, and the program runs on any chip that
     has those. `target` is the chip chosen to run it, which has `spare_extensions` too. That choice
-    is not stored with the program, and does not count when programs are compared.
+    is not stored with the program, and does not count when programs are compared. The same holds
+    for `runtime`, whose arithmetic a compiled model follows.
     """
 
     config: Config
@@ -110,6 +111,7 @@ class Program:
     instruction_layers: tuple[int, ...] = ()
     batch: int = 1
     spare_extensions: frozenset[str] = field(default=frozenset(), compare=False)
+    runtime: Runtime | None = field(default=None, compare=False)
 
     @property
     def target(self) -> Config:

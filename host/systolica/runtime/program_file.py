@@ -63,7 +63,7 @@ def program_bytes(program: Program) -> bytes:
     """
     program.require_one_chip("saved")
     description = asdict(program)
-    del description["spare_extensions"]
+    del description["spare_extensions"], description["runtime"]
     for key, off in NEW_KEYS_OFF.items():
         if description["config"][key] == off:
             del description["config"][key]

@@ -12,6 +12,7 @@ from systolica_hdl.errors import SystolicaError
 
 from ...ir import Builder, Graph, IOTensor, Runtime, TooLarge, Unsupported, refusal, require
 from ...ir.types import FLOAT32, INTEGERS, Shape, Tensor, TensorType
+from .editing import end_at, hold_inputs
 from .folding import FOLDED, Folder
 from .inlining import inlined
 from .layer import OPERATORS, Layer
@@ -24,9 +25,18 @@ from .values import Constant, Value, chip_type
 _MAX_ELEMENTS, _MAX_AXIS, _MAX_RANK = 1 << 31, 1 << 24, 16
 
 
-def import_onnx(path: Path, sizes: Mapping[str, int], shapes: Shapes = ()) -> Graph:
+def import_onnx(
+    path: Path,
+    sizes: Mapping[str, int],
+    shapes: Shapes,
+    constants: Mapping[str, np.ndarray],
+    outputs: Sequence[str],
+) -> Graph:
     """The graph for one example. The inputs' `shapes` give any size that `sizes` lacks."""
     model = read_model(path)
+    hold_inputs(model, constants, sizes)
+    if outputs:
+        end_at(model, outputs)
     return _Importer(model, {**sizes_from_shapes(model, shapes), **sizes}).run()
 
 

@@ -13,7 +13,7 @@ Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 """Of a model's inputs, in order or by name."""
 
 
-def _axes(end: onnx.ValueInfoProto) -> list[int | str]:
+def symbolic_shape(end: onnx.ValueInfoProto) -> list[int | str]:
     return [
         axis.dim_value if axis.dim_value > 0 else str(axis.dim_param) or f"{end.name}:{number}"
         for number, axis in enumerate(end.type.tensor_type.shape.dim)
@@ -22,7 +22,7 @@ def _axes(end: onnx.ValueInfoProto) -> list[int | str]:
 
 def sizes_from_shapes(model: onnx.ModelProto, shapes: Shapes) -> dict[str, int]:
     """The sizes that arrays of these shapes imply. A leading axis counts examples."""
-    ends = {end.name: _axes(end) for end in model_inputs(model)}
+    ends = {end.name: symbolic_shape(end) for end in model_inputs(model)}
     named = dict(zip(ends, shapes, strict=False)) if isinstance(shapes, Sequence) else shapes
     sizes: dict[str, int] = {}
     for name in ends.keys() & named.keys():
@@ -35,7 +35,7 @@ def sizes_from_shapes(model: onnx.ModelProto, shapes: Shapes) -> dict[str, int]:
 
 def input_shapes(model: onnx.ModelProto, sizes: Mapping[str, int]) -> dict[str, Shape]:
     """Each input's shape for one example: a leading axis that `sizes` does not give is 1."""
-    ends = {end.name: _axes(end) for end in model_inputs(model)}
+    ends = {end.name: symbolic_shape(end) for end in model_inputs(model)}
     symbols = [axis for axes in ends.values() for axis in axes if isinstance(axis, str)]
     for name in sizes.keys() - symbols:
         raise unknown("symbolic size", name, dict.fromkeys(symbols))

@@ -1,6 +1,6 @@
 """The walk over a model's operators, and the model's inputs and outputs."""
 
-from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,16 +12,20 @@ from ...ir import (
     Graph,
     IOTensor,
     Node,
+    Problem,
+    Refusal,
     Runtime,
+    Source,
+    SourceOperator,
     State,
     TooLarge,
     Unsupported,
-    refusal,
     require,
 )
 from ...ir.errors import SEE_THE_MANUAL
 from ...ir.types import INT8, Quantization, Tensor
 from ...ops.movement import Reinterpret, Slice, reinterpret
+from .editing import ended_at, tensor_names, with_inputs_held
 from .layer import INTEGERS, OPERATORS, Layer, NotInt8, Operand, quantization_of, require_type
 from .reader import FileModel, FileOperator, FileTensor, damaged, read_model
 
@@ -35,10 +39,14 @@ _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _ROOM_MIB, _ROOM_FACTOR = 16, 16
 
 
-def import_tflite(data: bytes) -> Graph:
+def import_tflite(
+    data: bytes, constants: Mapping[str, np.ndarray] | None = None, outputs: Sequence[str] = ()
+) -> Graph:
+    model = with_inputs_held(read_model(data), constants or {})
+    model = ended_at(model, outputs) if outputs else model
     # Scales at the ends of float32's range overflow; what comes of them is checked.
     with np.errstate(all="ignore"):
-        return _Importer(read_model(data), (_ROOM_MIB << 20) + _ROOM_FACTOR * len(data)).run()
+        return _Importer(model, (_ROOM_MIB << 20) + _ROOM_FACTOR * len(data)).run()
 
 
 def _require_own_options(operator: FileOperator) -> None:
@@ -65,6 +73,26 @@ def _declare(name: str, declared: FileTensor, data: np.ndarray | None = None) ->
     return Operand(Tensor(name, declared.shape, dtype, data, _quantization(declared)), declared)
 
 
+def _layer_name(operator: FileOperator) -> str:
+    return f"{operator.kind.split()[0].lower()}_{operator.number}"
+
+
+def _source(model: FileModel) -> Source:
+    names = tensor_names(model)
+
+    def named(indices: Iterable[int]) -> tuple[str, ...]:
+        return tuple(names[index] for index in indices if index >= 0)
+
+    return Source(
+        inputs=named(index for _, index in model.inputs),
+        outputs=named(index for _, index in model.outputs),
+        operators=tuple(
+            SourceOperator(_layer_name(op), op.kind, named(op.inputs), named(op.outputs))
+            for op in model.operators
+        ),
+    )
+
+
 class _Importer(Builder):
     """`room` is the bytes that it may still compute or scan, beyond those of the file."""
 
@@ -74,8 +102,6 @@ class _Importer(Builder):
         self.operands: dict[int, Operand] = {}
         self.states: list[State] = []
         self.variables: set[int] = set()
-        self.problems: dict[str, list[int]] = defaultdict(list)
-        self.remedy = SEE_THE_MANUAL
 
     def run(self) -> Graph:
         model = self.model
@@ -84,21 +110,23 @@ class _Importer(Builder):
         }
         if not model.inputs or not model.outputs or len(self.operands) < len(model.inputs):
             raise damaged("its list of inputs or outputs is empty or repeats")
-        for number, operator in enumerate(model.operators):
+        for operator in model.operators:
             try:
-                self.convert(operator, f"{operator.kind.lower()}_{number}")
+                self.begin(_layer_name(operator), operator.kind)
+                self.convert(operator, self.layer)
             except Unsupported as problem:
-                self.problems[f"{operator.kind}: {problem}"].append(number)
-                if isinstance(problem, NotInt8):
-                    self.remedy = _CONVERT_AGAIN
-                # So that the operators that follow are judged on their own.
-                self.operands |= {i: _declare("", model.tensors[i]) for i in operator.outputs}
+                self.layer = _layer_name(operator)
+                results = {i: _declare(self.layer, model.tensors[i]) for i in operator.outputs}
+                remedy = _CONVERT_AGAIN if isinstance(problem, NotInt8) else SEE_THE_MANUAL
+                self.refuse(problem, (each.tensor for each in results.values()), remedy)
+                self.operands |= results
             if self.room < 0:
-                break
-        if self.problems:
-            raise SystolicaError(refusal(self.problems, self.remedy))
-        inputs, outputs = self.named(model.inputs, "input"), self.named(model.outputs, "output")
-        return self.graph(inputs, outputs, states=tuple(self.states))
+                raise Refusal(self.problems)
+        try:
+            inputs, outputs = self.named(model.inputs, "input"), self.named(model.outputs, "output")
+        except SystolicaError as error:  # which the operators' problems may explain
+            raise Refusal([*self.problems, Problem("", "", str(error), "")]) from error
+        return self.graph(inputs, outputs, states=tuple(self.states), source=_source(model))
 
     def spend(self, size: int) -> None:
         self.room -= size
@@ -152,7 +180,6 @@ class _Importer(Builder):
         layer = Layer(
             builder=self, source=operator, inputs=inputs, outputs=outputs, spend=self.spend
         )
-        self.begin(name, operator.kind)
         made = OPERATORS[operator.kind].convert(layer)
         results = iter([made]) if isinstance(made, Tensor) else made
         for position, (index, declared) in enumerate(zip(operator.outputs, outputs, strict=True)):

@@ -40,6 +40,7 @@ class FileTensor:
     `obstacle`, if there is one, says why these fields do not describe the tensor.
     """
 
+    name: str
     shape: tuple[int, ...]
     type: str
     scales: np.ndarray
@@ -72,6 +73,7 @@ class FileOperator:
     `options` has the scalar fields of a table whose type is `options_table`.
     """
 
+    number: int
     kind: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -132,13 +134,14 @@ def _read_model(data: bytes) -> FileModel:
 
     operators = [
         FileOperator(
+            number=number,
             kind=kinds[operator.OpcodeIndex()],
             inputs=indices(operator, "Inputs", -1),
             outputs=indices(operator, "Outputs"),
             options_table=_OPTIONS.get(operator.BuiltinOptionsType(), ""),
             options=_options(operator),
         )
-        for operator in _tables(graph, "Operators", data)
+        for number, operator in enumerate(_tables(graph, "Operators", data))
     ]
     return FileModel(
         tensors=[_tensor(table, buffers) for table in tables],
@@ -198,6 +201,7 @@ def _tensor(table: Any, buffers: list[np.ndarray]) -> FileTensor:
     if math.prod(max(abs(size), 1) for size in shape) > _MAX_ELEMENTS:
         raise SystolicaError(f"a tensor has shape {shape}; the limit is {_MAX_ELEMENTS:,} elements")
     return FileTensor(
+        name=_text(table, _TENSOR_NAME),
         shape=shape,
         type=_TYPES.get(table.Type(), f"type {table.Type()}"),
         scales=_vector(table.Quantization(), "Scale"),
