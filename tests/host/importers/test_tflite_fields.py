@@ -206,4 +206,4 @@ def test_one_constant_cannot_be_scanned_without_bound(kind):
     for _ in range(50):
         model.add(kind, operands, Value((), "int32"))
     last = refusal(model).splitlines()[-2]
-    assert last.endswith("is 16 MiB and 16 times the file's size (operator 5)")
+    assert last.endswith(f"is 16 MiB and 16 times the file's size (operator {kind.lower()}_5)")

@@ -33,13 +33,11 @@ def refusal(model):
 def test_all_unsupported_operators_are_listed_at_once():
     message = refusal(chain("SIN", "RELU", "GELU", "SIN", "MyOp", "SOFTMAX"))
     assert message.splitlines()[1:-1] == [
-        "  SIN: not supported (operators 0, 3)",
-        "  GELU: not supported (operator 2)",
-        "  CUSTOM 'MyOp': not supported (operator 4)",
-    ]
-    assert refusal(chain("SOFTMAX", "RELU", "SOFTMAX")).splitlines()[1:-1] == [
+        "  SIN: not supported (operators sin_0, sin_3)",
+        "  GELU: not supported (operator gelu_2)",
+        "  CUSTOM 'MyOp': not supported (operator custom_4)",
         "  SOFTMAX: its output must have a scale of 1/256 and a zero point of -128"
-        " (operators softmax_0, softmax_2)",
+        " (operator softmax_5)",
     ]
 
 
