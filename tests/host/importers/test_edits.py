@@ -99,7 +99,7 @@ def onnx_model(tail="Det"):
 def test_an_onnx_model_is_cut_where_the_refusal_says(saved):
     model, square = onnx_model()
     path, x = saved(model), X.astype("f")
-    with pytest.raises(SystolicaError, match="Reshape: .* not a constant") as refusal:
+    with pytest.raises(SystolicaError, match=r"Reshape: .* not a constant") as refusal:
         golden(path, x)
     assert "--constant size=" in str(refusal.value)
     with pytest.raises(SystolicaError, match=f"--constant size=2 --output-tensor {square}"):
