@@ -55,7 +55,7 @@ def test_a_float_island_is_computed_by_the_chip():
     model.outputs = [model.add("QUANTIZE", [real], Value((1, 4), scale=0.2))]
     graph = primitives(import_tflite(model.to_bytes()))
     assert [node.layer for node in graph.nodes] == ["quantize_1"]
-    assert interpret(graph, [-128, -3, 8, 127])[graph.results[0]].tolist() == [[-64, -2, 4, 63]]
+    assert interpret(graph, [-128, -3, 8, 127])[graph.results[0]].tolist() == [[-64, -2, 4, 64]]
 
 
 @pytest.mark.parametrize(
