@@ -103,7 +103,7 @@ def _require_bounded(model: "onnx.ModelProto", path: PathSource) -> None:
     import onnx
 
     from ..importers.onnx.convert import require_within_limits
-    from ..importers.onnx.inlining import require_bounded_functions
+    from ..importers.onnx.functions import require_bounded_functions
     from ..importers.onnx.reader import messages
 
     try:

@@ -66,7 +66,11 @@ def open_inputs(inputs: Inputs) -> list[Opened] | dict[str, Opened] | Archive:
 
 
 def in_order(names: Sequence[str], inputs: Inputs) -> list[Opened]:
-    """The opened inputs, in the order of `names`. The caller checks that none is missing."""
+    """The opened inputs, in the order of `names`. The caller checks that none is missing.
+
+    A program does not take a model's empty inputs, such as a cache at the first step, so they may
+    be given or left out.
+    """
     given = open_inputs(inputs)
     if isinstance(given, Archive):
         if not given.arrays.keys() >= set(names):
@@ -76,11 +80,15 @@ def in_order(names: Sequence[str], inputs: Inputs) -> list[Opened]:
             )
         return [given.arrays[name] for name in names]
     if isinstance(given, list):
-        return given
-    for name in given:
-        if name not in names:
+        return [x for x in given if not _is_empty(x)] if len(given) > len(names) else given
+    for name, x in given.items():
+        if name not in names and not _is_empty(x):
             raise unknown("input", name, names)
     return [given[name] for name in names if name in given]
+
+
+def _is_empty(x: Opened) -> bool:
+    return isinstance(x, np.ndarray) and not x.size
 
 
 def _open(source: ArraySource) -> Opened:

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...ir import BOOL, FLOAT32, INT32, INTEGERS, Operator, Tensor, require
+from ...ir import FLOAT32, INTEGERS, Operator, Tensor, require
 from ...ops import elementwise
 from ...ops.division import Div
 from ...ops.elementwise import Cast, Clip, Where
@@ -152,13 +152,8 @@ def _cast_to(layer: Layer) -> Value:
 
 @operator("CastLike", "As Cast.")
 def _cast_like(layer: Layer) -> Value:
-    x, like = layer.value(0), layer.value(1, "second input")
-    to = like.dtype if isinstance(like, Tensor) else like.value.dtype
-    require(isinstance(like, Constant) or to != BOOL, "it casts to computed booleans or bytes")
-    if isinstance(x, Tensor):
-        return _cast(layer, x, to)
-    # A computed int32 may stand for an int64, so nothing is cut off.
-    return x if to == INT32 == chip_type(x.value.dtype) else Constant(x.value.astype(to))
+    x, to = layer.value(0), layer.declared_type(1)
+    return _cast(layer, x, to) if isinstance(x, Tensor) else Constant(x.value.astype(to))
 
 
 def per_channel(layer: Layer, values: Tensor, x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The table of operators, and the view of the model that an entry in it works with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,6 +50,9 @@ class Layer:
     node: onnx.NodeProto
     inputs: list[Value | None]
     opset: int
+    declared: Mapping[Tensor, np.dtype]
+    run: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    """Imports one of the operator's subgraphs on some inputs, and returns its outputs."""
 
     def add(self, op: Operator, *inputs: Tensor) -> Tensor:
         return self.builder.add(op, *inputs)
@@ -82,6 +85,12 @@ class Layer:
         if (value := self.given(index)) is None:
             raise Unsupported(f"its {role} is missing")
         return value
+
+    def declared_type(self, index: int) -> np.dtype:
+        """An input's type in the model, such as bool or int64, which the chip holds in another."""
+        if isinstance(x := self.value(index), Tensor):
+            return self.declared.get(x, x.dtype)
+        return x.data.dtype if x.scale is None else FLOAT32
 
     def input(self, index: int = 0, role: str = "input") -> Tensor:
         x = self.value(index, role)

@@ -30,10 +30,16 @@ def parse_model(path: Path) -> onnx.ModelProto:
     except (DecodeError, UnicodeDecodeError) as error:
         raise damaged("it does not parse as ONNX") from error
     graph = model.graph
-    if not model_inputs(model) or not graph.output or not opset(model):
+    if not model_inputs(model) or not graph.output or not model.opset_import:
         raise damaged("it lacks inputs, outputs or an operator set")
+    if not opset(model) and any(node.domain in ("", "ai.onnx") for node in graph.node):
+        raise damaged("it lacks the operator set of its standard operators")
     texts = [end.name for end in (*graph.input, *graph.output)]
-    texts += [text for node in graph.node for text in (node.name, node.op_type, node.domain)]
+    nodes = messages(model, onnx.NodeProto)
+    texts += [text for node in nodes for text in (node.name, node.op_type, node.domain)]
+    texts += [each.domain for each in model.opset_import]
+    if not all(y.name for y in graph.output):
+        raise damaged("an output has no name")
     if not all(
         isinstance(text, str) for text in texts
     ):  # protobuf gives what is not UTF-8 as bytes
@@ -108,10 +114,19 @@ def _load_external(tensor: onnx.TensorProto, model: Path, room: int) -> int:
     return length
 
 
+def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """The version of each domain's operators. The standard's domain is the empty string."""
+    versions: dict[str, int] = {}
+    for each in owner.opset_import:
+        domain = "" if each.domain == "ai.onnx" else each.domain
+        version = min(each.version, onnx.defs.onnx_opset_version())
+        versions[domain] = max(version, versions.get(domain, 0))
+    return versions
+
+
 def opset(model: onnx.ModelProto) -> int:
     """The version of the standard operators, or 0."""
-    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    return min(max([0, *versions]), onnx.defs.onnx_opset_version())
+    return opsets(model).get("", 0)
 
 
 def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

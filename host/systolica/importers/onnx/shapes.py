@@ -7,9 +7,9 @@ import numpy as np
 
 from ...ir import INT32, Tensor, is_float, require
 from ...ir.types import broadcast_shapes, resolve_axis
-from ...ops.movement import Concat, Repeat, broadcast_to, cut
+from ...ops.movement import Repeat, broadcast_to, concat, cut
 from ...ops.rearrange import Gather, Pad, SpaceToDepth
-from .layer import EXACT, Layer, operator
+from .layer import EXACT, Layer, Results, operator
 from .linear import image, on_image
 from .values import Constant, Value
 
@@ -24,10 +24,12 @@ _REPEATING = {
 
 @operator("Identity", "Costs nothing.", EXACT)
 @operator("Dropout", "As at inference: it costs nothing.", EXACT)
-def _identity(layer: Layer) -> Value:
+def _identity(layer: Layer) -> Results:
     trains = layer.given(2) and layer.constant(2, "mode").data.any()
     require(not trains, "it is in training mode")
-    return layer.value(0)
+    x = layer.value(0)
+    mask_type = bool if layer.opset >= 10 else layer.declared_type(0)
+    return x, Constant(np.broadcast_to(np.ones((), mask_type), x.shape))
 
 
 @operator("Shape", "The result is a constant.", EXACT)
@@ -94,7 +96,8 @@ def _space_to_depth(layer: Layer) -> Value:
 def _concat(layer: Layer) -> Value:
     # A cache, for one, starts empty.
     parts = [layer.input(i) for i in range(len(layer.inputs)) if 0 not in layer.value(i).shape]
-    return layer.add(Concat(resolve_axis(layer.attribute("axis", 1), parts[0].rank)), *parts)
+    parts = parts or [layer.input(i) for i in range(len(layer.inputs))]
+    return concat(layer.builder, parts, resolve_axis(layer.attribute("axis", 1), parts[0].rank))
 
 
 @operator("Slice", "Constant bounds; any steps, negative too.", EXACT)
@@ -118,7 +121,7 @@ def _split(layer: Layer) -> list[Value]:
     even = -(-whole // count)
     sizes = layer.integers(1, "split") or [*[even] * (count - 1), whole - even * (count - 1)]
     require(
-        len(sizes) == count and sum(sizes) == whole and min(sizes) > 0,
+        len(sizes) == count and sum(sizes) == whole and min(sizes) >= 0,
         f"its {count} outputs do not divide {whole} elements",
     )
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
