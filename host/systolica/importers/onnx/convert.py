@@ -8,7 +8,7 @@ import onnx
 
 from systolica_hdl.errors import SystolicaError
 
-from ...ir import FLOAT32, INTEGERS, Graph, IOTensor, Tensor, Unsupported, refusal, require
+from ...ir import FLOAT32, INTEGERS, Graph, IOTensor, Refusal, Source, Tensor, Unsupported, require
 from .editing import end_at, hold_inputs
 from .reader import element_type, model_inputs, read_model
 from .sizes import Shapes, input_shapes, sizes_from_shapes
@@ -36,8 +36,8 @@ def require_within_limits(model: onnx.ModelProto) -> None:
     importer = _Importer(model, {})
     importer.convert_all()
     if importer.oversized:
-        problems = {problem: importer.problems[problem] for problem in importer.oversized}
-        raise SystolicaError(refusal(problems, "docs/onnx.md lists the limits on size."))
+        remedy = "docs/onnx.md lists the limits on size."
+        raise Refusal([problem._replace(remedy=remedy) for problem in importer.oversized])
 
 
 class _Importer(Walk):
@@ -47,10 +47,15 @@ class _Importer(Walk):
 
     def run(self) -> Graph:
         inputs, outputs = self.convert_all(), self.model.graph.output
-        # An operator that is refused does no harm if only a branch that is not taken reads it.
-        if any(self.values[y.name] is None for y in outputs):
-            raise SystolicaError(refusal(self.problems))
-        return self.graph(inputs, map(self.output, outputs), free_layout=True)
+        made = [y for y in outputs if self.values[y.name] is not None]
+        if len(made) == len(outputs):  # so only a branch that is not taken needs what was refused
+            self.problems.clear()
+        source = Source(
+            inputs=tuple(x.name for x in inputs),
+            outputs=tuple(y.name for y in outputs),
+            operators=tuple(self.operators),
+        )
+        return self.graph(inputs, map(self.output, made), free_layout=True, source=source)
 
     # Scales at the ends of float32's range overflow; what comes of them is checked.
     @np.errstate(all="ignore")

@@ -5,7 +5,7 @@ function is expanded, and a branch is chosen, only when the walk reaches it.
 """
 
 import math
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,8 +17,10 @@ from ...ir import (
     Builder,
     Node,
     Operator,
+    Problem,
     Runtime,
     Shape,
+    SourceOperator,
     Tensor,
     TensorType,
     TooLarge,
@@ -67,7 +69,7 @@ class Scope:
 
 
 class Walk(Builder):
-    """Imports operators, and notes in `problems` the layers that are refused for each reason."""
+    """Imports operators, and notes the `problems` of those that it refuses."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__(Runtime.ONNXRUNTIME)
@@ -75,8 +77,9 @@ class Walk(Builder):
         self.scope = Scope(ChainMap(self.initializers(model.graph)), opsets(model))
         self.declared: dict[Tensor, np.dtype] = {}
         """The model's own types: the chip holds a boolean as a byte, and an int64 as an int32."""
-        self.problems: dict[str, list[str]] = defaultdict(list)
-        self.oversized: list[str] = []
+        self.oversized: list[Problem] = []
+        self.operators: list[SourceOperator] = []
+        """Those of the main graph."""
         self._expanded = 0
         self._all_constants = False
 
@@ -129,15 +132,21 @@ class Walk(Builder):
         while name in self.layers:
             name += f"_{len(self.layers)}" if f"{name}_" in self.layers else "_"
         self.begin(name, node.op_type)
+        first_problem = len(self.problems)
         try:
             self._convert(node, read, scope)
         except _AlreadyRefused:
             pass
         except Unsupported as problem:
-            self.problems[f"{kind_of(node)}: {problem}"].append(name)
+            self.problems.append(Problem(name, kind_of(node), str(problem)))
             if isinstance(problem, TooLarge):
-                self.oversized.append(f"{kind_of(node)}: {problem}")
+                self.oversized.append(self.problems[-1])
             self._list_unknown_inside(node, scope)
+        if not scope.depth:
+            # To cut the model before a problem is to cut it before the If or the call around it.
+            blamed = self.problems[first_problem].layer if self.problems[first_problem:] else name
+            inputs, outputs = (tuple(filter(None, x)) for x in (names_read(node), node.output))
+            self.operators.append(SourceOperator(blamed, node.op_type, inputs, outputs))
 
     def _is_known(self, node: onnx.NodeProto, scope: Scope) -> bool:
         kind = kind_of(node)
@@ -155,7 +164,7 @@ class Walk(Builder):
                     bodies.append(function.node)
                 elif not self._is_known(inner, scope):
                     name = inner.name or f"{inner.op_type}_{number}"
-                    self.problems[f"{kind_of(inner)}: not supported"].append(name)
+                    self.problems.append(Problem(name, kind_of(inner), "not supported"))
 
     def _convert(self, node: onnx.NodeProto, read: set[str], scope: Scope) -> None:
         inputs = [scope.values[name] if name else None for name in node.input]
