@@ -71,6 +71,7 @@ CASES = {
     "weights rounded in the model": (rounded_weights, FLOATS, 22),
     "a tiny float16 divisor": (one("Div", np.float16(2**-17)), HALVES, 22),
     "an empty part": (one("Concat", FLOATS[:, :0], axis=1), FLOATS, 22),
+    "a start before the first": (plus("Slice", FLOATS, [-9], [-99], [3], [-1]), FLOATS, 22),
     "Size": (by_size, FLOATS, 22),
     "Resize": (one("Resize", NOTHING, np.float32([1, 1, 2, 3]), **AS_TENSORFLOW), FLOATS, 11),
     "the sum of a SkipLayerNormalization": (residual, FLOATS[:, 0], 22),
@@ -177,7 +178,6 @@ REFUSED = [
     (cast_like, 22, "does not fit in 32 bits"),
     (converted({"precision": TensorProto.FLOAT16}, {}), 23, "divides in float16"),
     (converted({}, {"output_dtype": TensorProto.FLOAT16}), 23, "its result is float16"),
-    (plus("Slice", SQUARE, [-9], [-99], [3], [-1]), 22, "steps backward"),
 ]
 
 

@@ -33,11 +33,7 @@ def import_onnx(
 
 def require_within_limits(model: onnx.ModelProto) -> None:
     """Refuse a float model for its size alone, before a runtime that has no limits is given it."""
-    importer = _Importer(model, {})
-    importer.convert_all()
-    if importer.oversized:
-        remedy = "docs/onnx.md lists the limits on size."
-        raise Refusal([problem._replace(remedy=remedy) for problem in importer.oversized])
+    _Importer(model, {}).convert_all()
 
 
 class _Importer(Walk):
@@ -64,6 +60,9 @@ class _Importer(Walk):
         graph = self.model.graph
         inputs = [self.input(x) for x in model_inputs(self.model)]
         self.walk(graph.node, [y.name for y in graph.output], self.scope)
+        if self.oversized:
+            remedy = "docs/onnx.md lists the limits on size."
+            raise Refusal([problem._replace(remedy=remedy) for problem in self.oversized])
         return [x for x in inputs if x.tensor.size]
 
     def input(self, declared: onnx.ValueInfoProto) -> IOTensor:

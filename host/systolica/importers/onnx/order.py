@@ -42,9 +42,9 @@ def live_nodes(
         if (name := wanted.pop()) and name not in makers and name not in known:
             raise damaged(f"tensor {name!r} has no value")
         if name in makers and (number := makers[name]) not in reads:
-            names = names_read(nodes[number])
-            reads[number] = [makers[each] for each in names if each in makers]
-            wanted += names
+            made = [each for each in names_read(nodes[number]) if each in makers]
+            reads[number] = [makers[each] for each in made]
+            wanted += [*nodes[number].input, *made]
     # Files are mostly in order, but onnxruntime does not insist on it. An operator that reads a
     # later one waits for the next sweep through the file.
     sweeps: dict[int, int] = {}
