@@ -36,3 +36,7 @@ def model(name):
 def need_tflite_micro():
     present = importlib.util.find_spec("tflite_micro")
     need(present, "tflite-micro, which is built for x86-64 Linux", in_quick_run=True)
+
+
+def need_litert():
+    need(importlib.util.find_spec("ai_edge_litert"), "ai-edge-litert", in_quick_run=True)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from systolica.importers.tflite import import_tflite
+from systolica.ir import Runtime
 
 from .evaluate import primitives
-from .micro import run_micro
+from .micro import run_litert, run_micro
+from .needs import need_litert
 from .random_operators import KINDS, LSTM, MAKERS, Draft
 from .tflite_writer import Model, Value
 
@@ -26,20 +28,28 @@ class Network:
     def graph(self, batch=1):
         return primitives(import_tflite(self.model.to_bytes()), batch)
 
+    def runner(self):
+        """`run_micro` or `run_litert`: the runtime that the imported graph claims to match."""
+        if import_tflite(self.model.to_bytes()).runtime == Runtime.TFLITE_MICRO:
+            return run_micro
+        need_litert()
+        return run_litert
+
     def examples(self, count):
         """Other examples, stacked in one array for each input."""
         draft = Draft(np.random.default_rng(count), size=0)
         return [draft.elements((count, *value.shape), value.type) for value in self.model.inputs]
 
     def expected(self, examples, carry_state=False):
-        """TFLite Micro's outputs for such examples, stacked likewise."""
+        """The runtime's outputs for such examples, stacked likewise."""
         runs = [[np.asarray(x) for x in inputs] for inputs in zip(*examples, strict=True)]
-        values = [run_micro(self.model, x, runs[: k * carry_state]) for k, x in enumerate(runs)]
+        run = self.runner()
+        values = [run(self.model, x, runs[: k * carry_state]) for k, x in enumerate(runs)]
         return [np.stack([each[output] for each in values]) for output in self.model.outputs]
 
     def reference(self):
-        """TFLite Micro's outputs, and its value for each layer by name."""
-        values = run_micro(self.model, self.inputs)
+        """The runtime's outputs, and its value for each layer by name."""
+        values = self.runner()(self.model, self.inputs)
         layers = {
             f"{op.kind.lower()}_{index}" + f"_{position}" * (len(op.outputs) > 1): values[output]
             for index, op in enumerate(self.model.operators)

@@ -52,6 +52,9 @@ class Draft:
         return math.prod(shape) > 2 * self.size**3
 
     def elements(self, shape, type):
+        if type in ("float32", "bool"):
+            reals = self.rng.normal(0, 1, shape)
+            return np.asarray(reals > 0 if type == "bool" else reals, type)
         limits = np.iinfo(type)
         return self.rng.integers(limits.min, limits.max, shape, type, endpoint=True)
 

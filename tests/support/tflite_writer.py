@@ -63,6 +63,8 @@ class Model:
     inputs: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
     operators: list = field(default_factory=list)
+    subgraphs: list = field(default_factory=list)
+    """Further models, which are subgraphs 1 and up."""
 
     def add(self, kind, inputs, output, **options):
         """Append an operator, and return its output or list of outputs."""
@@ -96,37 +98,18 @@ class Model:
         self, code_fields=("BuiltinCode", "DeprecatedBuiltinCode"), version=3, metadata=()
     ):
         out = _Builder()
-        tensors = self.tensors()
-        number = {value: index for index, value in enumerate(tensors)} | {None: -1}
-        kinds = list(dict.fromkeys(op.kind for op in self.operators))
-
-        def indices(values):
-            return out.array([number[value] for value in values], np.int32)
-
-        operators = [
-            out.table(
-                "Operator",
-                OpcodeIndex=kinds.index(op.kind),
-                Inputs=indices(op.inputs),
-                Outputs=indices(op.outputs),
-                **out.options(op),
-            )
-            for op in self.operators
-        ]
-        graph = out.table(
-            "SubGraph",
-            Tensors=out.tables([out.tensor(value, number[value] + 1) for value in tensors]),
-            Inputs=indices(self.inputs),
-            Outputs=indices(self.outputs),
-            Operators=out.tables(operators),
-        )
+        models = [self, *self.subgraphs]
+        tensors = list(dict.fromkeys(value for model in models for value in model.tensors()))
+        buffers = {value: index for index, value in enumerate(tensors, 1)}
+        kinds = list(dict.fromkeys(op.kind for model in models for op in model.operators))
+        graphs = [out.subgraph(model, kinds, buffers) for model in models]
         entries = [out.table("Metadata", Name=out.CreateString(name)) for name in metadata]
         root = out.table(
             "Model",
             Version=version,
             **({"Metadata": out.tables(entries)} if entries else {}),
             OperatorCodes=out.tables([out.code(kind, code_fields) for kind in kinds]),
-            Subgraphs=out.tables([graph]),
+            Subgraphs=out.tables(graphs),
             Buffers=out.tables([out.buffer(value) for value in [Value(()), *tensors]]),
         )
         out.Finish(root, b"TFL3")
@@ -152,6 +135,31 @@ class _Builder(flatbuffers.Builder):
             self.PrependUOffsetTRelative(offset)
         return self.EndVector()
 
+    def subgraph(self, model, kinds, buffers):
+        tensors = model.tensors()
+        number = {value: index for index, value in enumerate(tensors)} | {None: -1}
+
+        def indices(values):
+            return self.array([number[value] for value in values], np.int32)
+
+        operators = [
+            self.table(
+                "Operator",
+                OpcodeIndex=kinds.index(op.kind),
+                Inputs=indices(op.inputs),
+                Outputs=indices(op.outputs),
+                **self.options(op),
+            )
+            for op in model.operators
+        ]
+        return self.table(
+            "SubGraph",
+            Tensors=self.tables([self.tensor(value, buffers[value]) for value in tensors]),
+            Inputs=indices(model.inputs),
+            Outputs=indices(model.outputs),
+            Operators=self.tables(operators),
+        )
+
     def code(self, kind, code_fields):
         code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         codes = {"BuiltinCode": code, "DeprecatedBuiltinCode": min(code, 127)}
@@ -164,10 +172,18 @@ class _Builder(flatbuffers.Builder):
         if not op.options:
             return {}
         kind = op.table or _OPTIONS.get(op.kind, op.kind.title().replace("_", "") + "Options")
+        union = "BuiltinOptions" if hasattr(tflite.BuiltinOptions, kind) else "BuiltinOptions2"
+        fields = {name: self.option(value) for name, value in op.options.items()}
         return {
-            "BuiltinOptionsType": getattr(tflite.BuiltinOptions, kind),
-            "BuiltinOptions": self.table(kind, **op.options),
+            f"{union}Type": getattr(getattr(tflite, union), kind),
+            union: self.table(kind, **fields),
         }
+
+    def option(self, value):
+        """A vector is given as an array of the schema's type."""
+        if isinstance(value, np.ndarray):
+            return self.CreateNumpyVector(value)
+        return self.CreateString(value) if isinstance(value, str) else value
 
     def buffer(self, value):
         if value.data is None:

@@ -97,7 +97,7 @@ Shards = Annotated[
 ]
 CarryState = Annotated[
     bool,
-    Option("--carry-state", help="Start each example from the LSTM state that the last one left."),
+    Option("--carry-state", help="Start each example from the state that the last one left."),
 ]
 Backend = Annotated[
     DeviceName | None,

@@ -1,5 +1,6 @@
 """C source for the host CPU: the bare-metal driver, and compiled programs as arrays."""
 
+import itertools
 import math
 import re
 from pathlib import PurePath
@@ -71,12 +72,16 @@ def save_c_arrays(program: Program, path: PathSource) -> None:
 
 
 def state_fills(program: Program) -> list[tuple[int, int, int]]:
-    """Each state's offset and size, and the little-endian word that, repeated, resets it."""
-    words = (np.full(4, s.reset, s.memory_type) for s in program.states)
-    return [
-        (state.offset, size_of(state), int(word.view("<u4")[0]))
-        for state, word in zip(program.states, words, strict=True)
-    ]
+    """The runs of bytes that reset the states: each one's offset and size, and the little-endian
+    word that, repeated, fills it."""
+    fills = []
+    for state in program.states:
+        content = np.frombuffer(state.first_bytes(), np.uint8)
+        words = np.resize(content, -(-content.size // 4) * 4).view("<u4")
+        starts = [0, *(4 * (np.flatnonzero(np.diff(words)) + 1)).tolist()]
+        for start, stop in itertools.pairwise([*starts, content.size]):
+            fills.append((state.offset + start, stop - start, int(words[start // 4])))
+    return fills
 
 
 def size_of(binding: Binding) -> int:

@@ -78,12 +78,13 @@ class IOTensor:
 class State:
     """A tensor that holds at the start of a run what `after` held at the end of the previous one.
 
-    No node writes `before`. `reset` is every element's first value, which the host writes.
+    No node writes `before`. `reset` is what the host writes before the first run: one value for
+    all elements, or an array whose elements repeat to fill the tensor.
     """
 
     before: Tensor
     after: Tensor
-    reset: int
+    reset: int | np.ndarray
 
 
 class SourceOperator(NamedTuple):

@@ -46,7 +46,7 @@ def interpret(
         for x, value in zip(graph.inputs, inputs, strict=True)
     }
     for state in graph.states:
-        reset = np.full(state.before.shape, state.reset, state.before.dtype)
+        reset = np.resize(state.reset, state.before.shape).astype(state.before.dtype)
         values[state.before] = previous[state.after] if previous else reset
     for node in graph.nodes:
         operands = [x.stored if x.is_constant else values[x] for x in node.inputs]

@@ -173,7 +173,7 @@ def division(count: int, to: Quantization) -> Requantization:
 
     A multiplier just above 1/count carries no sum of up to 2^29 across a tie.
     """
-    require(count << (8 * to.dtype.itemsize - 1) <= 1 << 29, "its window is too large")
+    require(count * max(map(abs, limits(to.dtype))) <= 1 << 29, "its window is too large")
     shift, (low, high) = 30 + (count - 1).bit_length(), to.range
     multiplier = -(-(1 << shift) // count)
     return Requantization(

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Builder, Sensitivity, VectorOp, example, require
+from ..ir import Builder, Runtime, Sensitivity, VectorOp, example, require
 from ..ir.operator import EXAMPLES, Example
 from ..ir.types import BOOL, FLOAT32, Tensor, is_float, limits
-from ..numerics import correctly_rounded, float_math, integer_math, onnxruntime, tflite
+from ..numerics import correctly_rounded, float_math, integer_math, litert, onnxruntime, tflite
 from .convert import Convert, tabulate
 from .pointwise import Pointwise, number_type
 from .vector import apply, compute
@@ -26,7 +26,8 @@ class Function(Pointwise):
 
     `exact_floats` stands in where the result must be correctly rounded. For quantized operands,
     `tflite` is that runtime's integer kernel, and `in_fixed_point` serves where a runtime computes
-    in floats. Without either, a function of 8 bits is a table.
+    in floats. `litert` is LiteRT's kernel for 8 bits, where that is another. Without any, a
+    function of 8 bits is a table.
     """
 
     label: str = field(repr=False)
@@ -35,6 +36,7 @@ class Function(Pointwise):
     integers: Program | None = field(default=None, repr=False)
     exact_floats: Program | None = field(default=None, repr=False)
     tflite: Program | None = field(default=None, repr=False)
+    litert: Program | None = field(default=None, repr=False)
     in_fixed_point: Callable[..., onnxruntime.FixedPoint] | None = field(default=None, repr=False)
     is_boolean: bool = field(default=False, repr=False)
     sensitivity: Sensitivity = field(default=Sensitivity.PASSES_ON, repr=False)
@@ -64,6 +66,8 @@ class Function(Pointwise):
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
         if not (to := self.quantization):
             return None
+        if builder.runtime == Runtime.LITERT and self.litert and inputs[0].dtype.itemsize == 1:
+            return compute(builder, self.litert(to, *inputs), to.dtype)
         if builder.runtime.is_tflite and self.tflite and all(x.quantization for x in inputs):
             return compute(builder, self.tflite(to, *inputs), to.dtype)
         x, *others = inputs
@@ -146,14 +150,25 @@ RECIPROCAL = _unary(
     "Reciprocal", np.reciprocal, _f.reciprocal, exact_floats=partial(correctly_rounded.divide, 1.0)
 )
 ERF = _unary("Erf", _erf, _f.erf, **_APPROXIMATES)
-TANH = _unary("Tanh", np.tanh, _f.tanh, tflite=tflite.tanh, **_APPROXIMATES)
-SIGMOID = _unary("Sigmoid", _logistic, _f.sigmoid, tflite=tflite.logistic, **_APPROXIMATES)
+TANH = _unary(
+    "Tanh", np.tanh, _f.tanh, tflite=tflite.tanh, litert=litert.table_of(np.tanh), **_APPROXIMATES
+)
+SIGMOID = _unary(
+    "Sigmoid",
+    _logistic,
+    _f.sigmoid,
+    tflite=tflite.logistic,
+    litert=litert.table_of(_logistic),
+    **_APPROXIMATES,
+)
 SOFTPLUS = _unary("Softplus", lambda x: np.logaddexp(x, 0), _f.softplus, **_APPROXIMATES)
 GELU = _unary("Gelu", lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))), _f.gelu, **_APPROXIMATES)
 GELU_BY_TANH = _unary("GeluByTanh", _gelu_by_tanh, _f.gelu_by_tanh, **_APPROXIMATES)
 HARD_SWISH = _unary(
     "HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), _f.hard_swish, tflite=tflite.hard_swish
 )
+JOINED = _unary("Joined", np.positive, VectorOp.of_floats, litert=litert.joined)
+"""The same reals, rescaled as for a concatenation."""
 
 
 def leaky_relu(alpha: float) -> Function:

@@ -11,7 +11,7 @@ from systolica_hdl.isa import INT32_MAX
 
 from ..ir import Builder, Operator, Primitive, Requantization, Sensitivity, require
 from ..ir.types import FLOAT32, INT16, INT32, Quantization, Tensor, is_float
-from ..numerics import formula, onnxruntime, tflite
+from ..numerics import formula, litert, onnxruntime, tflite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +63,13 @@ class ArrayProduct(Primitive):
 class Linear(Operator):
     """`alpha · (x times weights) + beta · bias`: what `MatMul` and `Conv` have in common.
 
-    A bias of plain integers counts in the steps of the sum, as quantized runtimes store it.
+    A bias of plain integers counts in the steps of the sum, as quantized runtimes store it. With
+    `rounds_once`, sums are requantized as LiteRT's FULLY_CONNECTED does it.
     """
 
     alpha: float = 1.0
     beta: float = 1.0
+    rounds_once: bool = False
     sensitivity = Sensitivity.ROUNDS_AWAY
 
     def wide_quantization(self, x: Tensor, weights: Tensor, *_: Tensor) -> Quantization | None:
@@ -107,7 +109,8 @@ class Linear(Operator):
             stored, zeros = (stored.T - zeros).T.astype(INT16), 0
         step = self._sum_step(x, scales)
         if builder.runtime.is_tflite:
-            how = tflite.requantization(x.grid.scale * np.float64(scales) / to.scale, to)
+            requantization = litert.rounded_once if self.rounds_once else tflite.requantization
+            how = requantization(x.grid.scale * np.float64(scales) / to.scale, to)
         elif to.dtype == INT32 and not to.zero_point and np.all(step == to.scale):
             how = Requantization(low=to.range[0], high=to.range[1])  # float32 would drop low bits
         else:

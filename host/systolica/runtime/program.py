@@ -25,7 +25,8 @@ class Binding:
     """A tensor in the input, output or work segment: dense, row-major and little-endian.
 
     `dtype` is the user's type and `chip_dtype` the one in memory. The other fields are those of
-    `ir.IOTensor` and its quantization, and `reset` that of `ir.State`.
+    `ir.IOTensor` and its quantization, but for two that give a state's first value: every element
+    is `reset`, unless `reset_bytes` has bytes, in hexadecimal, that repeat to fill the tensor.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Binding:
     zero_point: int = 0
     ties_to_even: bool = False
     reset: int = 0
+    reset_bytes: str = ""
 
     def __post_init__(self) -> None:
         if "bfloat16" in (self.dtype, self.chip_dtype):
@@ -51,6 +53,20 @@ class Binding:
     def end(self) -> int:
         """The offset of the first byte after the tensor."""
         return self.offset + math.prod(self.shape) * self.memory_type.itemsize
+
+    def reset_to(self, values: int | np.ndarray) -> "Binding":
+        """The same state with these first values, which repeat to fill it."""
+        stored = np.asarray(values, self.memory_type).ravel()
+        whole = stored[0].item() if self.chip_dtype in INTEGER_TYPES else 0
+        content = stored.tobytes()
+        if content == np.full_like(stored, whole).tobytes():
+            return replace(self, reset=whole)
+        return replace(self, reset_bytes=content.hex())
+
+    def first_bytes(self) -> bytes:
+        """What a state holds after a reset."""
+        part = bytes.fromhex(self.reset_bytes) or np.full(1, self.reset, self.memory_type).tobytes()
+        return part * ((self.end - self.offset) // len(part))
 
     def read(self, segment: bytes | bytearray) -> np.ndarray:
         """A view of the tensor in its segment's bytes."""

@@ -1,6 +1,7 @@
 """`.tpu` files: a header, then a JSON description, the machine code and the constants."""
 
 import json
+import re
 import struct
 import zlib
 from collections.abc import Mapping
@@ -59,7 +60,7 @@ def target_config(
 def program_bytes(program: Program) -> bytes:
     """The contents of a `.tpu` file. Equal programs give equal bytes.
 
-    New config keys that are off are left out, so release 1.0 opens a program that needs none.
+    New keys that are off are left out, so release 1.0 opens a program that needs none.
     """
     program.require_one_chip("saved")
     description = asdict(program)
@@ -67,6 +68,10 @@ def program_bytes(program: Program) -> bytes:
     for key, off in NEW_KEYS_OFF.items():
         if description["config"][key] == off:
             del description["config"][key]
+    for role in ("inputs", "outputs", "taps", "states"):
+        for binding in description[role]:
+            if not binding["reset_bytes"]:
+                del binding["reset_bytes"]
     parts = [description["image"].pop(name) for name in ("code", "constants")]
     text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
     body = b"".join(parts := [text.encode(), *parts])
@@ -186,6 +191,10 @@ def validate_binding(binding: Binding, segment: Segment, segment_bytes: int) -> 
         cause = f"its shape must be at most {_MAX_RANK} positive sizes"
     elif binding.offset < 0 or binding.end > segment_bytes:
         cause = f"it lies outside the {segment_bytes} bytes of its segment"
+    elif len(digits := binding.reset_bytes) % 2 or re.search("[^0-9a-fA-F]", digits):
+        cause = "reset_bytes must be pairs of hexadecimal digits"
+    elif digits and (binding.end - binding.offset) % (len(digits) // 2):
+        cause = f"its {len(digits) // 2} reset_bytes do not repeat to fill it"
     else:
         return
     raise SystolicaError(f"{segment.name.lower()} {binding.name!r}: {cause}")

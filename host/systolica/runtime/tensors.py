@@ -45,8 +45,7 @@ def example_inputs(program: Program) -> tuple[Binding, ...]:
 
 def reset_states(program: Program, device: Device) -> None:
     for state in program.states:
-        values = np.full(state.shape, state.reset, state.memory_type)
-        device.write(Segment.WORK, values.tobytes(), state.offset)
+        device.write(Segment.WORK, state.first_bytes(), state.offset)
 
 
 def require_unbatched_state(program: Program, carry_state: bool) -> None:

@@ -142,12 +142,6 @@ def state_overwritten():
     return model
 
 
-def float_input_as_output():
-    model = one("QUANTIZE", [Value((4,), "float32")], activation(4))
-    model.outputs += model.inputs
-    return model
-
-
 REFUSED = [
     (depthwise(0), "its DepthMultiplier is 0, but its operands give 2"),
     (depthwise(1), "its DepthMultiplier is 1, but its operands give 2"),
@@ -168,7 +162,6 @@ REFUSED = [
     (dense(external=1), "its weight tensor is stored in another file"),
     (state_as_output(), "it reads the variable tensor"),
     (state_overwritten(), "RELU: it writes a tensor that already has a value"),
-    (float_input_as_output(), "it is a float input"),
 ]
 
 

@@ -41,14 +41,6 @@ def test_all_unsupported_operators_are_listed_at_once():
     ]
 
 
-@pytest.mark.parametrize("type", ["float32", "uint8"])
-def test_float_and_uint8_models_are_told_to_convert(type):
-    message = refusal(chain(*["RELU"] * 8, "SIN", type=type))
-    assert f"RELU: its input is {type}, not int8 or int16" in message
-    assert "and 2 more" in message and "SIN" in message
-    assert "full-integer quantization" in message
-
-
 def test_a_float_island_is_computed_by_the_chip():
     model = chain()
     real = model.add("DEQUANTIZE", model.inputs, Value((1, 4), "float32"))

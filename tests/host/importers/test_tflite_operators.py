@@ -47,7 +47,8 @@ def test_operator_alone(kind):
 
 def test_every_operator_is_tested():
     on_shapes = {"SHAPE", "GATHER", "REDUCE_PROD"}
-    assert set(OPERATORS) == {*KINDS, *on_shapes, "DEQUANTIZE"}
+    on_variables = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
+    assert set(OPERATORS) == {*KINDS, *on_shapes, *on_variables, "DEQUANTIZE"}
 
 
 @pytest.mark.slow

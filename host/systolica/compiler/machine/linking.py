@@ -1,7 +1,5 @@
 """The last step: encoded instructions, constants and the places of tensors as one `Program`."""
 
-from dataclasses import replace
-
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Halt, Segment, encode
 from systolica_sim.device import Image
@@ -56,8 +54,7 @@ def link(
         outputs=tuple(map(binding, compiled.outputs[: len(model.outputs)])),
         taps=tuple(map(binding, compiled.outputs[len(model.outputs) :])),
         states=tuple(
-            replace(binding(IOTensor.of(state.before)), reset=int(state.reset))
-            for state in compiled.states
+            binding(IOTensor.of(state.before)).reset_to(state.reset) for state in compiled.states
         ),
         layers=layers,
         instruction_layers=(*owners, *owners[-1:]),  # the halt belongs to the last layer

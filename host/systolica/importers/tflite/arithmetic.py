@@ -1,6 +1,8 @@
 """Arithmetic and functions of each element, softmax, and reductions."""
 
-from ...ir import Tensor, require
+import numpy as np
+
+from ...ir import FLOAT32, Tensor, require
 from ...ir.types import resolve_axis
 from ...ops import elementwise
 from ...ops.convert import Convert
@@ -8,12 +10,14 @@ from ...ops.elementwise import Clip
 from ...ops.movement import reshape
 from ...ops.reduce import Reduce, ReduceMax, ReduceMean, ReduceProd, ReduceSum
 from ...ops.softmax import Softmax
-from .layer import ACTIVATIONS, INTEGERS, Layer, operator
+from .layer import INTEGERS, REALS, Layer, operator
 
+_REALS = "int8, uint8, int16 or float32"
 _BINARY = (
-    "int8 or int16, with fused activations, or int32. Operands broadcast, and may be constants."
+    f"{_REALS}, or plain int32 or int64. Fused activations."
+    " Operands broadcast, and may be constants."
 )
-_PRESCRIBED = "int8 or int16. The result has the scale that TFLite prescribes."
+_PRESCRIBED = f"{_REALS}. A quantized result has the scale that TFLite prescribes."
 _REDUCTION = "Any constant axes, with or without `keep_dims`."
 _FUNCTIONS = {
     "ADD": elementwise.ADD,
@@ -29,68 +33,82 @@ _FUNCTIONS = {
 @operator("SUB", _BINARY)
 @operator("MUL", f"{_BINARY} As in the runtime, int16 inputs have no zero point.")
 def _binary(layer: Layer) -> Tensor:
-    op, type = _FUNCTIONS[layer.source.kind], layer.input(0, *ACTIVATIONS, "int32").dtype.name
-    if type != "int32":
-        a, b = layer.real(0, type), layer.real(1, type, role="second input")
-        return layer.add(layer.quantized(op, type), a, b)
-    a, b = layer.input(0, type), layer.input(1, type, role="second input")
+    type = layer.type(0)
+    read = layer.input if type in ("int32", "int64") else layer.real
+    a, b = read(0, *REALS, "int32", "int64"), read(1, type, role="second input")
     require(
-        not (a.quantization or b.quantization or layer.output().scales.size),
+        type != "int32" or not (a.quantization or b.quantization or layer.output().scales.size),
         "it is quantized to int32",
     )
-    require(not layer.option("FusedActivationFunction"), "it has a fused activation on int32")
-    return layer.add(op, a, b)
+    return layer.compute(_FUNCTIONS[layer.source.kind], a, b)
 
 
 @operator("LOGISTIC", _PRESCRIBED)
 @operator("TANH", _PRESCRIBED)
-@operator("RELU", "int8 or int16.")
+@operator("RELU", f"{_REALS}.")
 def _function(layer: Layer) -> Tensor:
-    x = layer.real(0, *ACTIVATIONS)
-    return layer.add(layer.quantized(_FUNCTIONS[layer.source.kind], x.dtype.name), x)
+    return layer.compute(_FUNCTIONS[layer.source.kind], layer.real(0, *REALS))
 
 
-@operator("RELU6", "int8 or int16. As in the runtime, the result keeps the input's scale.")
+@operator("RELU6", f"{_REALS}. As in TFLite Micro, the result keeps the input's scale.")
 def _relu6(layer: Layer) -> Tensor:
-    return layer.add(Clip(0, 6), layer.real(0, *ACTIVATIONS))
+    return (layer.compute if layer.is_litert else layer.add)(Clip(0, 6), layer.real(0, *REALS))
 
 
-@operator("LEAKY_RELU", "int8 or int16, with any `alpha`.")
+@operator("LEAKY_RELU", f"{_REALS}, with any `alpha`.")
 def _leaky_relu(layer: Layer) -> Tensor:
-    x = layer.real(0, *ACTIVATIONS)
-    return layer.add(
-        layer.quantized(elementwise.leaky_relu(layer.option("Alpha")), x.dtype.name), x
-    )
+    return layer.compute(elementwise.leaky_relu(layer.option("Alpha")), layer.real(0, *REALS))
 
 
-@operator("HARD_SWISH", "int8. The output's scale is more than 1/128 of the input's.")
+@operator(
+    "HARD_SWISH", "int8, uint8 or float32. The output's scale is more than 1/128 of the input's."
+)
 def _hard_swish(layer: Layer) -> Tensor:
-    x = layer.real(0, "int8")
-    return layer.add(layer.quantized(elementwise.HARD_SWISH, "int8"), x)
+    return layer.compute(elementwise.HARD_SWISH, layer.real(0, "int8", "uint8", "float32"))
 
 
 @operator(
     "SOFTMAX",
-    "int8 to int8 or int16, with any positive `beta`. As in the runtime, a row's exponentials"
-    " must sum to less than 4,096 times the largest.",
+    "float32, or int8 or uint8 to the same or to int16, with any positive `beta`. As in the"
+    " runtime, a quantized row's exponentials must sum to less than 4,096 times the largest.",
 )
 def _softmax(layer: Layer) -> Tensor:
-    x = layer.real(0, "int8")
+    x = layer.real(0, "int8", "uint8", "float32")
     require(x.shape, "its input is a scalar")
-    return layer.add(layer.quantized(Softmax(x.rank - 1, layer.option("Beta")), *ACTIVATIONS), x)
+    op = Softmax(x.rank - 1, layer.option("Beta"))
+    require(op.beta >= 0, "its beta is negative")
+    return layer.add(layer.quantized(op, x.dtype.name, "int16") if x.quantization else op, x)
 
 
 @operator(
-    "QUANTIZE", "Between int8, uint8, int16 and int32, or from float32: at an input, on the host."
+    "QUANTIZE",
+    "Between int8, uint8, int16 and int32, or from float32, which the host does at an input.",
 )
 def _quantize(layer: Layer) -> Tensor:
     x = layer.real(0, *INTEGERS, "float32")
+    types = {layer.type(0), layer.output().type}
+    layer.needs_litert("uint8" in types and "int8" not in types)
     return layer.add(layer.quantized(Convert(), *INTEGERS), x)
 
 
-@operator("DEQUANTIZE", "To float32: at an output, on the host.")
+@operator(
+    "DEQUANTIZE",
+    "To float32, which the host does at an output. Constants may be float16, or scaled by channel.",
+)
 def _dequantize(layer: Layer) -> Tensor:
-    return layer.add(Convert(), layer.real(0, *INTEGERS))
+    x, declared = layer.input(0, *INTEGERS, "int4", "float16"), layer.operand(0).declared
+    if not x.is_constant:
+        return layer.add(Convert(), layer.real(0, *INTEGERS))
+    if declared.type == "float16":
+        return x
+    scales, zeros, axis = declared.scales, declared.zero_points, declared.scale_axis
+    fits = scales.size == 1 or (0 <= axis < x.rank and scales.size == x.shape[axis])
+    require(fits and zeros.size in (0, 1, scales.size), f"its scales do not fit shape {x.shape}")
+    layer.needs_litert(scales.size > 1 or declared.type == "int4")
+    layer.spend(4 * x.size)
+    along = [-1 if k == axis else 1 for k in range(x.rank)]
+    steps = x.stored - (zeros.astype(np.int64).reshape(along) if zeros.size else 0)
+    return layer.builder.constant(steps * scales.reshape(along), FLOAT32)
 
 
 def _axes(layer: Layer, x: Tensor) -> tuple[int, ...]:
@@ -102,16 +120,17 @@ def _reduced(layer: Layer, op: Reduce, x: Tensor) -> Tensor:
     return y if layer.option("KeepDims") else reshape(layer.builder, y, kept)
 
 
-@operator("MEAN", f"int8 or int16. {_REDUCTION}")
-@operator("SUM", f"int8 or int16. {_REDUCTION}")
+@operator("MEAN", f"{_REALS}. {_REDUCTION}")
+@operator("SUM", f"{_REALS}. {_REDUCTION}")
 def _mean_or_sum(layer: Layer) -> Tensor:
-    x, kind = layer.real(0, *ACTIVATIONS), ReduceMean if layer.source.kind == "MEAN" else ReduceSum
-    return _reduced(layer, layer.quantized(kind(_axes(layer, x)), x.dtype.name), x)
+    x, kind = layer.real(0, *REALS), ReduceMean if layer.source.kind == "MEAN" else ReduceSum
+    op = kind(_axes(layer, x))
+    return _reduced(layer, layer.quantized(op, x.dtype.name) if x.quantization else op, x)
 
 
-@operator("REDUCE_MAX", f"int8, with one scale for input and output. {_REDUCTION}")
+@operator("REDUCE_MAX", f"{_REALS}, with one scale for input and output. {_REDUCTION}")
 def _reduce_max(layer: Layer) -> Tensor:
-    x = layer.input(0, "int8")
+    x = layer.input(0, *REALS)
     layer.require_output_scale(0)
     return _reduced(layer, ReduceMax(_axes(layer, x)), x)
 

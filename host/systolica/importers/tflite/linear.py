@@ -11,15 +11,23 @@ from ...ops.conv import Conv
 from ...ops.matmul import MatMul
 from ...ops.movement import reshape
 from ...ops.pool import AveragePool, MaxPool
-from .layer import ACTIVATIONS, Layer, operator, quantization_of
+from .layer import REALS, Layer, operator, quantization_of
 
 _PRODUCT = (
-    "int8, with constant int8 or int4 weights, scaled per tensor or per channel."
-    " An optional constant int32 bias. Fused activations."
+    "int8, with constant int8 or int4 weights, scaled per tensor or per channel; uint8, with uint8"
+    " weights; or float32, with float32 or quantized weights. An optional constant bias."
+    " Fused activations."
 )
+_PRODUCT_TYPES = ("int8", "uint8", "float32")
+_WEIGHT_TYPES = {
+    "int8": ("int8", "int4"),
+    "uint8": ("uint8",),
+    "float32": ("float32", "int8", "uint8", "int4"),
+}
+"""For each type of input."""
 _WINDOWS = "Any kernel, stride and dilation; SAME or VALID padding."
 _POOL = (
-    "int8 or int16, with one scale for input and output."
+    "int8, uint8, int16 or float32, with one scale for input and output."
     " Any window and stride; SAME or VALID padding. Fused activations."
 )
 
@@ -30,9 +38,17 @@ def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int 
     The file's `quantized_dimension` is often wrong, and the runtime too takes the scales to be
     those of the output channels.
     """
-    data, declared = layer.constant(1, "weight tensor", "int8", "int4"), layer.operand(1).declared
+    data = layer.constant(1, "weight tensor", *_WEIGHT_TYPES[layer.type(0)])
+    declared = layer.operand(1).declared
     require(data.ndim == len(order), f"its weights have shape {data.shape}")
     data, scales = data.transpose(order), declared.scales
+    if declared.type == "float32":
+        return Tensor.constant("weights", data)
+    if layer.type(0) == "uint8":
+        return Tensor.constant("weights", data, quantization_of(declared))
+    if layer.type(0) == "float32":  # a hybrid kernel, whose weights early converters call uint8
+        layer.needs_litert()
+        data, zero = data.view(INT8), 0
     channels = data.shape[channel_axis]
     require(scales.size in (1, channels), f"it has {scales.size} scales for {channels} channels")
     require(np.all(scales >= 0), "a scale of its weights is negative or not a number")
@@ -44,7 +60,7 @@ def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int 
 def _bias(layer: Layer, channels: int) -> list[Tensor]:
     if not layer.has_input(2) or layer.is_empty(2):
         return []
-    bias = layer.constant(2, "bias", "int32").ravel()
+    bias = layer.constant(2, "bias", "float32" if layer.type(0) == "float32" else "int32").ravel()
     require(bias.size == channels, f"it has {bias.size} biases for {channels} channels")
     return [Tensor.constant("bias", bias)]
 
@@ -62,21 +78,22 @@ def _window(layer: Layer, x: Tensor, size: tuple[int, ...]) -> Window:
 
 
 def _convolve(layer: Layer, x: Tensor, weights: Tensor) -> Tensor:
-    op = layer.quantized(Conv(window=_window(layer, x, weights.shape[1:3])), "int8")
-    return layer.add(op, x, weights, *_bias(layer, weights.shape[0]))
+    op = Conv(window=_window(layer, x, weights.shape[1:3]))
+    return layer.compute(op, x, weights, *_bias(layer, weights.shape[0]))
 
 
 @operator("CONV_2D", f"{_PRODUCT} {_WINDOWS} Any number of groups.")
 def _conv_2d(layer: Layer) -> Tensor:
-    return _convolve(layer, layer.real(0, "int8"), _weights(layer, (0, 1, 2, 3), 0))
+    return _convolve(layer, layer.real(0, *_PRODUCT_TYPES), _weights(layer, (0, 1, 2, 3), 0))
 
 
 @operator("DEPTHWISE_CONV_2D", f"{_PRODUCT} {_WINDOWS} Any depth multiplier.")
 def _depthwise_conv_2d(layer: Layer) -> Tensor:
-    x, weights = layer.real(0, "int8"), _weights(layer, (3, 1, 2, 0), 0)
+    x, weights = layer.real(0, *_PRODUCT_TYPES), _weights(layer, (3, 1, 2, 0), 0)
     require(weights.shape[3] == 1, f"its weights have shape {layer.operand(1).tensor.shape}")
     y = _convolve(layer, x, weights)
-    layer.require_option("DepthMultiplier", y.shape[3] // x.shape[3])
+    if not layer.is_litert:  # which goes by the shapes
+        layer.require_option("DepthMultiplier", y.shape[3] // x.shape[3])
     return y
 
 
@@ -86,7 +103,7 @@ def _depthwise_conv_2d(layer: Layer) -> Tensor:
     " The runtime itself refuses int4 weights that are scaled per channel here.",
 )
 def _fully_connected(layer: Layer) -> Tensor:
-    x, declared = layer.real(0, "int8"), layer.operand(1, "weight tensor").declared
+    x, declared = layer.real(0, *_PRODUCT_TYPES), layer.operand(1, "weight tensor").declared
     # Only this kernel of the runtime reads the weights' zero point.
     has_zero = declared.type == "int8" and declared.scales.size == 1 and declared.zero_points.any()
     weights = _weights(layer, (1, 0), 1, quantization_of(declared).zero_point if has_zero else 0)
@@ -96,15 +113,15 @@ def _fully_connected(layer: Layer) -> Tensor:
     require(not rest, f"weights of shape {declared.shape} do not fit an input of shape {x.shape}")
     # Converters disagree on the leading axes, and the runtime takes the file's word for them.
     x = reshape(layer.builder, x, (*(leading if math.prod(leading) == rows else [rows]), depth))
-    return layer.add(layer.quantized(MatMul(), "int8"), x, weights, *_bias(layer, channels))
+    return layer.compute(MatMul(rounds_once=layer.is_litert), x, weights, *_bias(layer, channels))
 
 
 @operator("MAX_POOL_2D", _POOL)
 @operator("AVERAGE_POOL_2D", f"{_POOL} A window covers at most 2²² int8 or 2¹⁴ int16 elements.")
 def _pool(layer: Layer) -> Tensor:
-    x = layer.real(0, *ACTIVATIONS)
+    x = layer.real(0, *REALS)
     window = _window(layer, x, (layer.option("FilterHeight"), layer.option("FilterWidth")))
     kind = MaxPool if layer.source.kind == "MAX_POOL_2D" else AveragePool
-    op = layer.quantized(kind(window), x.dtype.name)
+    y = layer.compute(kind(window), x)
     layer.require_output_scale(0)
-    return layer.add(op, x)
+    return y

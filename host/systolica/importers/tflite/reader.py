@@ -16,6 +16,7 @@ MAX_RANK = 8
 _MAX_ELEMENTS = 1 << 28
 _MAX_LIST = 1 << 16
 _MAX_NAME_BYTES = 200
+_MAX_INITIALIZERS = 8
 _SCHEMA_VERSION = 3
 
 
@@ -25,8 +26,9 @@ def _names(enum: type) -> dict[int, str]:
 
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
+_OPTIONS_2 = _names(tflite.BuiltinOptions2)
 _TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
-_READABLE = {"int4", "int8", "uint8", "int16", "int32", "int64", "float32"}
+_READABLE = {"int4", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "bool"}
 # Offsets in a vtable, of the fields for which the package has no accessor that will do.
 _CUSTOM_CODE, _BUILTIN_CODE = 6, 10
 _TENSOR_NAME, _EXTERNAL_BUFFER = 10, 24
@@ -37,7 +39,8 @@ _METADATA_NAME = 4
 class FileTensor:
     """A tensor as the file declares it. `content` is a constant's bytes.
 
-    `obstacle`, if there is one, says why these fields do not describe the tensor.
+    Several `scales` run along `scale_axis`. `obstacle`, if there is one, says why these fields do
+    not describe the tensor.
     """
 
     name: str
@@ -45,6 +48,7 @@ class FileTensor:
     type: str
     scales: np.ndarray
     zero_points: np.ndarray
+    scale_axis: int
     content: np.ndarray
     obstacle: str | None
     variable: bool
@@ -70,7 +74,8 @@ class FileTensor:
 class FileOperator:
     """`inputs` and `outputs` index the tensors; an input that was left out is -1.
 
-    `options` has the scalar fields of a table whose type is `options_table`.
+    `options` has the fields of a table whose type is `options_table`. A vector is an array, and a
+    string is bytes.
     """
 
     number: int
@@ -80,15 +85,26 @@ class FileOperator:
     options_table: str
     options: dict[str, Any]
 
+    @property
+    def variable_name(self) -> str:
+        """Of a VAR_HANDLE. Subgraphs share a variable by its name."""
+        parts = (self.options.get(field) for field in ("Container", "SharedName"))
+        name = b":".join(part for part in parts if isinstance(part, bytes) and part)
+        return name.decode("latin-1").encode("unicode_escape").decode() or "variable"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileModel:
-    """The main subgraph. `inputs` and `outputs` are pairs of a name and a tensor's index."""
+    """A subgraph. `inputs` and `outputs` are pairs of a name and a tensor's index.
+
+    The main one has `initializers`: the subgraphs that its CALL_ONCE operators name, by number.
+    """
 
     tensors: list[FileTensor]
     operators: list[FileOperator]
     inputs: list[tuple[str, int]]
     outputs: list[tuple[str, int]]
+    initializers: dict[int, "FileModel"]
 
 
 def damaged(detail: str) -> SystolicaError:
@@ -114,9 +130,21 @@ def _read_model(data: bytes) -> FileModel:
     metadata = (_text(entry, _METADATA_NAME) for entry in _tables(model, "Metadata", data))
     if "COMPRESSION_METADATA" in metadata:
         raise SystolicaError("its constants are compressed; use the model from before compression")
-    graph = model.Subgraphs(0)
     kinds = [_kind(code) for code in _tables(model, "OperatorCodes", data)]
     buffers = [_content(buffer, data) for buffer in _tables(model, "Buffers", data)]
+    main = _subgraph(model.Subgraphs(0), kinds, buffers, data)
+    calls = (operator for operator in main.operators if operator.kind == "CALL_ONCE")
+    called = {operator.options.get("InitSubgraphIndex", 0) for operator in calls}
+    if len(called) > _MAX_INITIALIZERS:
+        raise SystolicaError(f"it has {len(called)} initializers; the limit is {_MAX_INITIALIZERS}")
+    for number in called:
+        if not 0 < number < model.SubgraphsLength():
+            raise damaged("it calls a subgraph that does not exist")
+        main.initializers[number] = _subgraph(model.Subgraphs(number), kinds, buffers, data)
+    return main
+
+
+def _subgraph(graph: Any, kinds: list[str], buffers: list[np.ndarray], data: bytes) -> FileModel:
     tables = _tables(graph, "Tensors", data)
     room = len(data) // 4
 
@@ -138,7 +166,7 @@ def _read_model(data: bytes) -> FileModel:
             kind=kinds[operator.OpcodeIndex()],
             inputs=indices(operator, "Inputs", -1),
             outputs=indices(operator, "Outputs"),
-            options_table=_OPTIONS.get(operator.BuiltinOptionsType(), ""),
+            options_table=_options_table(operator)[0],
             options=_options(operator),
         )
         for number, operator in enumerate(_tables(graph, "Operators", data))
@@ -148,6 +176,7 @@ def _read_model(data: bytes) -> FileModel:
         operators=operators,
         inputs=ends("Inputs"),
         outputs=ends("Outputs"),
+        initializers={},
     )
 
 
@@ -206,6 +235,7 @@ def _tensor(table: Any, buffers: list[np.ndarray]) -> FileTensor:
         type=_TYPES.get(table.Type(), f"type {table.Type()}"),
         scales=_vector(table.Quantization(), "Scale"),
         zero_points=_vector(table.Quantization(), "ZeroPoint"),
+        scale_axis=table.Quantization().QuantizedDimension() if table.Quantization() else 0,
         content=buffers[table.Buffer()] if table.Buffer() else np.empty(0, np.uint8),
         obstacle=_obstacle(table),
         variable=bool(table.IsVariable()),
@@ -224,22 +254,32 @@ def _obstacle(tensor: Any) -> str | None:
 
 
 @cache
-def _scalar_fields(schema: type) -> list[str]:
+def _fields(schema: type) -> list[str]:
+    """The accessors of a table's fields. A vector's is the one that gives all of it."""
     return [
         name
         for name, member in vars(schema).items()
         if hasattr(member, "__code__")
         and member.__code__.co_argcount == 1
-        and not name.endswith(("AsNumpy", "Length", "IsNone"))
+        and not name.endswith(("Length", "IsNone"))
     ]
 
 
+def _options_table(operator: Any) -> tuple[str, Any]:
+    """The table's type, and the table. A union has at most 255 types, so the schema has two."""
+    if operator.BuiltinOptions2Type():
+        return _OPTIONS_2.get(operator.BuiltinOptions2Type(), ""), operator.BuiltinOptions2()
+    return _OPTIONS.get(operator.BuiltinOptionsType(), ""), operator.BuiltinOptions()
+
+
 def _options(operator: Any) -> dict[str, Any]:
-    """The scalar options, under the schema's names."""
-    table = operator.BuiltinOptions()
-    schema = getattr(tflite, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None)
-    if table is None or schema is None:
+    """The options, under the schema's names."""
+    type, table = _options_table(operator)
+    if table is None or (schema := getattr(tflite, type, None)) is None:
         return {}
-    options = schema()
+    options, found = schema(), {}
     options.Init(table.Bytes, table.Pos)
-    return {name: getattr(options, name)() for name in _scalar_fields(schema)}
+    for accessor in _fields(schema):
+        name = accessor.removesuffix("AsNumpy")
+        found[name] = getattr(options, name)() if name == accessor else _vector(options, name)
+    return found

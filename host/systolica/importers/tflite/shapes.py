@@ -8,18 +8,19 @@ import numpy as np
 
 from ...ir import INT32, Tensor, require
 from ...ir.types import resolve_axis
+from ...ops.elementwise import JOINED
 from ...ops.movement import Concat, Reshape, Slice, Transpose, reshape
 from ...ops.rearrange import Gather, Pad, SpaceToDepth
-from .layer import INTEGERS, Layer, operator
+from .layer import ELEMENTS, Layer, operator
 
-_ANY = "int8, uint8, int16 or int32."
+_ANY = "Any type."
 
 
 @operator("RESHAPE", f"{_ANY} The new shape is the one that the file gives the output.")
 @operator("SQUEEZE", _ANY)
 @operator("EXPAND_DIMS", _ANY)
 def _reshape(layer: Layer) -> Tensor:
-    x, shape = layer.input(0, *INTEGERS), layer.output().shape
+    x, shape = layer.input(0, *ELEMENTS), layer.output().shape
     if shape == (0,):  # how old converters wrote a scalar
         shape = ()
     if shape.count(-1) == 1 and 0 not in shape:
@@ -29,14 +30,14 @@ def _reshape(layer: Layer) -> Tensor:
 
 @operator("TRANSPOSE", f"{_ANY} Any constant permutation.")
 def _transpose(layer: Layer) -> Tensor:
-    x = layer.input(0, *INTEGERS)
+    x = layer.input(0, *ELEMENTS)
     order = tuple(resolve_axis(axis, x.rank) for axis in layer.integers(1, "permutation"))
     return layer.add(Transpose(order), x)
 
 
 @operator("SPACE_TO_DEPTH", f"{_ANY} The block's size divides the height and the width.")
 def _space_to_depth(layer: Layer) -> Tensor:
-    return layer.add(SpaceToDepth(layer.option("BlockSize")), layer.input(0, *INTEGERS))
+    return layer.add(SpaceToDepth(layer.option("BlockSize")), layer.input(0, *ELEMENTS))
 
 
 @operator("PAD", f"{_ANY} Constant amounts, on any axes.")
@@ -44,7 +45,7 @@ def _space_to_depth(layer: Layer) -> Tensor:
     "PADV2", f"{_ANY} Constant amounts, on any axes, and a constant value with the output's scale."
 )
 def _pad(layer: Layer) -> Tensor:
-    x, amounts = layer.input(0, *INTEGERS), layer.integers(1, "padding")
+    x, amounts = layer.input(0, *ELEMENTS), layer.integers(1, "padding")
     require(
         len(amounts) == 2 * x.rank and min(amounts, default=-1) >= 0,
         f"its padding {amounts} does not fit shape {x.shape}",
@@ -52,7 +53,7 @@ def _pad(layer: Layer) -> Tensor:
     zero_points = layer.output().zero_points[:1] if x.dtype.itemsize == 1 else []
     value = np.array([*zero_points, 0][0]).astype(x.dtype)
     if layer.has_input(2):
-        value = layer.constant(2, "value", x.dtype.name)
+        value = layer.input(2, layer.type(0), role="value").stored
         layer.require_output_scale(2)
     widths = {axis: (amounts[2 * axis], amounts[2 * axis + 1]) for axis in range(x.rank)}
     op = Pad({axis: sides for axis, sides in widths.items() if any(sides)})
@@ -60,20 +61,29 @@ def _pad(layer: Layer) -> Tensor:
 
 
 def _parts(layer: Layer, indices: Sequence[int]) -> list[Tensor]:
-    first = layer.input(min(indices, default=0), *INTEGERS)
-    return [layer.input(index, first.dtype.name) for index in indices]
+    layer.input(first := min(indices, default=0), *ELEMENTS)
+    return [layer.input(index, layer.type(first)) for index in indices]
+
+
+def _rescaled(layer: Layer, x: Tensor) -> Tensor:
+    op = layer.quantized(JOINED, "uint8")
+    return x if x.quantization == op.quantization else layer.add(op, x)
 
 
 @operator(
     "CONCATENATION",
-    f"{_ANY} Any axis; inputs may be constants or empty, and have the output's scale.",
+    f"{_ANY} Any axis; inputs may be constants or empty."
+    " They have the output's scale, unless they are uint8.",
 )
 def _concatenation(layer: Layer) -> Tensor:
     require(not layer.option("FusedActivationFunction"), "it has a fused activation")
     indices = [index for index in range(len(layer.inputs)) if not layer.is_empty(index)]
     parts = _parts(layer, indices)
-    for index in indices:
-        layer.require_output_scale(index)
+    if layer.type(indices[0]) == "uint8" and layer.output().scales.size:
+        parts = [_rescaled(layer, layer.real(index, "uint8")) for index in indices]
+    else:
+        for index in indices:
+            layer.require_output_scale(index)
     return layer.add(Concat(resolve_axis(layer.option("Axis"), parts[0].rank)), *parts)
 
 
@@ -97,7 +107,7 @@ def _cut(layer: Layer, x: Tensor, ranges: Sequence[range], shape: Sequence[int])
 
 @operator("SLICE", f"{_ANY} Constant bounds.")
 def _slice(layer: Layer) -> Tensor:
-    x = layer.input(0, *INTEGERS)
+    x = layer.input(0, *ELEMENTS)
     starts, sizes = layer.integers(1, "start"), layer.integers(2, "size")
     require(len(starts) == len(sizes) == x.rank, f"its bounds do not fit shape {x.shape}")
     bounds = zip(starts, sizes, x.shape, strict=True)
@@ -111,7 +121,7 @@ def _slice(layer: Layer) -> Tensor:
     " at an ellipsis and on an axis that is dropped.",
 )
 def _strided_slice(layer: Layer) -> Tensor:
-    x = layer.input(0, *INTEGERS)
+    x = layer.input(0, *ELEMENTS)
     starts, stops, steps = map(layer.integers, (1, 2, 3), ("start", "end", "stride"))
     require(len(starts) == len(stops) == len(steps) and all(steps), "its bounds are malformed")
     require(not layer.option("Offset"), "its ends are offsets")
@@ -170,14 +180,14 @@ def _axis_input(layer: Layer, index: int, x: Tensor) -> int:
 
 @operator("SPLIT", f"{_ANY} A constant axis.")
 def _split(layer: Layer) -> Iterator[Tensor]:
-    x = layer.input(1, *INTEGERS)
+    x = layer.input(1, *ELEMENTS)
     axis = _axis_input(layer, 0, x)
     return _divide(layer, x, axis, [x.shape[axis] // len(layer.outputs) for _ in layer.outputs])
 
 
 @operator("SPLIT_V", f"{_ANY} A constant axis and constant sizes.")
 def _split_v(layer: Layer) -> Iterator[Tensor]:
-    x = layer.input(0, *INTEGERS)
+    x = layer.input(0, *ELEMENTS)
     axis = _axis_input(layer, 2, x)
     sizes = layer.integers(1, "size list", most=len(layer.outputs))
     rest = x.shape[axis] - sum(sizes) - 1
@@ -186,7 +196,7 @@ def _split_v(layer: Layer) -> Iterator[Tensor]:
 
 @operator("UNPACK", f"{_ANY} Any axis.")
 def _unpack(layer: Layer) -> Iterator[Tensor]:
-    x = layer.input(0, *INTEGERS)
+    x = layer.input(0, *ELEMENTS)
     axis = resolve_axis(layer.option("Axis"), x.rank)
     layer.require_option("Num", len(layer.outputs))
     return _divide(layer, x, axis, [1] * len(layer.outputs), keep=False)
@@ -194,7 +204,7 @@ def _unpack(layer: Layer) -> Iterator[Tensor]:
 
 @operator("SHAPE", "The result is a constant.")
 def _shape(layer: Layer) -> Tensor:
-    return layer.builder.constant(layer.input(0, *INTEGERS, "float32").shape, INT32)
+    return layer.builder.constant(layer.input(0, *ELEMENTS).shape, INT32)
 
 
 @operator("GATHER", "Only on int32 constants, in arithmetic on shapes.")
