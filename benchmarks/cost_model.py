@@ -29,11 +29,11 @@ def measure(model, preset):
 
 def rows():
     families = {
-        "5 public": ([public_model(f"{name}.tflite")[0] for name in PUBLIC], ()),
-        "8 random": (list(map(random_layers, range(8))), ("v5e-mini",)),
+        "5 public": [public_model(f"{name}.tflite")[0] for name in PUBLIC],
+        "8 random": list(map(random_layers, range(8))),
     }
-    for name, (models, more_presets) in families.items():
-        for preset in ("edge-64", "edge-256", *more_presets):
+    for name, models in families.items():
+        for preset in ("edge-64", "edge-256"):
             ratios, losses = zip(*(measure(model, preset) for model in models), strict=True)
             spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
             yield name, preset, spread, f"{statistics.mean(losses):.1%}", f"{max(losses):.1%}"

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa.geometry import channel_block_beats, streamed_rows, vector_beats
+from systolica_hdl.isa.geometry import streamed_rows, vector_beats
 from systolica_hdl.isa.latency import MAX_BURST_BEATS, tile_cycles
 
 from .. import timing
@@ -79,10 +79,8 @@ def array_cycles(work: Workload, pixels: Triple, pattern: Pattern, k_tiles: int)
 
 def drain_cycles(work: Workload, output_tiles: int) -> float:
     """The vector unit's time to take all sums through requantization and the epilogue."""
-    beats = vector_beats(work.kernel.output.itemsize, work.config)
-    beats += sum(len(op.operands) for op in work.epilogue_ops)
     activates = output_tiles * (1 + len(work.epilogue_ops))
-    return work.output_vectors * beats + activates * timing.ACTIVATE_LATENCY
+    return work.output_vectors * work.drain_beats + activates * timing.ACTIVATE_LATENCY
 
 
 def lower_bound(array: float, drain: float, output_tiles: int) -> float:
@@ -164,7 +162,7 @@ def estimate(tiling: Tiling) -> Cost:
     loads += sum(_transfer(view, output_box, config)[0] for view in work.epilogue_loads) * count
     store = _transfer(kernel.output, output_box, config)[0] if work.stores_output else 0
     code = (products + count * len(work.epilogue_ops)) * CODE_BYTES
-    block_reads = tiles.boxes * work.groups * channel_block_beats(work.channel_terms, config)
+    block_reads = tiles.boxes * work.groups * work.block_beats
 
     array = array_cycles(work, tiles.pixels, tiles.pattern, tiles.k_tiles)
     array += products * timing.PRODUCT_GAP

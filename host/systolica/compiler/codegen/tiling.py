@@ -13,7 +13,7 @@ by some input channels), and one `activate` drains it. The loops are, outermost 
 import math
 from typing import Generic, NamedTuple, TypeVar
 
-from systolica_hdl.isa.geometry import group_count
+from systolica_hdl.isa.geometry import channel_block_beats, group_count, vector_beats
 
 from ..kernels.ir import operand_bytes, plane_count
 from ..kernels.mappings import Mapping, Pattern
@@ -42,10 +42,13 @@ class Workload:
         self.output_vectors = self.repeats * math.prod(self.pixels) * self.groups
         self.channel_terms = channel_terms(kernel)
         self.block_bytes = self.channel_terms.block_bytes(self.config.lanes)
+        self.block_beats = channel_block_beats(self.channel_terms, self.config)
         self.operand_bytes = operand_bytes(kernel.weights.tensor.dtype)
         self.image_planes = plane_count(kernel.image.tensor.dtype)
         self.weight_planes = plane_count(kernel.weights.tensor.dtype)
         self.epilogue_ops = kernel.epilogue.ops if kernel.epilogue else []
+        fetches = sum(len(op.operands) for op in self.epilogue_ops)
+        self.drain_beats = vector_beats(kernel.output.itemsize, self.config) + fetches
 
         resident = emitter.is_resident
         self.loads_image = not resident(kernel.image.tensor)
