@@ -21,7 +21,7 @@ def toggles(values):
 
 @pytest.mark.parametrize("held", [7, 1 << 20])
 def test_each_net_counts_once_and_the_clock_and_glitches_never(tmp_path, monkeypatch, held):
-    monkeypatch.setattr(switching, "_HELD_CHANGES", held)
+    monkeypatch.setattr(switching, "_MAX_BUFFERED_CHANGES", held)
     sums, words = np.random.default_rng(0).integers(0, 1 << 12, (2, 101))
     nets = {
         ("top.core.matrix.cell", "total", 12): sums,

@@ -26,7 +26,7 @@ CASES = {
 @pytest.mark.parametrize(("batch", "partitions", "different"), CASES.values(), ids=CASES)
 def test_each_program_is_handled_once(batch, partitions, different, monkeypatch):
     spies = []
-    for module, name in (compiling, "compile_graph"), (timing, "Chip"), (checker, "check"):
+    for module, name in (compiling, "compile_graph"), (timing, "ChipModel"), (checker, "check"):
         spies.append(Mock(wraps=getattr(module, name)))
         monkeypatch.setattr(module, name, spies[-1])
     rng = np.random.default_rng(0)
