@@ -114,14 +114,16 @@ def _window(d, x, *, dilated):
 
 
 def _weighted(d, kind, x, shape, axis, terms, output_shape, **options):
-    y = d.activation(output_shape, "int8", d.rng.uniform(1, 4))
-    type, most = ("int4", 7) if d.chance(0.1) else ("int8", 127)
+    y = d.activation(output_shape, x.type, d.rng.uniform(1, 4))
+    type, most = ("int4", 7) if d.chance(0.1) and x.type == "int8" else ("int8", 127)
     per_channel = d.chance(0.6) and (type == "int8" or kind != "FULLY_CONNECTED")
     scale = d.rms[y] / (d.rms[x] * most * (terms / 3) ** 0.5)
     scale *= d.rng.uniform(0.5, 1.5, shape[axis] if per_channel else None)
     weights = constant(d.rng.integers(-most - 1, most + 1, shape), type, scale=scale, axis=axis)
     bias_scale = x.scale * scale
-    bias = constant(d.rng.normal(0, 0.4, shape[axis]) * d.rms[y] / bias_scale, scale=bias_scale)
+    bias = d.rng.normal(0, 0.4, shape[axis]) * d.rms[y] / bias_scale
+    wide = x.type == "int16" and (kind == "DEPTHWISE_CONV_2D" or d.chance(0.7))
+    bias = constant(bias, "int64" if wide else "int32", scale=bias_scale)
     absent = [[], [None]] if kind == "FULLY_CONNECTED" else [[]]
     d.add(kind, [x, weights, *d.pick([[bias]] * 5 + absent)], y, **options, **d.fused())
 
@@ -130,7 +132,7 @@ def _terms(size, x):
     return min(size[0], x.shape[1]) * min(size[1], x.shape[2])
 
 
-@maker("CONV_2D", ranks=[4], types=["int8"])
+@maker("CONV_2D", ranks=[4])
 def _conv(d, kind, x):
     size, options, pixels = _window(d, x, dilated=True)
     divisors = [n for n in range(1, x.shape[3] + 1) if x.shape[3] % n == 0]
@@ -140,7 +142,7 @@ def _conv(d, kind, x):
     _weighted(d, kind, x, (channels, *size, depth), 0, terms, (*pixels, channels), **options)
 
 
-@maker("DEPTHWISE_CONV_2D", ranks=[4], types=["int8"])
+@maker("DEPTHWISE_CONV_2D", ranks=[4])
 def _depthwise(d, kind, x):
     size, options, pixels = _window(d, x, dilated=True)
     options["DepthMultiplier"] = 1 if d.is_large(x.shape) else d.pick([1, 1, 1, 2, 3, 5])
@@ -148,7 +150,7 @@ def _depthwise(d, kind, x):
     _weighted(d, kind, x, (1, *size, channels), 3, _terms(size, x), (*pixels, channels), **options)
 
 
-@maker("FULLY_CONNECTED", types=["int8"])
+@maker("FULLY_CONNECTED")
 def _fully_connected(d, kind, x):
     channels, keep = d.channels(), d.chance(0.4)
     depth = math.prod(x.shape[-1 if keep else d.between(0, len(x.shape) - 1) :])

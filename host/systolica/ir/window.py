@@ -65,6 +65,14 @@ class Window:
         )
         return replace(self, after=after, ceil_mode=False)
 
+    def of_axes(self, axes: Sequence[int]) -> "Window":
+        """The window along some of its axes."""
+        parts = self.size, self.stride, self.dilation, self.before, self.after
+        size, stride, dilation, before, after = (tuple(part[k] for k in axes) for part in parts)
+        return replace(
+            self, size=size, stride=stride, dilation=dilation, before=before, after=after
+        )
+
     def in_two_dimensions(self) -> "Window":
         """A window along one axis, as that of an image one pixel high."""
         require(self.rank <= 2, f"its window has {self.rank} axes, not one or two")

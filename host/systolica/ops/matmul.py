@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ import numpy as np
 from ..ir import Builder, Role, Roles, example, require
 from ..ir.types import FLOAT32, Shape, Tensor, broadcast_shapes
 from ..numerics import float_math, formula
-from .conv import ArrayConv
-from .movement import reshape, transpose
-from .product import ArrayProduct, Linear
+from .movement import concat, cut, reshape
+from .product import ArrayProduct, Linear, rearranged, reshaped, scaled_axes, transposed
 from .vector import apply, broadcast_roles
 
 
@@ -21,6 +21,7 @@ class ArrayMatMul(ArrayProduct):
     """The product of (..., M, K) and (..., K, N). Either may be a constant or be computed."""
 
     broadcasts = True
+    channel_axis = -1
 
     def shape(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Shape:
         fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2]
@@ -54,6 +55,7 @@ _WEIGHTS = np.linspace(-1, 1, 7 * 11, dtype=FLOAT32).reshape(7, 11)
 
 
 @example((2, 5, 7), (2, 7, 3))
+@example((2, 1, 5, 7), (3, 7, 4), _WEIGHTS[0, :4])
 @example((2, 5, 7), _WEIGHTS, _WEIGHTS[0], alpha=0.5, beta=2.0)
 @dataclass(frozen=True, kw_only=True)
 class MatMul(Linear):
@@ -83,44 +85,42 @@ class MatMul(Linear):
         term = bias[0] if self.beta == 1 else apply(builder, float_math.multiply, *bias, self.beta)
         return apply(builder, float_math.add, y, term)
 
+    def has_integer_form(self, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
+        """No scale may vary along the summed axis, and a bias must be one row."""
+        left, right = scaled_axes(x), scaled_axes(weights)
+        return (
+            super().has_integer_form(x, weights, *bias)
+            and x.rank - 1 not in left
+            and max(weights.rank - 2, 0) not in right
+            and not (left and (right or bias))
+            and all(math.prod(each.shape[:-1]) == 1 for each in bias)
+        )
+
     def decompose_quantized(
-        self, builder: Builder, a: Tensor, b: Tensor, bias: Tensor | None = None
+        self, builder: Builder, a: Tensor, b: Tensor, *bias: Tensor
     ) -> Tensor | None:
-        if not (self.quantization and a.quantization and b.quantization and b.is_constant):
+        if not (self.quantization and self.has_integer_form(a, b, *bias)):
             return None
-        *stack, depth, columns = b.shape if b.rank > 1 else (*b.shape, 1)
-
-        def by_channel(array: np.ndarray) -> np.ndarray:
-            return array.reshape(-1, depth, columns).swapaxes(1, 2).reshape(-1, depth)
-
-        weights, biases, arithmetic = self.integer_product(builder, a, b, bias, by_channel)
-        rows = reshape(builder, a, (1, *a.shape) if a.rank == 1 else a.shape)
-        if math.prod(stack) == 1:
-            matrix = builder.constant(np.ascontiguousarray(weights).T)
-            y = builder.add(ArrayMatMul(**arithmetic), rows, matrix, *biases)
+        left = reshaped(builder, a, (1, *a.shape) if a.rank == 1 else a.shape)
+        right = reshaped(builder, b, (*b.shape, 1) if b.rank == 1 else b.shape)
+        if math.prod(right.shape[:-2]) == 1:
+            right = reshaped(builder, right, right.shape[-2:])
+        if scaled_axes(left):  # the array scales columns, not rows
+            y = builder.add(self, transposed(builder, right), transposed(builder, left))
+            y = transposed(builder, y)
+        elif scaled_axes(right) - {right.rank - 1}:
+            y = self._one_by_one(builder, left, right, *bias)
         else:
-            fits = a.shape[-len(stack) - 2 : -2] == tuple(stack)
-            require(fits, f"weights of shape {b.shape} do not fit an input of shape {a.shape}")
-            y = _stacked_product(builder, rows, weights, biases, math.prod(stack), arithmetic)
+            y = self.integer_product(builder, ArrayMatMul(), left, right, *bias)
         return reshape(builder, y, self.shape(a, b))
 
-
-def _stacked_product(
-    builder: Builder,
-    a: Tensor,
-    weights: np.ndarray,
-    biases: list[Tensor],
-    groups: int,
-    arithmetic: dict[str, Any],
-) -> Tensor:
-    """A stack of quantized matrices has a scale for each column of each, as the groups of a
-    convolution have."""
-    (rows, depth), swap = a.shape[-2:], (0, 2, 1, 3)
-    count = a.size // (groups * rows * depth)
-    image = transpose(builder, reshape(builder, a, (count, groups, rows, depth)), swap)
-    image = reshape(builder, image, (count, 1, rows, groups * depth))
-    kernels = builder.constant(weights[:, None, None])
-    y = builder.add(ArrayConv(**arithmetic), image, kernels, *biases)
-    return transpose(
-        builder, reshape(builder, y, (count, rows, groups, len(weights) // groups)), swap
-    )
+    def _one_by_one(self, builder: Builder, a: Tensor, b: Tensor, *bias: Tensor) -> Tensor:
+        """A stack of constant matrices that differ in their scales, as one product for each."""
+        axis = min(scaled_axes(b)) - b.rank
+        parts = []
+        for index in range(b.shape[axis]):
+            is_broadcast = a.rank < -axis or a.shape[axis] == 1
+            rows = a if is_broadcast else cut(builder, a, {a.rank + axis: range(index, index + 1)})
+            matrices = rearranged(b, partial(np.take, indices=[index], axis=axis))
+            parts.append(builder.add(self, rows, matrices, *bias))
+        return concat(builder, parts, parts[0].rank + axis)

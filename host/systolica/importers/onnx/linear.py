@@ -4,15 +4,16 @@ from ...ir import FLOAT32, Operator, Tensor, Window, require
 from ...ops.conv import Conv
 from ...ops.matmul import MatMul
 from ...ops.pool import AveragePool, MaxPool
+from ...ops.product import transposed
 from .layer import EXACT, ONE_STEP, Layer, operator
 from .values import Constant, Value
 
 _QUANTIZED = (
-    "Quantized, it has constant int8 or uint8 weights, with scales and zero points per tensor or"
-    " per output channel."
+    "Quantized, its operands are int8 or uint8, and a constant one has scales and zero points per"
+    " tensor or per output channel."
 )
 _BIAS = "A float bias is then rounded to the sum's steps."
-_WINDOWS = "One or two dimensions; any window, stride, dilation, padding and `ceil_mode`."
+_WINDOWS = "Any number of dimensions; any window, stride, dilation, padding and `ceil_mode`."
 
 
 def _operand(x: Value) -> Tensor:
@@ -41,8 +42,7 @@ def _matrices(layer: Layer, index: int, transposed: str) -> Tensor:
 
 @operator(
     "MatMul",
-    f"Either operand may be a constant. Leading axes broadcast. {_QUANTIZED} They are the second"
-    " operand: a vector, a matrix or a stack.",
+    f"Either operand may be a constant. Leading axes broadcast. {_QUANTIZED}",
     EXACT,
 )
 @operator(
@@ -81,7 +81,6 @@ def on_image(layer: Layer, op: Operator, *inputs: Tensor) -> Tensor:
 
 def _window(layer: Layer, x: Tensor, kernel: list[int]) -> Window:
     rank, mode = x.rank - 2, layer.attribute("auto_pad", "NOTSET")
-    require(rank <= 2, f"its input has {x.rank} axes, not three or four")
     require(mode in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "its auto_pad is unknown")
     pads = [0] * 2 * rank if mode == "VALID" else layer.attribute("pads", [0] * 2 * rank)
     window = Window(
@@ -99,12 +98,12 @@ def _window(layer: Layer, x: Tensor, kernel: list[int]) -> Window:
 
 @operator(
     "Conv",
-    "Constant weights and bias. One or two dimensions; any kernel, stride, dilation and groups."
+    "Weights may be computed. Any number of dimensions; any kernel, stride, dilation and groups."
     f" {_QUANTIZED} {_BIAS}",
     EXACT,
 )
 def _conv(layer: Layer) -> Value:
-    x, weights = _operand(image(layer)), layer.constant(1, "second operand")
+    x, weights = _operand(image(layer)), _operand(layer.value(1, "second operand"))
     shape, groups = weights.shape, layer.attribute("group", 1)
     require(
         len(shape) == x.rank and shape[1] * groups == x.shape[-1],
@@ -114,8 +113,7 @@ def _conv(layer: Layer) -> Value:
     require(
         layer.attribute("kernel_shape", kernel) == kernel, "its weights misfit its kernel_shape"
     )
-    require(not isinstance(layer.given(2), Tensor), "its bias is not a constant")
-    kernels = _operand(weights.transposed(_channels_last(x.rank)))
+    kernels = transposed(layer.builder, weights, _channels_last(x.rank))
     return on_image(layer, Conv(window=_window(layer, x, kernel)), x, kernels, *_bias(layer))
 
 

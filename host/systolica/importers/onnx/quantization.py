@@ -177,6 +177,5 @@ def _integer_product(layer: Layer) -> Value:
         zero = np.zeros((), _stored_type(x))
         zero = layer.constant(index + 2, "zero point").data if layer.given(index + 2) else zero
         inputs.append(_dequantized(layer, x, np.ones((), np.float32), zero, axis))
-    layer.constant(1, "second operand")
     y = OPERATORS[kind].convert(replace(layer, inputs=inputs))
     return _quantized(layer, y, Quantization(INT32))

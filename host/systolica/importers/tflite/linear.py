@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from ...ir import INT8, Quantization, Tensor, Window, require
+from ...ir import INT8, INT16, INT32, Quantization, Tensor, Window, require
 from ...ops.conv import Conv
 from ...ops.matmul import MatMul
 from ...ops.movement import reshape
@@ -14,17 +14,19 @@ from ...ops.pool import AveragePool, MaxPool
 from .layer import REALS, Layer, operator, quantization_of
 
 _PRODUCT = (
-    "int8, with constant int8 or int4 weights, scaled per tensor or per channel; uint8, with uint8"
-    " weights; or float32, with float32 or quantized weights. An optional constant bias."
-    " Fused activations."
+    "int8, with constant int8 or int4 weights, scaled per tensor or per channel; int16, with int8"
+    " weights; uint8, with uint8 weights; or float32, with float32 or quantized weights. An optional"
+    " constant bias, of 64 bits for int16. Fused activations."
 )
-_PRODUCT_TYPES = ("int8", "uint8", "float32")
 _WEIGHT_TYPES = {
     "int8": ("int8", "int4"),
+    "int16": ("int8",),
     "uint8": ("uint8",),
     "float32": ("float32", "int8", "uint8", "int4"),
 }
 """For each type of input."""
+_WIDE_BIASES = {"DEPTHWISE_CONV_2D": ["int64"], "TRANSPOSE_CONV": ["int64", "int16"]}
+"""With int16 activations, the runtime's kernels for these always have 64-bit sums."""
 _WINDOWS = "Any kernel, stride and dilation; SAME or VALID padding."
 _POOL = (
     "int8, uint8, int16 or float32, with one scale for input and output."
@@ -57,10 +59,25 @@ def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int 
     return Tensor.constant("weights", data, Quantization(INT8, scale, zero, bounds))
 
 
+def _activation(layer: Layer) -> Tensor:
+    """The operand that the weights multiply."""
+    x = layer.real(0, *REALS)
+    if x.dtype == INT16:  # the runtime's kernels take them to be zero
+        zero_points = (*layer.output().zero_points, x.grid.zero_point)
+        require(not any(zero_points), "an int16 operand has a zero point")
+    return x
+
+
 def _bias(layer: Layer, channels: int) -> list[Tensor]:
+    """With int16 activations, its type says whether the sums have 32 bits or 64."""
+    types = ["float32" if layer.type(0) == "float32" else "int32"]
+    if layer.type(0) == "int16":
+        types = _WIDE_BIASES.get(layer.source.kind, ["int64", "int32"])
     if not layer.has_input(2) or layer.is_empty(2):
-        return []
-    bias = layer.constant(2, "bias", "float32" if layer.type(0) == "float32" else "int32").ravel()
+        asks_for_32_bits = layer.option("QuantizedBiasType") == tflite.TensorType.INT32
+        zeros = Tensor.constant("bias", np.zeros(channels, INT32))
+        return [zeros] if asks_for_32_bits and "int32" in types else []
+    bias = layer.constant(2, "bias", *types).ravel()
     require(bias.size == channels, f"it has {bias.size} biases for {channels} channels")
     return [Tensor.constant("bias", bias)]
 
@@ -84,12 +101,12 @@ def _convolve(layer: Layer, x: Tensor, weights: Tensor) -> Tensor:
 
 @operator("CONV_2D", f"{_PRODUCT} {_WINDOWS} Any number of groups.")
 def _conv_2d(layer: Layer) -> Tensor:
-    return _convolve(layer, layer.real(0, *_PRODUCT_TYPES), _weights(layer, (0, 1, 2, 3), 0))
+    return _convolve(layer, _activation(layer), _weights(layer, (0, 1, 2, 3), 0))
 
 
 @operator("DEPTHWISE_CONV_2D", f"{_PRODUCT} {_WINDOWS} Any depth multiplier.")
 def _depthwise_conv_2d(layer: Layer) -> Tensor:
-    x, weights = layer.real(0, *_PRODUCT_TYPES), _weights(layer, (3, 1, 2, 0), 0)
+    x, weights = _activation(layer), _weights(layer, (3, 1, 2, 0), 0)
     require(weights.shape[3] == 1, f"its weights have shape {layer.operand(1).tensor.shape}")
     y = _convolve(layer, x, weights)
     if not layer.is_litert:  # which goes by the shapes
@@ -100,10 +117,11 @@ def _depthwise_conv_2d(layer: Layer) -> Tensor:
 @operator(
     "FULLY_CONNECTED",
     f"{_PRODUCT} Any rank, with or without `keep_num_dims`."
-    " The runtime itself refuses int4 weights that are scaled per channel here.",
+    " The runtime itself refuses int4 weights that are scaled per channel here. In a model"
+    " that follows LiteRT, an int16 result is within one step, since that scales it in float64.",
 )
 def _fully_connected(layer: Layer) -> Tensor:
-    x, declared = layer.real(0, *_PRODUCT_TYPES), layer.operand(1, "weight tensor").declared
+    x, declared = _activation(layer), layer.operand(1, "weight tensor").declared
     # Only this kernel of the runtime reads the weights' zero point.
     has_zero = declared.type == "int8" and declared.scales.size == 1 and declared.zero_points.any()
     weights = _weights(layer, (1, 0), 1, quantization_of(declared).zero_point if has_zero else 0)
