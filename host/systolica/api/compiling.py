@@ -72,7 +72,7 @@ def build_program(model: Model, options: Options, inputs: Inputs | None = None) 
     except Refusal as refusal:
         if isinstance(model, Graph):
             raise
-        raise explained(refusal, model, graph.source, target, options) from refusal
+        raise explained(refusal, model, graph, target, options) from refusal
 
 
 def target_chip(options: Options) -> Config:

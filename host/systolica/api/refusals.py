@@ -1,4 +1,4 @@
-"""What a refusal adds for the user: the file's name, and the command that cuts off a bad tail."""
+"""What a refusal adds for the user: the file's name, and the options that would get past it."""
 
 import re
 import shlex
@@ -12,10 +12,12 @@ from systolica_hdl.errors import SystolicaError
 
 from ..assembly import describe_config
 from ..files.outputs import PathSource
-from ..ir import Refusal, Source
+from ..ir import Graph, Refusal, Source
 from .options import Options
 
 _PRODUCT = re.compile("conv|matmul|gemm|fully_connected|lstm|gru|rnn|svdf|attention", re.IGNORECASE)
+_NEEDS_CONSTANT = re.compile("constant")
+_SETTING_ELEMENTS = 8
 _TAIL_SHARE = 0.1
 """Of a model's products, the most that a tail may hold. With more, the rest is not the model."""
 
@@ -33,17 +35,34 @@ def cut_before(source: Source, refused: Collection[str]) -> list[str]:
         elif operator.kind.lower() != "shape" and not computed.isdisjoint(operator.inputs):
             computed.update(operator.outputs)
             made.update(operator.outputs)
-    if not lost or products[True] > _TAIL_SHARE * (products[True] + products[False]):
+    located = {operator.layer for operator in source.operators}.issuperset(refused)
+    if not located or products[True] > _TAIL_SHARE * (products[True] + products[False]):
         return []
     return [name for name in read | dict.fromkeys(source.outputs) if name in made]
 
 
+def _settings_behind(graph: Graph, layers: Collection[str]) -> list[str]:
+    """The model's small integer inputs, such as a sample rate, on which these layers depend."""
+    needed = set[str]()
+    for operator in reversed(graph.source.operators):
+        if operator.layer in layers or not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+    small = (x for x in graph.inputs if x.tensor.size <= _SETTING_ELEMENTS and not x.quantization)
+    return [x.name for x in small if x.name in needed and x.dtype.kind in "biu"]
+
+
 def explained(
-    refusal: Refusal, file: PathSource, source: Source, target: Config, options: Options
+    refusal: Refusal, file: PathSource, graph: Graph, target: Config, options: Options
 ) -> SystolicaError:
     lines = [f"{file}: {refusal}"]
     refused = {problem.layer for problem in refusal.problems}
-    if "" not in refused and (tensors := cut_before(source, refused)):
+    need_constants = {
+        each.layer for each in refusal.problems if _NEEDS_CONSTANT.search(each.reason)
+    }
+    if names := _settings_behind(graph, need_constants):
+        held = shlex.join(word for name in names for word in ("--constant", f"{name}=VALUE"))
+        lines.append(f"An input that does not change can be held at its value: {held}")
+    elif tensors := cut_before(graph.source, refused):
         preset, *settings = describe_config(target)
         words = ["systolica", "compile", str(file), "--config", preset]
         for option, values in (

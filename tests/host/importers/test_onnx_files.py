@@ -39,7 +39,8 @@ def test_the_leading_axis_becomes_the_batch(first, tmp_path):
 
 def test_another_symbolic_axis_needs_its_size(tmp_path):
     message = refusal(small_model([1, "n"]), tmp_path / "m")
-    assert "the size 'n' of the input 'x' is symbolic; give it, as in --size n=16" in message
+    assert "the size 'n' of the input 'x' is symbolic\n" in message
+    assert "Give it, as in --size n=16" in message
 
 
 def test_operators_out_of_order_and_unused_ones(tmp_path):
@@ -84,7 +85,7 @@ def test_all_unsupported_operators_are_listed(tmp_path):
 def test_a_model_that_computes_in_float_is_sent_to_the_quantizer(quantizer, tmp_path):
     net = Network([1, 4])
     x = net.rounded("x") if quantizer == "QuantizeLinear" else "x"
-    x = net.add(quantizer, x) if quantizer == "DynamicQuantizeLinear" else x
+    x = net.add(quantizer, x, outputs=3)[0] if quantizer == "DynamicQuantizeLinear" else x
     model = net.model(net.add("MatMul", x, net.normal(4, 3)))
     assert "systolica quantize" in refusal(model, tmp_path / "m")
 

@@ -39,13 +39,17 @@ def require_within_limits(model: onnx.ModelProto) -> None:
 class _Importer(Walk):
     def __init__(self, model: onnx.ModelProto, sizes: Mapping[str, int]) -> None:
         super().__init__(model)
-        self.model, self.shapes, self.values = model, input_shapes(model, sizes), self.scope.values
+        self.model, self.values = model, self.scope.values
+        self.shapes, self.missing_sizes = input_shapes(model, sizes)
 
     def run(self) -> Graph:
         inputs, outputs = self.convert_all(), self.model.graph.output
         made = [y for y in outputs if self.values[y.name] is not None]
         if len(made) == len(outputs):  # so only a branch that is not taken needs what was refused
             self.problems.clear()
+        if self.missing_sizes:  # any other problem may come of the sizes that were tried
+            unknown = [each for each in self.problems if each.reason.startswith("not supported")]
+            self.problems[:] = *unknown, *self.missing_sizes
         source = Source(
             inputs=tuple(x.name for x in inputs),
             outputs=tuple(y.name for y in outputs),

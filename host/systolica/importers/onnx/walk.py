@@ -201,7 +201,7 @@ class Walk(Builder):
         if self._all_constants and is_foldable(node, layer.opset):
             fold = partial(self.folder.fold, node, constants, layer.opset)
             ways.insert(0 if kind in FOLDED else len(ways), fold)
-        require(ways, "its input is not a constant" if kind in FOLDED else "not supported")
+        require(ways, "not supported, but on constants" if kind in FOLDED else "not supported")
         check(layer)
         problems = []
         for way in ways:
