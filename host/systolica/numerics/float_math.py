@@ -26,6 +26,7 @@ _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _RECIPROCAL_SEED, _RSQRT_SEED = 0x7EF311C6, 0x5F37642E
 
 _EXP = (1.0, 1.000006, 0.49987018, 0.16755837, 0.039055634, 0.011674146)
+_EXPM1 = tuple(1 / math.factorial(n + 1) for n in range(9))  # Taylor's series, over x
 _RECIPROCAL = (1.0, -0.99999785, 1.0000043, -1.0032841, 1.0)
 _RSQRT = tuple(math.comb(2 * n, n) / (-4) ** n for n in range(6))  # the binomial series
 _LOG = (
@@ -141,6 +142,22 @@ def sign(x: Real) -> VectorOp:
     return _op(multiply(x, 2.0**126), low=-1.0, high=1.0)
 
 
+def unit_sign(x: Real) -> VectorOp:
+    """±1, by the sign bit, which zeros have too."""
+    return replace(from_integer(VectorOp(x, shift=31)), multiplier=2.0, offset=1.0)
+
+
+def exponent_and_significand(size: Real) -> tuple[VectorOp, VectorOp]:
+    """The integers for which a positive float is significand · 2^(exponent − 150)."""
+    field = VectorOp(size, shift=23, low=1)
+    return field, VectorOp(field, bias=-1, multiplier=-_ONE_IN_EXPONENT, offset=size)
+
+
+def is_infinite(x: Real, negative: bool = True, positive: bool = True) -> VectorOp:
+    ends = (equal(x, -math.inf, int(negative)), equal(x, math.inf, int(positive)))
+    return VectorOp(*ends)
+
+
 def rint(x: Real) -> VectorOp:
     """To the nearest whole number, with ties to even."""
     size = absolute(x)
@@ -158,7 +175,7 @@ def ceil(x: Real) -> VectorOp:
     return negative(floor(negative(x)))
 
 
-def _polynomial(x: Real, coefficients: Sequence[float], **last: Any) -> VectorOp:
+def polynomial(x: Real, coefficients: Sequence[float], **last: Any) -> VectorOp:
     """By Horner's rule. `last` has more terms for the last op."""
     *rest, third, second, first = coefficients
     if first == 1:
@@ -186,14 +203,14 @@ def exp(x: Real) -> VectorOp:
     r = _op(k, bias=-base - 127, multiplier=-_LN2_HIGH, offset=x)
     r = _op(k, bias=-base - 127, multiplier=_LN2_HIGH - math.log(2), offset=r, low=-1.0, high=1.0)
     scale = VectorOp(k, bias=-float_bits(base), multiplier=_ONE_IN_EXPONENT)
-    return multiply(_polynomial(r, _EXP), scale)
+    return multiply(polynomial(r, _EXP), scale)
 
 
 def _ordinary_reciprocal(x: Real) -> VectorOp:
     """For |x| up to 2^126. Negating a float's bits comes within 5% of its reciprocal."""
     guess = VectorOp(x, bias=-_RECIPROCAL_SEED, multiplier=-1)
     excess = _op(x, multiplier=guess, offset=-1.0)
-    return multiply(_polynomial(excess, _RECIPROCAL), guess)
+    return multiply(polynomial(excess, _RECIPROCAL), guess)
 
 
 def reciprocal(x: Real) -> VectorOp:
@@ -210,29 +227,44 @@ def _roots(x: Real) -> tuple[VectorOp, VectorOp, VectorOp]:
 
 def sqrt(x: Real) -> VectorOp:
     _, root, excess = _roots(x)
-    return multiply(_polynomial(replace(excess, high=0.5), _RSQRT), root)
+    return multiply(polynomial(replace(excess, high=0.5), _RSQRT), root)
 
 
 def rsqrt(x: Real) -> VectorOp:
     """Zeros of either sign give +∞."""
     guess, _, excess = _roots(x)
     # At infinity the polynomial is −∞, which the clamp makes 0.
-    return maximum(multiply(_polynomial(excess, _RSQRT), guess), equal(x, 0.0, math.inf))
+    return maximum(multiply(polynomial(excess, _RSQRT), guess), equal(x, 0.0, math.inf))
 
 
 def log(x: Real) -> VectorOp:
     """k·ln 2 + log(m), where x = 2^k·m and m is from √½ to √2."""
     k = VectorOp(x, bias=-float_bits(math.sqrt(0.5)), shift=23)
     m = VectorOp(k, multiplier=-_ONE_IN_EXPONENT, offset=x)
-    y = replace(from_integer(k), multiplier=math.log(2), offset=_polynomial(add(m, -1.0), _LOG))
+    y = replace(from_integer(k), multiplier=math.log(2), offset=polynomial(add(m, -1.0), _LOG))
     y = _op(x, bias=-_HUGE, low=y)  # which passes only ∞ and NaN
     return add(add(y, less(x, _TINY, -math.inf)), less(x, 0.0, math.inf))
+
+
+def log1p(x: Real) -> VectorOp:
+    """log(1 + x), with what the rounding of that sum has lost put back."""
+    small = _op(x, low=-1.0, high=1024.0)
+    total = add(small, 1.0)
+    lost = _op(total, bias=-1.0, multiplier=-1.0, offset=small)
+    correction = multiply(lost, _ordinary_reciprocal(maximum(total, 2.0**-24)))
+    return add(log(add(x, 1.0)), correction)
+
+
+def expm1(x: Real) -> VectorOp:
+    """exp(x) − 1, by its series where that difference would cancel."""
+    near_zero = multiply(polynomial(x, _EXPM1), x)
+    return select(less(absolute(x), 0.7), near_zero, add(exp(x), -1.0))
 
 
 def tanh(x: Real) -> VectorOp:
     x = _op(x, low=-_TANH_EDGE, high=_TANH_EDGE)
     square = multiply(x, x)
-    above, below = (_polynomial(square, each) for each in (_TANH_ABOVE, _TANH_BELOW))
+    above, below = (polynomial(square, each) for each in (_TANH_ABOVE, _TANH_BELOW))
     return _op(multiply(above, _ordinary_reciprocal(below)), multiplier=x, low=-1.0, high=1.0)
 
 
@@ -240,7 +272,7 @@ def erf(x: Real, scale: float = 1.0) -> VectorOp:
     """Of x·scale."""
     x = _op(x, multiplier=scale, low=-_ERF_EDGE, high=_ERF_EDGE)
     centred = _op(x, multiplier=x, offset=-7.0)  # or the terms would cancel
-    return _op(_polynomial(centred, _ERF), multiplier=x, low=-1.0, high=1.0)
+    return _op(polynomial(centred, _ERF), multiplier=x, low=-1.0, high=1.0)
 
 
 def sigmoid(x: Real) -> VectorOp:
@@ -266,6 +298,31 @@ def leaky_relu(x: Real, slope: Operand) -> VectorOp:
 
 def elu(x: Real, alpha: float) -> VectorOp:
     return add(maximum(x, 0.0), _op(exp(minimum(x, 0.0)), bias=-1.0, multiplier=alpha))
+
+
+def selu(x: Real, alpha: float, gamma: float) -> VectorOp:
+    return multiply(elu(x, alpha), gamma)
+
+
+def celu(x: Real, alpha: float) -> VectorOp:
+    below = _op(exp(multiply(x, 1 / alpha)), bias=-1.0, multiplier=alpha, high=0.0)
+    return add(maximum(x, 0.0), below)
+
+
+def softsign(x: Real) -> VectorOp:
+    x = _op(x, low=-(2.0**60), high=2.0**60)
+    return _op(_ordinary_reciprocal(add(absolute(x), 1.0)), multiplier=x, low=-1.0, high=1.0)
+
+
+def mish(x: Real) -> VectorOp:
+    """x · tanh(softplus(x)) is x · n / (n + 2), where n = e·(e + 2) and e = exp(x)."""
+    power = exp(minimum(x, 20.0))
+    n = _op(power, bias=2.0, multiplier=power)
+    return multiply(multiply(n, _ordinary_reciprocal(add(n, 2.0))), maximum(x, -_HUGE))
+
+
+def shrink(x: Real, bias: float, threshold: float) -> VectorOp:
+    return add(less(x, -threshold, add(x, bias)), less(threshold, x, add(x, -bias)))
 
 
 def _gated(x: Real, gate: VectorOp) -> VectorOp:

@@ -1,14 +1,16 @@
-"""Division: correctly rounded where it must be `exact`, and else a product with a reciprocal."""
+"""Quotients and remainders. A quotient of floats is correctly rounded where it must be `exact`,
+and else a product with a reciprocal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from ..ir import FLOAT32, INT32, Builder, Tensor, VectorOp, example, require
-from ..numerics import correctly_rounded, float_math, onnxruntime
+from ..ir import FLOAT32, INT32, Builder, Sensitivity, Tensor, VectorOp, example, is_float
+from ..numerics import correctly_rounded, float_math, onnxruntime, remainders
 from ..numerics.correctly_rounded import Divisor
-from .pointwise import Pointwise, number_type
+from .pointwise import Pointwise
 from .vector import apply
 
 _PART_TYPES = Divisor(exponent=INT32, significand=INT32, reciprocal=FLOAT32, factor=FLOAT32)
@@ -22,18 +24,26 @@ def _divisor_part(index: int, b: float_math.Real) -> VectorOp:
     return correctly_rounded.divisor(b)[index]
 
 
+def _of_integers(
+    builder: Builder, program: Callable[..., VectorOp], a: Tensor, b: Tensor
+) -> Tensor:
+    """The divisor's part of the work is done once for each divisor, or at import."""
+    parts = (remainders.divisor_shift, remainders.divisor_inverse)
+    return apply(builder, program, a, b, *(apply(builder, part, b, dtype=INT32) for part in parts))
+
+
+_INTEGERS = Tensor("dividend", (2, 3, 11), INT32), np.array([[3], [-1], [0]], INT32)
+
+
+@example(*_INTEGERS)
 @example((2, 3, 11), (3, 1))
 @example((2, 3, 11), np.array([[3], [-0.7], [41]], FLOAT32))
 @dataclass(frozen=True)
 class Div(Pointwise):
-    """The first input over the second."""
-
-    def dtype(self, a: Tensor, b: Tensor) -> np.dtype:
-        require((dtype := number_type(a, b)) == FLOAT32, f"its input is {dtype}, not a float")
-        return dtype
+    """The first input over the second. Integers are cut toward zero, and give 0 over 0."""
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return a / b
+        return a / b if a.dtype.kind == "f" else np.minimum((a - np.fmod(a, b)) // b, 2**31 - 1)
 
     def _reciprocal_serves(self, b: np.ndarray) -> bool:
         """Whether a product with the reciprocal of the constant `b` can stand for the division."""
@@ -43,6 +53,8 @@ class Div(Pointwise):
         return bool(np.all((size >= least) & (size <= 1 / least)))
 
     def decompose(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor:
+        if not is_float(a.dtype):
+            return _of_integers(builder, remainders.integer_quotient, a, b)
         if b.is_constant and self._reciprocal_serves(b.stored):
             return apply(builder, float_math.multiply, a, builder.constant(1 / b.stored, FLOAT32))
         if b.is_constant:
@@ -61,3 +73,28 @@ class Div(Pointwise):
         if not b.is_constant:
             return None
         return onnxruntime.WeightedSum([(a, 1 / b.values.astype(np.float64))])
+
+
+@example(*_INTEGERS)
+@example((2, 3, 11), (3, 1), floors=False)
+@example((2, 3, 11), np.array([[0.3], [-0.7], [41]], FLOAT32))
+@dataclass(frozen=True)
+class Mod(Pointwise):
+    """The remainder of the first input over the second. It has the sign of the second if the
+    quotient `floors`, as in Python, and else that of the first, as in C."""
+
+    floors: bool = True
+    sensitivity = Sensitivity.DECIDES
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.mod(a, b) if self.floors else np.fmod(a, b)
+
+    def decompose(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor:
+        if not is_float(a.dtype):
+            program = partial(remainders.integer_remainder, floors=self.floors)
+            return _of_integers(builder, program, a, b)
+        gap = remainders.WIDEST_GAP
+        if b.is_constant:  # the largest float's exponent is 128
+            gap = min(gap, 128 - int(np.frexp(b.stored)[1].min()))
+        program = partial(remainders.float_remainder, floors=self.floors, gap=gap)
+        return apply(builder, program, a, b)

@@ -11,7 +11,15 @@ import numpy as np
 from ..ir import Builder, Runtime, Sensitivity, VectorOp, example, require
 from ..ir.operator import EXAMPLES, Example
 from ..ir.types import BOOL, FLOAT32, Tensor, is_float, limits
-from ..numerics import correctly_rounded, float_math, integer_math, litert, onnxruntime, tflite
+from ..numerics import (
+    correctly_rounded,
+    float_math,
+    integer_math,
+    litert,
+    onnxruntime,
+    tflite,
+    trigonometry,
+)
 from .convert import Convert, tabulate
 from .pointwise import Pointwise, number_type
 from .vector import apply, compute
@@ -97,6 +105,13 @@ def _logistic(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
+def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "f":
+        return x**y
+    whole = np.clip(x.astype(np.float64) ** y, -(2**31), 2**31 - 1)
+    return np.where((x == 0) & (y < 0), 0, np.trunc(whole))
+
+
 def _gelu_by_tanh(x: np.ndarray) -> np.ndarray:
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
@@ -120,7 +135,7 @@ MUL = _binary(
 )
 MAX = _binary("Max", np.maximum, _f.maximum, _i.maximum)
 MIN = _binary("Min", np.minimum, _f.minimum, _i.minimum)
-POW = _binary("Pow", np.power, _f.power, exact_floats=correctly_rounded.power)
+POW = _binary("Pow", _power, _f.power, _i.power, exact_floats=correctly_rounded.power)
 PRELU = _binary("PRelu", lambda x, slope: np.where(x < 0, slope * x, x), _f.leaky_relu)
 
 EQUAL = _binary("Equal", np.equal, _f.equal, _i.equal, **_TEST)
@@ -137,14 +152,16 @@ NOT = Function("Not", np.logical_not, None, _i.logical_not)
 _BOOLEANS = Tensor("a", (3, 11), BOOL), Tensor("b", (11,), BOOL)
 EXAMPLES += [*(Example(op, _BOOLEANS) for op in (AND, OR, XOR)), Example(NOT, _BOOLEANS[:1])]
 
-ABS = _unary("Abs", np.abs, _f.absolute)
-NEG = _unary("Neg", np.negative, _f.negative)
-SIGN = _unary("Sign", np.sign, _f.sign, **_DECIDES)
+ABS = _unary("Abs", np.abs, _f.absolute, _i.absolute)
+NEG = _unary("Neg", np.negative, _f.negative, _i.negative)
+SIGN = _unary("Sign", np.sign, _f.sign, _i.sign, **_DECIDES)
 CEIL = _unary("Ceil", np.ceil, _f.ceil, **_DECIDES)
 FLOOR = _unary("Floor", np.floor, _f.floor, **_DECIDES)
 ROUND = _unary("Round", np.rint, _f.rint, **_DECIDES)
 EXP = _unary("Exp", np.exp, _f.exp)
 LOG = _unary("Log", np.log, _f.log)
+LOG1P = _unary("Log1p", np.log1p, _f.log1p, **_APPROXIMATES)
+EXPM1 = _unary("Expm1", np.expm1, _f.expm1, **_APPROXIMATES)
 SQRT = _unary("Sqrt", np.sqrt, _f.sqrt, exact_floats=correctly_rounded.sqrt)
 RECIPROCAL = _unary(
     "Reciprocal", np.reciprocal, _f.reciprocal, exact_floats=partial(correctly_rounded.divide, 1.0)
@@ -169,6 +186,20 @@ HARD_SWISH = _unary(
 )
 JOINED = _unary("Joined", np.positive, VectorOp.of_floats, litert=litert.joined)
 """The same reals, rescaled as for a concatenation."""
+SOFTSIGN = _unary("Softsign", lambda x: x / (1 + np.abs(x)), _f.softsign, **_APPROXIMATES)
+MISH = _unary("Mish", lambda x: x * np.tanh(np.logaddexp(x, 0)), _f.mish, **_APPROXIMATES)
+
+SIN = _unary("Sin", np.sin, trigonometry.sin)
+COS = _unary("Cos", np.cos, trigonometry.cos)
+TAN = _unary("Tan", np.tan, trigonometry.tan)
+ASIN = _unary("Asin", np.arcsin, trigonometry.asin)
+ACOS = _unary("Acos", np.arccos, trigonometry.acos)
+ATAN = _unary("Atan", np.arctan, trigonometry.atan, **_APPROXIMATES)
+SINH = _unary("Sinh", np.sinh, trigonometry.sinh)
+COSH = _unary("Cosh", np.cosh, trigonometry.cosh)
+ASINH = _unary("Asinh", np.arcsinh, trigonometry.asinh, **_APPROXIMATES)
+ACOSH = _unary("Acosh", np.arccosh, trigonometry.acosh)
+ATANH = _unary("Atanh", np.arctanh, trigonometry.atanh)
 
 
 def leaky_relu(alpha: float) -> Function:
@@ -186,6 +217,49 @@ def hard_sigmoid(slope: float, offset: float) -> Function:
     return Function("HardSigmoid", lambda x: np.clip(slope * x + offset, 0, 1), floats)
 
 
+def selu(alpha: float, gamma: float) -> Function:
+    floats = partial(_f.selu, alpha=alpha, gamma=gamma)
+    return Function("Selu", lambda x: gamma * elu(alpha).meaning(x), floats)
+
+
+def celu(alpha: float) -> Function:
+    require(alpha, "its alpha is 0")
+
+    def meaning(x: np.ndarray) -> np.ndarray:
+        return np.maximum(x, 0) + np.minimum(alpha * np.expm1(x / alpha), 0)
+
+    return Function("Celu", meaning, partial(_f.celu, alpha=alpha))
+
+
+def thresholded_relu(threshold: float) -> Function:
+    def meaning(x: np.ndarray) -> np.ndarray:
+        return np.where(x > threshold, x, 0)
+
+    return Function("ThresholdedRelu", meaning, lambda x: _f.less(threshold, x, x), **_DECIDES)
+
+
+def shrink(bias: float, threshold: float) -> Function:
+    require(threshold >= 0, "its threshold is negative")
+
+    def meaning(x: np.ndarray) -> np.ndarray:
+        return np.where(np.abs(x) > threshold, x - np.sign(x) * bias, 0)
+
+    floats = partial(_f.shrink, bias=bias, threshold=threshold)
+    return Function("Shrink", meaning, floats, **_DECIDES)
+
+
+def is_infinite(negative: bool, positive: bool) -> Function:
+    def meaning(x: np.ndarray) -> np.ndarray:
+        return np.isinf(x) & np.where(x < 0, negative, positive)
+
+    floats = partial(_f.is_infinite, negative=negative, positive=positive)
+    return Function("IsInf", meaning, floats, is_boolean=True)
+
+
+EXAMPLES += [
+    Example(op, ((2, 11),))
+    for op in (selu(1.7, 1.05), celu(0.6), thresholded_relu(0.4), shrink(0.2, 0.5))
+]
 EXAMPLES += [Example(op, ((2, 11),)) for op in (leaky_relu(0.1), elu(0.7), hard_sigmoid(0.2, 0.5))]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,11 +20,12 @@ from ..ir import (
     example,
     require,
 )
-from ..ir.types import FLOAT32, INT32, Quantization, Shape, Tensor, is_float
-from ..numerics import float_math, formula, onnxruntime, tflite
+from ..ir.types import BOOL, FLOAT32, INT32, Quantization, Shape, Tensor, is_float
+from ..numerics import float_math, formula, integer_math, onnxruntime, tflite
+from .convert import Convert
 from .division import Div
-from .elementwise import ADD, NEG, Cast
-from .movement import ConstantPad, cut, parallel_but
+from .elementwise import ADD, EQUAL, MUL, NEG, Cast, Function
+from .movement import ConstantPad, cut, parallel_but, reinterpret
 from .pool import MAX_WINDOW
 from .vector import apply
 
@@ -105,7 +107,13 @@ class ReduceMin(Reduce):
         return x.min(self.axes, keepdims=True)
 
     def decompose(self, builder: Builder, x: Tensor) -> Tensor:
-        return builder.add(NEG, builder.add(ReduceMax(self.axes), builder.add(NEG, x)))
+        if is_float(x.dtype):
+            return builder.add(NEG, builder.add(ReduceMax(self.axes), builder.add(NEG, x)))
+        flip, largest = Requantization(multiplier=-1, offset=-1), Reduction.MAX  # −1 − x fits
+        op = VectorReduce(
+            axes=self.axes, reduction=largest, each=flip, finish=flip, element=x.dtype
+        )
+        return builder.add(op, x)
 
 
 @example((3, 50, 2), axes=(1,))
@@ -150,16 +158,21 @@ class ReduceMean(ReduceSum):
         return self.count(x)
 
 
+@example((3, 5, 6), axes=(1, 2))
 @dataclass(frozen=True)
 class ReduceProd(Reduce):
-    """Of constants, as in arithmetic on shapes."""
-
-    def shape(self, x: Tensor) -> Shape:
-        require(x.is_constant, "its input is not a constant")
-        return super().shape(x)
-
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.prod(self.axes, keepdims=True)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        """The lanes reduce only by sums and maxima, so this multiplies half by half."""
+        for axis in self.axes:
+            while (size := x.shape[axis]) > 1:
+                x = builder.add(ConstantPad({axis: (0, 1)}, 1), x) if size % 2 else x
+                half = -(-size // 2)
+                halves = (cut(builder, x, {axis: range(at, at + half)}) for at in (0, half))
+                x = builder.add(MUL, *halves)
+        return x
 
 
 @example((3, 5, 7), axes=(2,))
@@ -180,6 +193,12 @@ class ReduceLogSumExp(Reduce):
         return builder.add(Cast(numbers.dtype), y)
 
 
+def _positions(shape: Shape, axis: int) -> np.ndarray:
+    """Each element's index along `axis`, to be broadcast."""
+    return np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+
+
+@example(Tensor("x", (3, 5, 7), INT32), axis=1)
 @example((3, 5, 7), axis=1, prefers_last=True)
 @example((3, 5, 7), axis=2)
 @dataclass(frozen=True)
@@ -209,9 +228,29 @@ class ArgMax(Operator):
         return np.where(np.isnan(x.take([0], axis)), 0, index)
 
     def decompose(self, builder: Builder, x: Tensor) -> Tensor:
-        require(is_float(x.dtype), f"its input is {x.dtype}, not a float")
+        return (self._of_floats if is_float(x.dtype) else self._of_integers)(builder, x)
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor:
+        """A scale is positive, so the integers are in the order of the reals."""
+        return self.decompose(builder, reinterpret(builder, x, None))
+
+    def _of_integers(self, builder: Builder, x: Tensor) -> Tensor:
+        """Only the largest elements keep their rank, which is highest for the preferred one."""
+        axes, last, i = (self.axis,), x.shape[self.axis] - 1, integer_math
+        positions = _positions(x.shape, self.axis)
+        ranks = builder.constant(positions if self.prefers_last else last - positions, INT32)
+
+        def ranked(x: i.Real, largest: i.Operand, rank: i.Operand) -> VectorOp:
+            return i.multiply(VectorOp(i.subtract(x, largest), offset=1, low=0), rank)
+
+        largest = reduce(builder, x, axes, Reduction.MAX)
+        kept = apply(builder, ranked, x, largest, ranks, dtype=INT32)
+        best = reduce(builder, kept, axes, Reduction.MAX)
+        return best if self.prefers_last else apply(builder, lambda x: i.subtract(last, x), best)
+
+    def _of_floats(self, builder: Builder, x: Tensor) -> Tensor:
         axes, size, f = (self.axis,), x.shape[self.axis], float_math
-        positions = np.arange(size).reshape(-1, *[1] * (x.rank - 1 - self.axis))
+        positions = _positions(x.shape, self.axis)
 
         def index(rank: f.Real) -> VectorOp:
             """A rank of 0 means that the first element is NaN, which nothing equals."""
@@ -228,6 +267,56 @@ class ArgMax(Operator):
         return apply(builder, index, best, dtype=INT32)
 
 
+@example(Tensor("x", (3, 5, 7), INT32), axis=2, prefers_last=True)
+@example((3, 5, 7), axis=1)
+@dataclass(frozen=True)
+class ArgMin(ArgMax):
+    """The same for the least element."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return super().evaluate(-x)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        if is_float(x.dtype):
+            return super().decompose(builder, builder.add(NEG, x))
+        # Inverting the bits reverses the order within any integer type.
+        flipped = apply(builder, lambda x: integer_math.subtract(-1, x), x)
+        return super().decompose(builder, flipped)
+
+
+@example((3, 5, 7), axis=1)
+@dataclass(frozen=True)
+class Hardmax(Operator):
+    """1.0 at the first largest element along `axis`, and 0.0 at the others."""
+
+    axis: int
+    sensitivity = Sensitivity.DECIDES
+
+    def shape(self, x: Tensor) -> Shape:
+        ArgMax(self.axis).shape(x)
+        return x.shape
+
+    def dtype(self, x: Tensor) -> np.dtype:
+        return FLOAT32
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return ArgMax(self.axis).evaluate(x) == _positions(x.shape, self.axis)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        return builder.add(Cast(FLOAT32), self._marks(builder, x))
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor:
+        marks = reinterpret(builder, self._marks(builder, x), Quantization(BOOL))
+        return builder.add(Convert(quantization=self.quantization), marks)
+
+    def wide_quantization(self, x: Tensor) -> Quantization:
+        return Quantization(BOOL)
+
+    def _marks(self, builder: Builder, x: Tensor) -> Tensor:
+        positions = builder.constant(_positions(x.shape, self.axis), INT32)
+        return builder.add(EQUAL, builder.add(ArgMax(self.axis), x), positions)
+
+
 @example((3, 6, 7), axis=1, exclusive=True, reverse=True)
 @example((3, 5, 7), axis=2)
 @dataclass(frozen=True)
@@ -237,6 +326,8 @@ class CumSum(Operator):
     axis: int
     exclusive: bool = False
     reverse: bool = False
+    combines: ClassVar[Function] = ADD
+    neutral: ClassVar[int] = 0
 
     def shape(self, x: Tensor) -> Shape:
         parallel_but(x, [self.axis])
@@ -244,19 +335,32 @@ class CumSum(Operator):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         flipped = (self.axis,) if self.reverse else ()
-        return np.flip(np.flip(x, flipped).cumsum(self.axis), flipped) - x * self.exclusive
+        terms = np.insert(np.flip(x, flipped), 0, self.neutral, self.axis)
+        combine: Any = self.combines.meaning
+        totals = combine.accumulate(terms, self.axis)
+        return np.flip(np.delete(totals, -1 if self.exclusive else 0, self.axis), flipped)
 
     def decompose(self, builder: Builder, x: Tensor) -> Tensor:
         """By sums of spans that double."""
         axis, size = self.axis, x.shape[self.axis]
 
         def shifted(y: Tensor, by: int) -> Tensor:
-            padded = builder.add(ConstantPad({axis: (0, by) if self.reverse else (by, 0)}), y)
+            widths = {axis: (0, by) if self.reverse else (by, 0)}
+            padded = builder.add(ConstantPad(widths, self.neutral), y)
             return cut(
                 builder, padded, {axis: range(by, by + size) if self.reverse else range(size)}
             )
 
         total = shifted(x, 1) if self.exclusive else x
         for doubling in range((size - 1).bit_length()):
-            total = builder.add(ADD, total, shifted(total, 1 << doubling))
+            total = builder.add(self.combines, total, shifted(total, 1 << doubling))
         return total
+
+
+@example((3, 6, 7), axis=1, exclusive=True)
+@dataclass(frozen=True)
+class CumProd(CumSum):
+    """The same with products."""
+
+    combines = MUL
+    neutral = 1

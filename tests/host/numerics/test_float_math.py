@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from systolica.ir import FLOAT32, Tensor
-from systolica.numerics import float_math, formula
+from systolica.numerics import float_math, formula, trigonometry
 from systolica.numerics.formula import flush
 from tests.support.needs import ROOT
 
@@ -30,7 +30,14 @@ EXACT = {
     "gelu_by_tanh": lambda x: (
         np.maximum(x, -50) / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     ),
+    "log1p": np.log1p,
+    "expm1": np.expm1,
+    "softsign": lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + abs(x))),
+    "mish": lambda x: np.maximum(x, -200) * np.tanh(np.logaddexp(x, 0)),
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    **{f"a{n}": getattr(np, f"arc{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
+PROGRAMS = vars(float_math) | vars(trigonometry)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -51,7 +58,7 @@ def arguments(count=50_000):
 
 
 def largest_error(name, x, measure):
-    got, wanted = lanes(getattr(float_math, name), x), EXACT[name](flush(x).astype(np.float64))
+    got, wanted = lanes(PROGRAMS[name], x), EXACT[name](flush(x).astype(np.float64))
     rounded = flush(wanted.astype(np.float32))
     special = ~np.isfinite(rounded) | (rounded == 0) & (measure == "relative")
     np.testing.assert_array_equal(got[special], rounded[special])
@@ -65,7 +72,7 @@ def largest_error(name, x, measure):
 def test_the_manual_has_the_cost_and_the_error_bound(name):
     page = (ROOT / "docs" / "floats.md").read_text(encoding="utf-8")
     row = re.search(rf"^\| `{name}` \| (\d+) \| (\S+) \| (\w+) \|", page, re.MULTILINE)
-    assert len(getattr(float_math, name)(Tensor("x", (), FLOAT32)).in_order()) == int(row[1])
+    assert len(PROGRAMS[name](Tensor("x", (), FLOAT32)).in_order()) == int(row[1])
     assert float(row[2]) / 2 < largest_error(name, arguments(), row[3]) <= float(row[2])
 
 
@@ -77,6 +84,9 @@ def test_the_manual_has_the_cost_and_the_error_bound(name):
         ("sqrt", [1, 4, -0.0], [1, 2, -0.0]),
         ("rsqrt", [1, 4, np.inf], [1, 0.5, 0]),
         ("log", [1], [0]),
+        ("sin", [0, -0.0, 1e-20, np.pi / 2], [0, -0.0, 1e-20, 1]),
+        ("cos", [0, np.pi], [1, -1]),
+        ("cosh", [0], [1]),
         ("tanh", [np.inf, -10], [1, -1]),
         ("erf", [np.inf, -4], [1, -1]),
         ("sigmoid", [np.inf, 0, -np.inf], [1, 0.5, 0]),
@@ -85,7 +95,7 @@ def test_the_manual_has_the_cost_and_the_error_bound(name):
     ],
 )
 def test_values_that_are_exact(name, x, y):
-    assert lanes(getattr(float_math, name), np.float32(x)).tobytes() == np.float32(y).tobytes()
+    assert lanes(PROGRAMS[name], np.float32(x)).tobytes() == np.float32(y).tobytes()
 
 
 @pytest.mark.parametrize("name", ["rint", "floor", "ceil", "sign", "absolute", "negative"])

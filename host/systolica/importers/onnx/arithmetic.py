@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
-from ...ir import FLOAT32, INTEGERS, Operator, Tensor, require
+from ...ir import FLOAT32, INT32, INTEGERS, Operator, Tensor, require
 from ...ops import elementwise
-from ...ops.division import Div
+from ...ops.division import Div, Mod
 from ...ops.elementwise import Cast, Clip, Where
 from ...ops.norm import BatchNorm
 from ...ops.pointwise import number_type
@@ -39,10 +39,20 @@ def _gelu(layer: Layer) -> Operator:
 
 FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
     "Abs": elementwise.ABS,
+    "Acos": elementwise.ACOS,
+    "Acosh": elementwise.ACOSH,
+    "Asin": elementwise.ASIN,
+    "Asinh": elementwise.ASINH,
+    "Atan": elementwise.ATAN,
+    "Atanh": elementwise.ATANH,
     "Ceil": elementwise.CEIL,
+    "Celu": lambda layer: elementwise.celu(layer.attribute("alpha", 1.0)),
+    "Cos": elementwise.COS,
+    "Cosh": elementwise.COSH,
     "Elu": lambda layer: elementwise.elu(layer.attribute("alpha", 1.0)),
     "Erf": elementwise.ERF,
     "Exp": elementwise.EXP,
+    "Expm1": elementwise.EXPM1,
     "Floor": elementwise.FLOOR,
     "Gelu": _gelu,
     "HardSigmoid": lambda layer: elementwise.hard_sigmoid(
@@ -51,21 +61,36 @@ FUNCTIONS: dict[str, Operator | Callable[[Layer], Operator]] = {
     "HardSwish": elementwise.HARD_SWISH,
     "LeakyRelu": lambda layer: elementwise.leaky_relu(layer.attribute("alpha", 0.01)),
     "Log": elementwise.LOG,
+    "Log1p": elementwise.LOG1P,
+    "Mish": elementwise.MISH,
     "Neg": elementwise.NEG,
     "Reciprocal": elementwise.RECIPROCAL,
     "Round": elementwise.ROUND,
+    "Selu": lambda layer: elementwise.selu(
+        layer.attribute("alpha", 1.6732632), layer.attribute("gamma", 1.050701)
+    ),
+    "Shrink": lambda layer: elementwise.shrink(
+        layer.attribute("bias", 0.0), layer.attribute("lambd", 0.5)
+    ),
     "Sigmoid": elementwise.SIGMOID,
     "Sign": elementwise.SIGN,
+    "Sin": elementwise.SIN,
+    "Sinh": elementwise.SINH,
     "Softplus": elementwise.SOFTPLUS,
+    "Softsign": elementwise.SOFTSIGN,
     "Sqrt": elementwise.SQRT,
+    "Tan": elementwise.TAN,
     "Tanh": elementwise.TANH,
+    "ThresholdedRelu": lambda layer: elementwise.thresholded_relu(layer.attribute("alpha", 1.0)),
 }
 for _kind, _op in FUNCTIONS.items():
-    _maps(_kind, _op, "Floats. Quantized, it is a table of 256 results.", ONE_STEP)
+    _types = "Floats or integers" if getattr(_op, "integers", None) else "Floats"
+    _maps(_kind, _op, f"{_types}. Quantized, it is a table of 256 results.", ONE_STEP)
 _maps("Add", elementwise.ADD, _NUMBERS, ONE_STEP)
 _maps("Sub", elementwise.SUB, _NUMBERS, ONE_STEP)
 _maps("Mul", elementwise.MUL, _NUMBERS, ONE_STEP)
-_maps("Div", Div(), f"Floats. {_BROADCAST} Quantized, the divisor is a constant.", ONE_STEP)
+_maps("Div", Div(), f"{_NUMBERS} Quantized, the divisor is a constant.", ONE_STEP)
+_maps("Mod", lambda layer: Mod(floors=not layer.attribute("fmod", 0)), _NUMBERS)
 _maps("Equal", elementwise.EQUAL, _NUMBERS)
 _maps("Less", elementwise.LESS, _NUMBERS)
 _maps("LessOrEqual", elementwise.LESS_EQUAL, _NUMBERS)
@@ -95,9 +120,39 @@ def _variadic(layer: Layer) -> Value:
     return reduce(lambda a, b: layer.add(op, a, b), map(layer.input, range(len(layer.inputs))))
 
 
-@operator("Pow", f"Floats, and an exponent of any type. {_BROADCAST}")
+@operator("Mean", f"Floats. {_BROADCAST}")
+def _mean(layer: Layer) -> Value:
+    total = reduce(partial(layer.add, elementwise.ADD), map(layer.floats, range(len(layer.inputs))))
+    return layer.add(Div(), total, layer.builder.constant(len(layer.inputs), FLOAT32))
+
+
+@operator("IsInf", "Floats, of either sign or both.")
+def _is_infinite(layer: Layer) -> Value:
+    signs = (bool(layer.attribute(f"detect_{sign}", 1)) for sign in ("negative", "positive"))
+    return layer.add(elementwise.is_infinite(*signs), layer.floats())
+
+
+@operator("Pow", f"Floats or integers, and an exponent of any type. {_BROADCAST}")
 def _power(layer: Layer) -> Value:
-    return layer.add(elementwise.POW, layer.floats(0), _cast(layer, layer.input(1), FLOAT32))
+    x, y = layer.input(0), layer.input(1)
+    is_whole = y.dtype != FLOAT32 or (y.is_constant and np.all(y.stored % 1 == 0))
+    to = INT32 if x.dtype != FLOAT32 and is_whole else FLOAT32
+    power = layer.add(elementwise.POW, cast(layer, x, to), cast(layer, y, to))
+    return cast(layer, power, x.dtype)
+
+
+@operator("Trilu", "Any type, either triangle. The diagonal may be computed.")
+def _triangle(layer: Layer) -> Value:
+    x, constant = layer.input(), layer.builder.constant
+    require(x.rank >= 2, f"its input has shape {x.shape}, which is not a matrix's")
+    rows, columns = (constant(np.arange(size), INT32) for size in x.shape[-2:])
+    if layer.given(1):
+        k = layer.input(1, "diagonal")
+        require(k.size == 1, "its diagonal is not one number")
+        rows = layer.add(elementwise.ADD, rows, layer.reshape(k, ()))
+    diagonal = layer.reshape(rows, (rows.size, 1))
+    sides = (diagonal, columns) if layer.attribute("upper", 1) else (columns, diagonal)
+    return layer.add(Where(), layer.add(elementwise.LESS_EQUAL, *sides), x, constant(0, x.dtype))
 
 
 @operator("PRelu", f"Floats. {_BROADCAST}")
@@ -138,7 +193,7 @@ def _clip(layer: Layer) -> Value:
     return layer.add(Clip(min(low, high), high), x)
 
 
-def _cast(layer: Layer, x: Tensor, to: np.dtype) -> Tensor:
+def cast(layer: Layer, x: Tensor, to: np.dtype) -> Tensor:
     if to.kind == "b":
         return layer.add(elementwise.NONZERO, x)
     require((stored := chip_type(to)) == FLOAT32 or stored in INTEGERS, f"it casts to {to}")
@@ -147,13 +202,13 @@ def _cast(layer: Layer, x: Tensor, to: np.dtype) -> Tensor:
 
 @operator("Cast", "Between floats, integers and booleans. Quantized, only to float32.", EXACT)
 def _cast_to(layer: Layer) -> Value:
-    return _cast(layer, layer.input(), element_type(layer.attribute("to", 0)))
+    return cast(layer, layer.input(), element_type(layer.attribute("to", 0)))
 
 
 @operator("CastLike", "As Cast.")
 def _cast_like(layer: Layer) -> Value:
     x, to = layer.value(0), layer.declared_type(1)
-    return _cast(layer, x, to) if isinstance(x, Tensor) else Constant(x.value.astype(to))
+    return cast(layer, x, to) if isinstance(x, Tensor) else Constant(x.value.astype(to))
 
 
 def per_channel(layer: Layer, values: Tensor, x: Tensor) -> Tensor:

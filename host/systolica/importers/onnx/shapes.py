@@ -11,6 +11,7 @@ from ...ops.movement import Repeat, broadcast_to, concat, cut
 from ...ops.rearrange import Gather, Pad, SpaceToDepth
 from .layer import EXACT, Layer, Results, operator
 from .linear import image, on_image
+from .reader import element_type
 from .values import Constant, Value
 
 _FREE = "Costs nothing until an operator needs another order."
@@ -42,6 +43,18 @@ def _shape(layer: Layer) -> Value:
 @operator("Size", "The result is a constant.", EXACT)
 def _size(layer: Layer) -> Value:
     return Constant(np.array(math.prod(layer.value(0).shape), np.int64))
+
+
+@operator("EyeLike", "The result is a constant.", EXACT)
+def _eye(layer: Layer) -> Value:
+    shape, code = layer.value(0).shape, layer.attribute("dtype", 0)
+    require(len(shape) == 2, f"its input has shape {shape}, which is not a matrix's")
+    # A view of its diagonals, so that a large one takes no room.
+    diagonals = np.arange(1 - shape[0], shape[1]) == layer.attribute("k", 0)
+    diagonals = diagonals.astype(element_type(code) if code else layer.declared_type(0))
+    if 0 in shape:
+        return Constant(np.zeros(shape, diagonals.dtype))
+    return Constant(np.lib.stride_tricks.sliding_window_view(diagonals, shape[1])[::-1])
 
 
 @operator("Reshape", f"A constant shape. {_FREE}", EXACT)
