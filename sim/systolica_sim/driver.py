@@ -1,4 +1,8 @@
-"""The host's side of a chip: it writes memory and registers, starts the chip and waits."""
+"""The host's side of a chip: it writes memory and registers, starts the chip and waits.
+
+A window is the range of external memory that holds the code or one segment. Each has a register
+for its base and one for its size.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable

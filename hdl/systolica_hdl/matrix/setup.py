@@ -1,4 +1,8 @@
-"""Systolic data setup: the address generator that turns a convolution into rows for the array."""
+"""Systolic data setup: the address generator that turns a convolution into rows for the array.
+
+A matrix product is a 1×1 convolution, with a pixel for each row of the left operand.
+docs/instruction-set.md gives the loops and the address formula, under `matrix_multiply`.
+"""
 
 from dataclasses import dataclass
 from typing import Any

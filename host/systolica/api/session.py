@@ -1,4 +1,7 @@
-"""Keeping a back end open with one program on it."""
+"""Running a program on a back end: inputs in, a run for each batch, outputs back.
+
+`run` and `matmul` open a `Runner` for one call. A `Session` is one that the user keeps open.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress

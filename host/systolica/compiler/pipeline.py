@@ -1,7 +1,8 @@
 """The compiler's passes in their order. docs/compiler.md explains each.
 
 A model goes down through three IRs: a graph of operators, a list of kernels, and a list of
-instructions. A pass is a function from one of them to the same, and its result is verified.
+instructions. Most passes are functions from one of them to the same. `select_kernels` and `lower`
+lead from one to the next. Each new IR is verified.
 """
 
 from collections.abc import Callable, Iterable
@@ -48,7 +49,7 @@ OnPass = Callable[[str, str], None] | None
 def to_primitives(graph: Graph, on_pass: OnPass = None, config: Config | None = None) -> Graph:
     """Run the passes that do not depend on the chip, the batch or the slice.
 
-    A refusal also lists what the chip of `config` lacks.
+    `config` changes no result. If the model is refused, the error also lists what that chip lacks.
     """
     verify(graph)
     graph = _Level(verify, print_graph, on_pass).run(OPERATOR_PASSES, graph)

@@ -30,9 +30,12 @@ from .vector import Operand, activate, activate_fields
 Box = Sequence[range]
 """Indices along some axes. Pixels are (..., batch, y, x), and a K tile (y, x, input channel)."""
 Fields = dict[str, Any]
+"""Some of an instruction's operands, by name."""
 
 
 class MatrixLowering:
+    """Generates one `MatrixKernel`'s code. Making it chooses the tiling, and `run` emits."""
+
     def __init__(self, kernel: MatrixKernel, emitter: Emitter, follower_beats: int) -> None:
         self.tiling = tiling = choose_tiling(kernel, emitter, follower_beats)
         self.emitter, self.instructions = emitter, tiling.instructions
@@ -60,6 +63,7 @@ class MatrixLowering:
         emitter.tail = ProductTail(kernel.output.tensor, last_channels, vector_gap)
 
     def run(self) -> None:
+        """For each output tile, multiply its K tiles into the accumulators, and drain them."""
         tiling, (*shape, channels) = self.tiling, self.kernel.output.shape
         box = (*[1] * (len(shape) - 3), *tiling.tiles.pixels)
         for in_pass in split(range(channels), self.width * tiling.tiles_per_pass):
@@ -78,6 +82,7 @@ class MatrixLowering:
                 self.tail = ProductTail()
 
     def _k_tiles(self, outputs: range) -> list[tuple[range, ...]]:
+        """The parts of the sum for these output channels, in the order in which they run."""
         kernel, tail = self.kernel, self.tail
         whole = (*map(range, kernel.window.size), self.mapping.input_channels(outputs))
         rows, columns, channels = map(split, whole, self.tiling.tiles.k_tile)
@@ -97,7 +102,11 @@ class MatrixLowering:
     def _multiply(
         self, pixels: Box, outputs: range, k_tile: Box, accumulator: int, *, accumulate: bool
     ) -> None:
-        """A `read_weights` and a `matrix_multiply` for each pair of planes and weight matrix."""
+        """Emit one K tile's product: for 8-bit operands, a `read_weights` and a `matrix_multiply`.
+
+        A 16-bit operand is two planes of bytes, and those two instructions are repeated for each
+        pair of planes. With stacked weights they are also repeated for each matrix.
+        """
         mapping, groups = self.mapping, ceil_div(len(outputs), self.lanes)
         pattern = mapping.pattern([len(r) for r in k_tile[:2]], len(k_tile[2]))
         depth = round_up(pattern.depth, self.emitter.config.array_size if mapping.transposed else 1)

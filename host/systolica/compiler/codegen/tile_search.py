@@ -1,4 +1,8 @@
-"""The search for a matrix kernel's tiling: it lists those that fit, and takes the cheapest."""
+"""The search for a matrix kernel's tiling: it lists those that fit, and takes the cheapest.
+
+For each mapping it tries boxes of pixels, and for each box, numbers of output channels. Those make
+an output tile, which gets the largest K tile that fits. `tiling.py` defines these terms.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,6 +23,11 @@ MIN_DOUBLE_BUFFER_VECTORS = 32
 
 
 def choose_tiling(kernel: MatrixKernel, emitter: Emitter, follower_beats: int) -> Tiling:
+    """The tiling with the fewest estimated cycles.
+
+    `follower_beats` is the vector unit's work in the next kernel, for each of this one's output
+    vectors. A tiling that lets that work start early is cheaper.
+    """
     best, least = None, math.inf
     for tiling in candidates(kernel, emitter, follower_beats, lambda: least):  # noqa: B023
         if (cycles := cost.estimate(tiling).total) < least:
@@ -116,9 +125,13 @@ def _encodable_tiles(work: Workload, pixels: Triple, groups: int) -> Iterator[Ti
 
 
 def _tilings(work: Workload, pixels: Triple, groups: int) -> Iterator[Tiling]:
-    """With the largest K tile that fits: weights fetched for each box, and weights held."""
+    """Up to two tilings of this output tile, both with the largest K tile that fits.
+
+    One fetches the weights again for each box of pixels, and the other holds them in the buffer.
+    """
     kernel, config, vectors = work.kernel, work.config, math.prod(pixels) * groups
     roomy = work.staging_bytes > MIN_DOUBLE_BUFFER_VECTORS * config.lanes
+    # `copies` is 2 for double buffering, and `blocks` is the bytes of a tile's channel blocks.
     copies, blocks = 2 if vectors > 1 or roomy else 1, groups * work.block_bytes
     elements = math.prod(pixels) * min(groups * config.lanes, work.channels)
     output = SlotSize(elements * kernel.output.itemsize * work.stores_output, copies)
@@ -147,7 +160,11 @@ def _tilings(work: Workload, pixels: Triple, groups: int) -> Iterator[Tiling]:
         return
 
     def passes(weights: int, slots_per_tile: int, room: int) -> Iterator[Tiling]:
-        """The longest passes whose blocks, and `weights` bytes for each slot, fit `room`."""
+        """The tiling whose passes over the pixels cover as many output channels as fit `room`.
+
+        Each output tile of a pass takes its channel blocks, and `slots_per_tile` slots of `weights`
+        bytes each. If `weights` is 0, they are not held.
+        """
         length, block_sets, spare = tiles.tiles_per_box, 1, slots_per_tile * kernel.stacked
         if length * blocks + (length * slots_per_tile + spare) * weights > room:
             block_sets, spare = copies, slots_per_tile  # to load the next pass during this one

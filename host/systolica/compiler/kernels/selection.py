@@ -1,4 +1,8 @@
-"""Kernel selection: the kernels that compute each primitive."""
+"""Kernel selection: the kernels that compute each primitive.
+
+Each primitive has one function here, which restates it over strided views of its tensors. Nothing
+is searched for: a product's mapping onto the array and its tiles are chosen in `codegen/`.
+"""
 
 import itertools
 import math
@@ -42,7 +46,9 @@ _ONCE = Loop(1, (0, 0, 0))
 class _Context:
     config: Config
     roots: dict[Tensor, Tensor]
+    """For each reshaped tensor, the tensor whose bytes it shares."""
     transposes: dict[Tensor, Node]
+    """The `Transpose` nodes, by their results."""
     weights: dict[Tensor, View] = field(default_factory=dict)
     """Constant weights as kernels take them. Nodes that share a constant share this view."""
 
@@ -93,7 +99,11 @@ def _matrix_kernel(op: ArrayProduct, node: Node, **operands: Any) -> MatrixKerne
 
 
 def _convolution(op: ArrayProduct, node: Node, context: _Context, window: Window) -> MatrixKernel:
-    """A product with constant weights. With the default `window`, all pixels make one row."""
+    """A product with constant weights, as a convolution.
+
+    The default `window` is 1×1, as for a matrix product. The image is then one line of pixels: a
+    pixel for each row of the left operand, and a channel for each of its columns.
+    """
     x, weights, *_ = node.inputs
     if weights not in context.weights:
         data = weights.stored if weights.rank == 4 else weights.stored.T[:, None, None, :]
@@ -118,8 +128,11 @@ def _conv(op: ArrayConv, node: Node, context: _Context) -> Iterator[Kernel]:
 
 @_select.register
 def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
-    """A right operand that is computed, or differs along a leading axis, is stacked weights. The
-    rows that meet one matrix are an image that is one pixel wide."""
+    """A product with one constant matrix is a 1×1 convolution.
+
+    Any other right operand is computed, or differs along a leading axis, and becomes stacked
+    weights. The rows that meet one of its matrices are an image that is one pixel wide.
+    """
     if op.has_weights(*node.inputs):
         yield _convolution(op, node, context, Window())
         return
