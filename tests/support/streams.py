@@ -20,13 +20,13 @@ class Stream:
 
     def starts(self, name, like, values):
         first = replace(like, data=np.asarray(values, like.type))
-        self.initializer.add("ASSIGN_VARIABLE", [_handle(self.initializer, name), first], [])
+        self.initializer.add("ASSIGN_VARIABLE", [handle(self.initializer, name), first], [])
 
     def read(self, name, like):
-        return self.model.add("READ_VARIABLE", [_handle(self.model, name)], replace(like))
+        return self.model.add("READ_VARIABLE", [handle(self.model, name)], replace(like))
 
     def assign(self, name, x):
-        self.model.add("ASSIGN_VARIABLE", [_handle(self.model, name), x], [])
+        self.model.add("ASSIGN_VARIABLE", [handle(self.model, name), x], [])
 
     def network(self, *outputs):
         model = replace(self.model, outputs=list(outputs))
@@ -36,7 +36,7 @@ class Stream:
         return Network(model, [])
 
 
-def _handle(model, name):
+def handle(model, name):
     return model.add("VAR_HANDLE", [], Value((), "resource"), SharedName=name)
 
 

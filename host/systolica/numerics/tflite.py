@@ -131,12 +131,14 @@ def leaky_relu(to: Quantization, x: Tensor, alpha: float) -> VectorOp:
     return VectorOp(positive, bias=negative, offset=to.zero_point, low=low, high=high)
 
 
-def hard_swish(to: Quantization, x: Tensor) -> VectorOp:
+def hard_swish(to: Quantization, x: Tensor, ratios: type = float) -> VectorOp:
+    """`ratios` is the type that ratios of scales are rounded to."""
+
     def saturate(values: np.ndarray) -> np.ndarray:
         return np.clip(values, -(1 << 15), (1 << 15) - 1)
 
     def in_16_bits(real: float) -> tuple[np.ndarray, int]:
-        multiplier, shift = quantize_multiplier(real)
+        multiplier, shift = quantize_multiplier(ratios(real))
         return saturate(shift_up(multiplier, 16)), 31 - int(shift)
 
     # The runtime works in int16, on inputs with seven more fractional bits.

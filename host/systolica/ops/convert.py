@@ -13,7 +13,7 @@ from .division import Div
 from .movement import reinterpret
 from .vector import compute
 
-_WHOLE = 1.5 * 2**23
+WHOLE = 1.5 * 2**23
 """Floats near this are whole, so a sum with it rounds to even, and has the integer in its bits."""
 _UNDER_A_HALF = float(np.nextafter(np.float32(0.5), 0))
 
@@ -66,9 +66,9 @@ class Convert(Operator):
 def _rounded(steps: Tensor, to: Quantization, *, ties_to_even: bool) -> VectorOp:
     (low, high), zero = to.range, to.zero_point
     if ties_to_even and to.dtype.itemsize < 4:
-        bounds = {"low": _WHOLE + low - zero, "high": _WHOLE + high - zero}
-        whole = VectorOp.of_floats(steps, offset=_WHOLE, **bounds)
-        return VectorOp(whole, bias=zero - float_bits(_WHOLE))
+        bounds = {"low": WHOLE + low - zero, "high": WHOLE + high - zero}
+        whole = VectorOp.of_floats(steps, offset=WHOLE, **bounds)
+        return VectorOp(whole, bias=zero - float_bits(WHOLE))
     nudge = float_math.multiply(float_math.sign(steps), _UNDER_A_HALF)
     whole = float_math.rint(steps) if ties_to_even else float_math.add(steps, nudge)
     return VectorOp(float_math.to_integer(whole), offset=zero, low=low, high=high)

@@ -182,7 +182,11 @@ SOFTPLUS = _unary("Softplus", lambda x: np.logaddexp(x, 0), _f.softplus, **_APPR
 GELU = _unary("Gelu", lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))), _f.gelu, **_APPROXIMATES)
 GELU_BY_TANH = _unary("GeluByTanh", _gelu_by_tanh, _f.gelu_by_tanh, **_APPROXIMATES)
 HARD_SWISH = _unary(
-    "HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), _f.hard_swish, tflite=tflite.hard_swish
+    "HardSwish",
+    lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    _f.hard_swish,
+    tflite=tflite.hard_swish,
+    litert=litert.hard_swish,
 )
 JOINED = _unary("Joined", np.positive, VectorOp.of_floats, litert=litert.joined)
 """The same reals, rescaled as for a concatenation."""

@@ -157,8 +157,10 @@ class Linear(Operator):
         inputs = (x, weights, *(builder.constant(each, INT32) for each in steps))
         if builder.runtime.is_tflite and not (wraps or self.rounds_once):
             return _in_one_product(builder, op, inputs, ratio, to)
-        if builder.runtime.is_tflite:
-            how = (litert.rounded_once if self.rounds_once else tflite.requantization)(ratio, to)
+        if self.rounds_once:
+            how = litert.rounded_once(ratio, to, _largest_sum(op, x, weights), *steps)
+        elif builder.runtime.is_tflite:
+            how = tflite.requantization(ratio, to)
         elif to.dtype == INT32 and not to.zero_point and np.all(step == to.scale):
             how = Requantization(low=to.range[0], high=to.range[1])  # float32 would drop low bits
         else:

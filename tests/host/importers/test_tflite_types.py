@@ -23,7 +23,7 @@ ARITHMETIC += ["SOFTMAX", "MEAN", "SUM", "REDUCE_MAX"]
 INT8 = np.arange(-128, 128).astype(np.int8)
 
 
-def check(network, runtime=None, config=None):
+def check(network, runtime=None, config=None, tolerance=0.03):
     """Integers are exact, and floats are as near as bfloat16 products allow."""
     need_tflite_micro()
     graph = network.graph()
@@ -39,7 +39,7 @@ def check(network, runtime=None, config=None):
         y = np.reshape(y, expected.shape)
         if expected.dtype.kind == "f":
             error = np.linalg.norm(y - expected)
-            assert error <= 0.03 * np.linalg.norm(expected), str(network.model)
+            assert error <= tolerance * np.linalg.norm(expected), str(network.model)
         else:
             np.testing.assert_array_equal(y, expected, str(network.model), strict=True)
 
@@ -72,7 +72,12 @@ def test_floats_are_near(kind):
 @pytest.mark.parametrize("kind", PRODUCTS)
 def test_hybrid_and_float16_weights(kind, weights):
     for network in int8_examples(kind, 4):
-        check(as_floats(network, weights), Runtime.LITERT)
+        # A hybrid kernel rounds its input to 8 bits, which changes results by far more than this.
+        tolerance = 5e-4 if weights == "int8" else 0.03
+        network = as_floats(network, weights)
+        (x,) = network.inputs  # off its even steps, which would make ties
+        x *= np.random.default_rng(0).uniform(0.9, 1, x.shape)
+        check(network, Runtime.LITERT, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("type", ["int32", "int64", "bool"])
@@ -131,6 +136,24 @@ def test_the_runtimes_round_fully_connected_differently(steps):
     check(beside_uint8(network), Runtime.LITERT)
     if steps == 4:
         assert (network.reference()[0][0] != beside_uint8(network).reference()[0][0]).any()
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_fully_connected_with_sums_near_2_to_the_30(channels):
+    """There the multiplier's last bit moves a rounding threshold by a whole sum."""
+    rng = np.random.default_rng(1)
+    for _ in range(10):
+        sx, sw = np.float32(rng.uniform(2e-4, 3e-4, 2)).tolist()
+        sy = float(np.float32(sx * sw * rng.uniform(0.9, 1.1) * 1e7))
+        weights = constant(np.ones((2, 1)), "int8", scale=[sw] * channels)
+        bias = constant([100.5 * sy / (sx * sw)] * 2, scale=[sx * sw] * channels)
+        x, y = Value((256, 1), scale=sx), Value((256, 2), scale=sy)
+        check(beside_uint8(alone("FULLY_CONNECTED", [x, weights, bias], y, [INT8[:, None]])))
+
+
+def test_litert_divides_the_scales_of_hard_swish_in_float32():
+    x, y = Value((256,), scale=0.0915592759847641), Value((256,), "int8", 0.04993782192468643, -100)
+    check(as_uint8(alone("HARD_SWISH", [x], y, [INT8])))
 
 
 def test_uint8_ends_keep_tflite_micro_and_uint8_arithmetic_does_not():

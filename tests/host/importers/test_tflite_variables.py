@@ -6,9 +6,11 @@ import pytest
 import systolica
 from systolica import SystolicaError
 from systolica.handoff.firmware import state_fills
+from systolica.importers.tflite import import_tflite
 from systolica.runtime.program_file import program_bytes
+from systolica_hdl.isa import ReadHostMemory, Segment, WriteHostMemory
 from tests.support.needs import need_tflite_micro
-from tests.support.streams import Stream, ring_buffer
+from tests.support.streams import Stream, handle, ring_buffer
 from tests.support.tflite_writer import Value, constant
 from tests.support.unusual_networks import activation
 
@@ -99,3 +101,34 @@ def test_variables_that_do_not_add_up_are_refused():
     network.model.subgraphs.clear()
     with pytest.raises(SystolicaError, match="calls a subgraph that does not exist"):
         network.graph()
+
+
+def test_a_cut_keeps_the_updates_of_the_variables_that_it_reads():
+    need_tflite_micro()
+    network = ring_buffer()
+    model, x = network.model, network.examples(3)
+    window = str(model.tensors().index(model.outputs[0]))
+    result = systolica.run(
+        import_tflite(model.to_bytes(), None, [window]), x, carry_state=True, **GOLDEN
+    )
+    np.testing.assert_array_equal(result.output, *network.expected(x, carry_state=True))
+
+
+def test_a_first_value_may_be_computed():
+    stream, like = Stream(), activation(4)
+    first = stream.initializer.add("QUANTIZE", [constant([0, 0.26, -3, 99], "float32")], like)
+    stream.initializer.add("ASSIGN_VARIABLE", [handle(stream.initializer, "v"), first], [])
+    y = stream.read("v", like)
+    stream.assign("v", stream.input(like))
+    check(stream.network(y))
+
+
+def test_a_state_moves_by_one_load_and_one_store():
+    program = systolica.compile(ring_buffer().graph(), "edge-64")
+    transfers = [
+        op for _, op, _ in program.issued() if getattr(op, "segment", None) == Segment.WORK
+    ]
+    assert [(type(op), op.size) for op in transfers] == [
+        (ReadHostMemory, 15),
+        (WriteHostMemory, 15),
+    ]

@@ -19,6 +19,7 @@ from ..limits import require_instructions
 from ..machine.ir import MachineProgram, Task
 from ..memory.allocation import Placement
 from .collectives import CollectiveLowering
+from .copies import CopyLowering
 from .emitter import Emitter
 from .gather import GatherLowering
 from .matmul import MatrixLowering
@@ -70,6 +71,8 @@ def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowerin
             return GatherLowering(kernel, emitter)
         case CollectiveKernel():
             return CollectiveLowering(kernel, emitter)
+        case VectorKernel() if CopyLowering.serves(kernel, emitter):
+            return CopyLowering(kernel, emitter)
         case VectorKernel():
             return VectorLowering(kernel, emitter)
 

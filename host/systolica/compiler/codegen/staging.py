@@ -118,7 +118,7 @@ class Slots:
         else:
             staged, packing = self._packed(view, self.next_slot())
             yield staged
-            self._transfer(WriteHostMemory, view, staged, packing)
+            transfer(self._emitter, WriteHostMemory, view, staged, packing)
 
     def _in_place(self, view: View) -> Staged:
         return Staged(self._emitter.place(view.tensor).address + view.offset, view.strides)
@@ -135,28 +135,31 @@ class Slots:
 
     def _fetched(self, view: View, address: int) -> Staged:
         staged, packing = self._packed(view, address)
-        self._transfer(ReadHostMemory, view, staged, packing)
+        transfer(self._emitter, ReadHostMemory, view, staged, packing)
         return staged
 
-    def _transfer(self, kind: type[Transfer], view: View, staged: Staged, packing: Packing) -> None:
-        """Emit the loads or stores that copy `view` between external memory and its slot."""
-        place = self._emitter.place(view.tensor)
-        assert place.segment is not None
-        run, *outer = packing.loops
-        starts = (
-            place.address + view.offset - packing.memory_lead,
-            staged.address - packing.buffer_lead,
-        )
-        longest_run = run.iterations if outer else TRANSFER_BEATS * self._emitter.config.port_bytes
-        for (offset, address), loops in fit(outer, starts, _TRANSFER_LOOPS):
-            for piece in split(range(run.iterations), longest_run):
-                transfer = kind(
-                    segment=place.segment,
-                    offset=offset + piece.start,
-                    address=address + piece.start,
-                    size=len(piece),
-                    counts=tuple(loop.iterations for loop in loops),
-                    memory_strides=tuple(loop.strides[0] for loop in loops),
-                    buffer_strides=tuple(loop.strides[1] for loop in loops),
-                )
-                self._emitter.emit(transfer)
+
+def transfer(
+    emitter: Emitter, kind: type[Transfer], view: View, staged: Staged, packing: Packing
+) -> None:
+    """Emit the loads or stores that copy `view` between external memory and the buffer."""
+    place = emitter.place(view.tensor)
+    assert place.segment is not None
+    run, *outer = packing.loops
+    starts = (
+        place.address + view.offset - packing.memory_lead,
+        staged.address - packing.buffer_lead,
+    )
+    longest_run = run.iterations if outer else TRANSFER_BEATS * emitter.config.port_bytes
+    for (offset, address), loops in fit(outer, starts, _TRANSFER_LOOPS):
+        for piece in split(range(run.iterations), longest_run):
+            instruction = kind(
+                segment=place.segment,
+                offset=offset + piece.start,
+                address=address + piece.start,
+                size=len(piece),
+                counts=tuple(loop.iterations for loop in loops),
+                memory_strides=tuple(loop.strides[0] for loop in loops),
+                buffer_strides=tuple(loop.strides[1] for loop in loops),
+            )
+            emitter.emit(instruction)

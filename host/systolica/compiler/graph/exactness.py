@@ -9,6 +9,8 @@ from dataclasses import replace
 from enum import IntEnum
 
 from ...ir import FLOAT32, Graph, Node, Primitive, Sensitivity, Tensor
+from ...ops.hybrid import Compensated, Hybrid
+from ...ops.product import Linear
 
 
 class _Reader(IntEnum):
@@ -37,7 +39,21 @@ def relax_rounding(graph: Graph) -> Graph:
             reader = _Reader.DECISION
         for x in node.inputs[2 if op.sensitivity == Sensitivity.ROUNDS_AWAY else 0 :]:
             readers[x] = max(readers[x], reader)
-    return replace(graph, nodes=tuple(reversed(nodes)))
+    return replace(graph, nodes=tuple(reversed(_compensate(nodes))))
+
+
+def _compensate(nodes: list[Node]) -> list[Node]:
+    """Of nodes in reverse order: the float products that lead to a `Hybrid` one get more bits."""
+    leading, result = set[Tensor](), []
+    for node in nodes:
+        op, leads = node.op, not leading.isdisjoint(node.outputs)
+        if leads or isinstance(op, Hybrid):
+            leading.update(node.inputs)
+        plain = not any(x.quantization for x in node.inputs)
+        if leads and plain and isinstance(op, Linear) and node.inputs[1].is_constant:
+            node = replace(node, op=Compensated(op))
+        result.append(node)
+    return result
 
 
 def _has_floats(node: Node) -> bool:

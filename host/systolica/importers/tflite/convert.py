@@ -22,6 +22,7 @@ from ...ir import (
     Unsupported,
     require,
 )
+from ...ops.convert import Convert
 from ...ops.movement import Reinterpret, Slice, reinterpret
 from .editing import ended_at, tensor_names, with_inputs_held
 from .layer import (
@@ -174,7 +175,9 @@ class _Importer(Builder):
         if not isinstance(node.op, Reinterpret):
             touched = node.outputs if isinstance(node.op, Slice) else (*node.inputs, *node.outputs)
             self.spend(max(x.size * x.dtype.itemsize for x in touched))
-        return node.op.selects or not any(x.quantization for x in (*node.inputs, *node.outputs))
+        quantizes = isinstance(node.op, Convert) and not node.inputs[0].quantization
+        plain = not any(x.quantization for x in (*node.inputs, *node.outputs))
+        return node.op.selects or quantizes or plain
 
     def operand(self, index: int) -> Operand:
         if index not in self.operands:

@@ -9,7 +9,7 @@ import numpy as np
 from systolica_hdl.errors import SystolicaError, unknown
 
 from ..constants import held_value
-from .reader import FileModel
+from .reader import FileModel, FileOperator
 
 _HOLDABLE = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 
@@ -53,15 +53,19 @@ def ended_at(model: FileModel, wanted: Sequence[str]) -> FileModel:
                 roots.update(operator.inputs, operator.outputs)
         return roots
 
-    # An operator with no output sets a variable. It stays, unless its value comes after the cut.
-    needed, after = ancestors(set(outputs)), set[int]()
-    for operator in model.operators:
-        if needed.isdisjoint(operator.outputs) and not {*outputs, *after}.isdisjoint(
-            operator.inputs
-        ):
-            after.update(operator.outputs)
-    setters = [op for op in model.operators if not op.outputs and after.isdisjoint(op.inputs)]
-    needed = ancestors(needed.union(*(op.inputs for op in setters)))
+    # An operator with no output sets variables. An assignment stays if its variable is still read.
+    handles = (op for op in model.operators if op.kind == "VAR_HANDLE")
+    variables = {index: op.variable_name for op in handles for index in op.outputs}
+    needed, size = ancestors(set(outputs)), 0
+    setters: list[FileOperator] = []
+    while size < len(needed):
+        size, read = len(needed), {variables[index] for index in needed & variables.keys()}
+        setters = [
+            op
+            for op in model.operators
+            if not op.outputs and all(variables.get(index) in read for index in op.inputs[:1])
+        ]
+        needed = ancestors(needed.union(*(op.inputs for op in setters)))
     numbers = {op.number for op in setters}
     kept = [op for op in model.operators if op.number in numbers or needed.intersection(op.outputs)]
     return replace(model, operators=kept, outputs=[(names[index], index) for index in outputs])

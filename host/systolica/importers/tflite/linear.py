@@ -8,15 +8,17 @@ import tflite
 
 from ...ir import INT8, INT16, INT32, Quantization, Tensor, Window, require
 from ...ops.conv import Conv
+from ...ops.hybrid import Hybrid
 from ...ops.matmul import MatMul
 from ...ops.movement import reshape
 from ...ops.pool import AveragePool, MaxPool
+from ...ops.product import Linear
 from .layer import REALS, Layer, operator, quantization_of
 
 _PRODUCT = (
     "int8, with constant int8 or int4 weights, scaled per tensor or per channel; int16, with int8"
-    " weights; uint8, with uint8 weights; or float32, with float32 or quantized weights. An optional"
-    " constant bias, of 64 bits for int16. Fused activations."
+    " weights; uint8, with uint8 weights; or float32, with float32 or quantized weights."
+    " An optional constant bias, of 64 bits for int16. Fused activations."
 )
 _WEIGHT_TYPES = {
     "int8": ("int8", "int4"),
@@ -94,9 +96,21 @@ def _window(layer: Layer, x: Tensor, size: tuple[int, ...]) -> Window:
     return window.padded_same(x.shape[1:3]) if padding == tflite.Padding.SAME else window
 
 
+def _product(layer: Layer, op: Linear, x: Tensor, weights: Tensor, channels: int) -> Tensor:
+    """Floats with quantized weights are rounded as each of LiteRT's hybrid kernels does it."""
+    inputs = x, weights, *_bias(layer, channels)
+    if x.quantization or not weights.quantization:
+        return layer.compute(op, *inputs)
+    if layer.source.kind == "FULLY_CONNECTED":
+        symmetric = not layer.option("AsymmetricQuantizeInputs")
+        return layer.compute(Hybrid(op, (x.rank - 1,), symmetric), *inputs)
+    symmetric = layer.source.kind == "CONV_2D" and not np.ptp(weights.grid.scale)
+    return layer.compute(Hybrid(op, (1, 2, 3), symmetric), *inputs)
+
+
 def _convolve(layer: Layer, x: Tensor, weights: Tensor) -> Tensor:
     op = Conv(window=_window(layer, x, weights.shape[1:3]))
-    return layer.compute(op, x, weights, *_bias(layer, weights.shape[0]))
+    return _product(layer, op, x, weights, weights.shape[0])
 
 
 @operator("CONV_2D", f"{_PRODUCT} {_WINDOWS} Any number of groups.")
@@ -131,7 +145,7 @@ def _fully_connected(layer: Layer) -> Tensor:
     require(not rest, f"weights of shape {declared.shape} do not fit an input of shape {x.shape}")
     # Converters disagree on the leading axes, and the runtime takes the file's word for them.
     x = reshape(layer.builder, x, (*(leading if math.prod(leading) == rows else [rows]), depth))
-    return layer.compute(MatMul(rounds_once=layer.is_litert), x, weights, *_bias(layer, channels))
+    return _product(layer, MatMul(rounds_once=layer.is_litert), x, weights, channels)
 
 
 @operator("MAX_POOL_2D", _POOL)
