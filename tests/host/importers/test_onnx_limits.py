@@ -6,7 +6,6 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 import systolica
 from systolica import SystolicaError
-from systolica.importers import import_model
 from tests.support.onnx_networks import Network
 
 HUGE, ONE = 1 << 40, np.float32([1])
@@ -20,7 +19,7 @@ def refused(request, tmp_path):
         path.write_bytes(model.SerializeToString())
         with pytest.raises(SystolicaError, match=words):
             if request.param == "import":
-                import_model(path)
+                systolica.compile(path, "v5e-mini")
             else:
                 systolica.quantize(path, np.ones((1, 1), np.float32), tmp_path / "q.onnx")
 

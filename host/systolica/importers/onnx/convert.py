@@ -94,7 +94,7 @@ class _Importer(Walk):
         assert y is not None
         try:
             tensor = y.tensor if isinstance(y, Constant) else y
-            require(tensor.size, "it is empty")
+            require(tensor.size, "it is empty; name the others with --output-tensor")
         except Unsupported as problem:
             raise SystolicaError(f"cannot use the output {name!r}: {problem}") from problem
         own = y.value.dtype if isinstance(y, Constant) else self.declared.get(y, y.dtype)

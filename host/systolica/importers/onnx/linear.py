@@ -19,7 +19,7 @@ _WINDOWS = "Any number of dimensions; any window, stride, dilation, padding and 
 def _operand(x: Value) -> Tensor:
     """Of a product, where a quantized constant stays quantized."""
     tensor = x.quantized if isinstance(x, Constant) else x
-    require(tensor.size, "a constant is empty")
+    require(tensor.size or not tensor.quantization, "a quantized constant is empty")
     require(
         tensor.quantization or tensor.dtype == FLOAT32,
         f"its operand is {tensor.dtype}, not a float",

@@ -215,9 +215,19 @@ def _pad(layer: Layer) -> Value:
     require(mode in ("constant", "edge", "reflect", "wrap"), "its mode is unknown")
     sides = {axis: (amounts[i], amounts[i + len(axes)]) for i, axis in enumerate(axes)}
     kept = {axis: range(max(-a, 0), x.shape[axis] + min(b, 0)) for axis, (a, b) in sides.items()}
+    widths = {}
+    for axis, (before, after) in sides.items():
+        size = x.shape[axis]
+        require(before + size + after >= 0, f"its pads {amounts} cut more than shape {x.shape} has")
+        if max(before, after) > 0:  # a cut that is longer than the input goes on into the padding
+            widths[axis] = (
+                max(before + min(size + after, 0), 0),
+                max(after + min(size + before, 0), 0),
+            )
     x = cut(layer.builder, x, kept)
-    if not (widths := {k: (max(a, 0), max(b, 0)) for k, (a, b) in sides.items() if max(a, b) > 0}):
+    if not widths:
         return x
+    require(x.size or mode == "constant", "it has no elements to repeat")
     if mode != "constant":
         return layer.add(Pad(widths, mode), x)
     real = layer.scalar(2, "value") if layer.given(2) else layer.attribute("value", 0.0)

@@ -196,7 +196,7 @@ class Walk(Builder):
         ways: list[Callable[[], Sequence[Value | None]]] = []
         if kind in OPERATORS:
             ways.append(lambda: self._typed(layer, OPERATORS[kind].convert(layer)))
-        elif self.functions.defines(node, scope.opsets):
+        elif kind not in FOLDED and self.functions.defines(node, scope.opsets):
             ways.append(partial(self._call, layer, read, scope))
         if self._all_constants and is_foldable(node, layer.opset):
             fold = partial(self.folder.fold, node, constants, layer.opset)
