@@ -22,6 +22,7 @@ from tests.support.chips import image, open_chip
 from tests.support.firmware import HOOKS, POLLS, Board, Platform, cc
 from tests.support.needs import ROOT, model
 from tests.support.random_networks import stateful_network
+from tests.support.streams import ring_buffer
 
 TINY = PRESETS["tiny"]
 
@@ -86,6 +87,18 @@ def test_runs_carry_state_until_it_is_reset(tmp_path):
         assert run(x[0]) + run(x[1]) == carried.tobytes()
         assert board.call("reset_state") == "OK"
         assert run(x[1]) == alone[1].tobytes() != carried[1].tobytes()
+
+
+def test_a_reset_gives_a_state_first_values_that_vary(tmp_path):
+    program = systolica.compile(ring_buffer("int16", "varied").graph(), TINY)
+    board, registers = Board(tmp_path, mock.Mock(), program), (c_uint32 * 1024)()
+    for name, value in (("magic", MAGIC), ("identity", TINY.identity)):
+        registers[REGISTERS[name].offset // 4] = value
+    place = HOOKS["bus_address"](board.bus_address)
+    board.platform = Platform(ctypes.addressof(registers), bus_address=place)
+    assert (board.open(), board.load()) == ("OK", "OK")
+    work = ctypes.string_at(board.address("work"), program.image.work_bytes)
+    assert program.states[0].read(work).ravel().tolist() == list(range(-9, 6))
 
 
 def test_a_window_may_end_at_4_gib_but_not_pass_it(tmp_path, digits):

@@ -18,6 +18,7 @@ from systolica_hdl.isa import MatrixMultiply
 from systolica_sim.rtl.verilator_build import chip_verilog
 from tests.support.chips import image, matrices
 from tests.support.needs import model
+from tests.support.streams import ring_buffer
 from tests.support.tools import BUILT, tool
 
 pytestmark = pytest.mark.slow
@@ -136,3 +137,9 @@ def test_state_is_reset_or_carried(tmp_path, carry_state, second):
     program, x = systolica.assemble(DELAY), np.array([[1, 2], [3, 4]], np.int16)
     assert "PASS" in simulate(build(tmp_path, program, x, carry_state=carry_state))
     assert vector(tmp_path, "expected") == np.array([-300, -300, *second], "<i2").tobytes()
+
+
+def test_a_state_starts_with_first_values_that_vary(tmp_path):
+    network = ring_buffer("int8", "varied")
+    program = systolica.compile(network.graph(), TINY)
+    assert "PASS" in simulate(build(tmp_path, program, network.examples(2), carry_state=True))
