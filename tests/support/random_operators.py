@@ -158,14 +158,14 @@ def _fully_connected(d, kind, x):
     _weighted(d, kind, x, (channels, depth), 0, depth, (*leading, channels), KeepNumDims=keep)
 
 
-@maker(LSTM, ranks=[3], types=["int8"])
+@maker(LSTM, ranks=[3])
 def _lstm(d, kind, x):
     time_major = d.chance(0.4)
     if x.shape[not time_major] > 2 * d.size:  # each time step is compiled on its own
         return
     batch, units = x.shape[time_major], d.channels()
-    y = d.activation((*x.shape[:2], units), "int8", 0.35)
-    hidden = Value((batch, units), "int8", y.scale, y.zero, variable=True)
+    y = d.activation((*x.shape[:2], units), x.type, 0.35)
+    hidden = Value((batch, units), x.type, y.scale, y.zero, variable=True)
     cell_scale = 2.0 ** -d.pick([8, 10, 11, 11, 12, 12, 13, 15, 16]) * d.pick([1, 1, 1, 1.25])
     cell = Value((batch, units), "int16", cell_scale, variable=True)
 
@@ -176,10 +176,33 @@ def _lstm(d, kind, x):
 
     weights = gate_weights(x.shape[2], d.rms[x]) + gate_weights(units, d.rms[y])
     scales = [x.scale * w.scale for w in weights[:4]]
-    biases = [constant(d.rng.normal(0.5, 1, units) / scale, scale=scale) for scale in scales]
+    type = "int32" if x.type == "int8" else "int64"
+    biases = [constant(d.rng.normal(0.5, 1, units) / scale, type, scale=scale) for scale in scales]
     inputs = [x, *weights, *[None] * 3, *biases, None, None, hidden, cell, *[None] * 4]
     clip = d.pick([0, 0, 10, 10, 0.7, 1.3])
     d.add(kind, inputs, y, FusedActivationFunction=TANH, CellClip=clip, TimeMajor=time_major)
+
+
+@maker("SVDF", ranks=[2], types=["int8"])
+def _svdf(d, kind, x):
+    (batch, depth), units, rank, memory = x.shape, d.channels(), d.between(1, 3), d.between(1, 9)
+    filters, type = units * rank, d.pick(["int8", "int16"])
+    state, y = (
+        d.activation((batch, memory * filters), type, 1),
+        d.activation((batch, units), "int8", 1),
+    )
+    state.variable = True
+
+    def weights(width, type, terms, rms):
+        scale = 1 / (rms * np.iinfo(type).max * (terms / 3) ** 0.5)
+        # Narrow int16 weights keep the runtime's sums within 32 bits.
+        cut = 32 if type == "int16" else 1
+        return constant(d.elements((filters, width), type) // cut, type, scale=scale * cut)
+
+    features, times = weights(depth, "int8", depth, d.rms[x]), weights(memory, type, rank, 1)
+    scale = state.scale * times.scale
+    bias = constant(d.rng.normal(0, 0.4, units) / scale, scale=scale)
+    d.add(kind, [x, features, times, bias, state], y, Rank=rank, **d.fused())
 
 
 @maker("AVERAGE_POOL_2D", "MAX_POOL_2D", ranks=[4])

@@ -92,9 +92,20 @@ class _Fuser(Rewriter):
         ):
             self.held[y] = fused
         elif not op.selects and (inputs := self.integer_inputs(node)):
-            self.new.update(zip(node.outputs, self.add_all(op, *inputs), strict=True))
+            self.on_integers(node, inputs)
         else:
             super().rewrite(node)
+
+    def on_integers(self, node: Node, inputs: list[Tensor]) -> None:
+        """Several results have no one demand, so they are held wide if the operator can."""
+        op, several = node.op, len(node.outputs) > 1 and not self.runtime.is_tflite
+        if several and (wide := op.wide_quantization(*inputs)):
+            op = replace(op, quantization=wide)
+        for old, y in zip(node.outputs, self.add_all(op, *inputs), strict=True):
+            if y.quantization and not old.quantization:
+                self.held[old] = _Integers(y)
+            else:
+                self.new[old] = y
 
     def quantized(self, old: Tensor, to: Quantization) -> Tensor:
         x = self.held.get(old)

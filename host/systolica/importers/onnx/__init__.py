@@ -5,7 +5,7 @@ for floats: the compiler fuses the quantization around it, and `quantization.py`
 QOperator form that same shape.
 """
 
-from . import arithmetic, control, linear, quantization, reductions, shapes
+from . import arithmetic, control, linear, quantization, recurrent, reductions, shapes
 from .convert import import_onnx
 from .folding import FOLDED
 from .layer import OPERATORS

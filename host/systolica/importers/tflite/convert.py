@@ -238,7 +238,7 @@ class _Importer(Builder):
         require(
             {x.tensor for i, x in read if x and i in self.variables}
             == {s[0] for s in layer.states},
-            "only an LSTM's two states can be variable tensors, and nothing else can set them",
+            "only an LSTM's or an SVDF's state can be a variable tensor, and nothing else sets it",
         )
         self.states += [State(*state) for state in layer.states]
 

@@ -227,7 +227,11 @@ class Layer:
         quantized, floats or plain integers."""
         if x.quantization:
             return self.add(self.quantized(op, x.dtype.name), x, *others)
-        y, (low, high) = self.add(op, x, *others), self._fused_range()
+        return self.activated(self.add(op, x, *others))
+
+    def activated(self, y: Tensor) -> Tensor:
+        """Floats or plain integers, after any fused activation."""
+        low, high = self._fused_range()
         return y if low == -math.inf else self.add(Clip(low, high), y)
 
     def require_output_scale(self, index: int) -> None:
