@@ -143,7 +143,7 @@ def test_a_check_sees_a_wrong_state_that_no_output_shows_yet(stream, monkeypatch
 @pytest.mark.parametrize(
     ("index", "change", "message"),
     [
-        (0, lambda x: constant(np.zeros(x.shape), "int16"), "input is int16"),
+        (0, lambda x: constant(np.zeros(x.shape), "int16", scale=0.1), "state is int8, not int16"),
         (1, lambda _: None, "no input gate"),
         (2, lambda w: replace(w, zero=3), "weights have a zero point"),
         (3, lambda w: replace(w, scale=[0.1] * w.shape[0]), "scale for each channel"),
@@ -151,7 +151,7 @@ def test_a_check_sees_a_wrong_state_that_no_output_shows_yet(stream, monkeypatch
         (10, lambda _: constant([1], "int16"), "peepholes"),
         (13, lambda b: constant(b.data[1:]), "biases do not fit"),
         (16, lambda _: constant([[1]], "int8"), "a projection"),
-        (18, lambda h: constant(np.zeros(h.shape), "int8", scale=h.scale), "can be variable"),
+        (18, lambda h: constant(np.zeros(h.shape), "int8", scale=h.scale), "not a variable"),
         (19, lambda c: replace(c, scale=4.0), "cell state has a scale of 4"),
         (19, lambda _: Value((1, 99), "int16", 2**-11, variable=True), "does not fit a batch"),
         (21, lambda _: constant([1], "int16"), "layer norms"),

@@ -4,13 +4,17 @@ The slow ones are in benchmarks/more_models.py.
 """
 
 import numpy as np
+import onnx
 import pytest
 
 import systolica
 from systolica.api import Session
+from systolica.importers.tflite.editing import tensor_names
+from systolica.importers.tflite.reader import read_model
 from systolica.ir import Runtime
 from tests.support.more_models import compare, cosine, draw, tflite_reference
 from tests.support.needs import model
+from tests.support.onnx_runtime import run_onnxruntime
 from tests.support.tools import tool
 
 MICRO, LITERT = Runtime.TFLITE_MICRO, Runtime.LITERT
@@ -66,3 +70,59 @@ def test_the_rtl_equals_the_golden_model(name, steps):
     # The check also compares the states after each step.
     rtl = systolica.run(program, x, carry_state=True, backend="verilator", check=True)
     np.testing.assert_array_equal(rtl.output, golden.output, strict=True)
+
+
+def test_every_layer_of_a_keyword_spotter_is_exact():
+    """Its weights are scrambled, so its last layers hardly vary."""
+    file = read_model((path := model("more/keyword_svdf.tflite")).read_bytes())
+    ends = [tensor_names(file)[op.outputs[0]] for op in file.operators]
+    program, pairs = compare(path, "edge-64", 40, ends=ends)
+    assert program.runtime == MICRO
+    assert sum(len(np.unique(expected)) > 16 for _, expected in pairs) > len(ends) / 2
+    for found, expected in pairs:
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def assert_streams_near(path, program, frames, **held):
+    """For an ONNX model that takes a frame and a state, and returns a result and the next state."""
+    proto, (x, state) = onnx.load(path), program.inputs
+    ours = theirs = np.zeros(state.shape, np.float32)
+    found, expected = [], []
+    for frame in frames:
+        y, theirs = run_onnxruntime(proto, {x.name: frame, state.name: theirs, **held}).values()
+        inputs = [frame[None], ours.reshape(1, *state.shape)]
+        z, ours = systolica.run(program, inputs, backend="golden").outputs.values()
+        assert cosine(ours, theirs) >= 0.999
+        found.append(z)
+        expected.append(y)
+    assert np.ptp(expected) > 0.1
+    assert cosine(found, expected) >= 0.999
+
+
+def test_a_noise_suppressor_is_near():
+    program = systolica.compile(path := model("more/dtln_float.onnx"), "v5e-mini")
+    assert_streams_near(path, program, np.abs(draw(program, 3)[0]))
+
+
+@pytest.fixture(scope="module")
+def voice_detector():
+    """Its path, its program, and frames of a hum with harmonics: 64 old samples and 512 new."""
+    path, sizes = model("more/silero_vad.onnx"), {"batch": 1, "sequence": 576}
+    program = systolica.compile(path, "v5e-mini", constants={"sr": 16000}, sizes=sizes)
+    seconds = (512 * np.arange(5)[:, None, None] + np.arange(576)) / 16000
+    hum = sum(np.sin(2 * np.pi * 140 * k * seconds) / k for k in range(1, 12)) / 10
+    return path, program, hum.astype(np.float32) + draw(program, 5, 0.01)[0]
+
+
+def test_a_voice_detector_is_near(voice_detector):
+    assert_streams_near(*voice_detector, sr=np.array(16000))
+
+
+def test_a_voice_detector_on_the_rtl_equals_the_golden_model(voice_detector):
+    tool("verilator")
+    _, program, frames = voice_detector
+    inputs = [frames[:1], draw(program, 1, 0.3)[1]]
+    golden = systolica.run(program, inputs, backend="golden")
+    rtl = systolica.run(program, inputs, backend="verilator")
+    for name, expected in golden.outputs.items():
+        np.testing.assert_array_equal(rtl.outputs[name], expected, strict=True)

@@ -87,7 +87,9 @@ def test_float_streams_are_near(kind, steps, retype, runtime):
             else:
                 weights.data /= 4
         assert network.graph().runtime == runtime
-        found, expected = streams(network, steps, None if index or retype is as_hybrid else "v5e-mini")
+        found, expected = streams(
+            network, steps, None if index or retype is as_hybrid else "v5e-mini"
+        )
         assert np.linalg.norm(found - expected) <= 0.03 * np.linalg.norm(expected)
 
 

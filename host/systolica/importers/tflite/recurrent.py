@@ -38,6 +38,12 @@ def _matrix(layer: Layer, index: int, *types: str) -> Tensor:
     return Tensor.constant("weights", data, grid)
 
 
+def _state(layer: Layer, index: int, role: str, *types: str) -> Tensor:
+    state = layer.real(index, *types, role=role)
+    require(layer.operand(index).declared.variable, f"its {role} is not a variable tensor")
+    return state
+
+
 def _carry(layer: Layer, state: Tensor, after: Tensor) -> None:
     """The runtime resets an int8 tensor to its zero point, and any other to 0."""
     layer.states.append((state, after, state.grid.zero_point if state.dtype == INT8 else 0))
@@ -64,8 +70,8 @@ def _lstm(layer: Layer) -> Tensor:
         not (x.quantization and layer.is_litert),
         "it rounds as TFLite Micro does, which cannot run another of this model's operators",
     )
-    hidden = layer.real(_HIDDEN, type, role="hidden state")
-    cell = layer.real(_CELL, "int16" if x.quantization else type, role="cell state")
+    hidden = _state(layer, _HIDDEN, "hidden state", type)
+    cell = _state(layer, _CELL, "cell state", "int16" if x.quantization else type)
     biases = [layer.constant(index, "bias", _BIAS_TYPES[type]) for index in _BIASES]
     require(
         len({b.shape for b in biases}) == biases[0].ndim == 1, "its biases do not fit its units"
@@ -104,7 +110,7 @@ def _gates(layer: Layer, indices: tuple[int, ...]) -> Tensor:
 )
 def _svdf(layer: Layer) -> Tensor:
     x, type = layer.real(0, "int8", "float32"), layer.type(0)
-    state = layer.real(4, *(ACTIVATIONS if x.quantization else [type]), role="state")
+    state = _state(layer, 4, "state", *(ACTIVATIONS if x.quantization else [type]))
     features, times = _matrix(layer, 1, "int8"), _matrix(layer, 2, layer.type(4))
     (filters, depth), rank = features.shape, layer.option("Rank")
     fits = rank > 0 and filters % rank == 0 and times.shape[0] == filters
