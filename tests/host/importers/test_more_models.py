@@ -72,13 +72,17 @@ def test_the_rtl_equals_the_golden_model(name, steps):
     np.testing.assert_array_equal(rtl.output, golden.output, strict=True)
 
 
-def test_every_layer_of_a_keyword_spotter_is_exact():
-    """Its weights are scrambled, so its last layers hardly vary."""
-    file = read_model((path := model("more/keyword_svdf.tflite")).read_bytes())
+@pytest.mark.parametrize("as_published", [True, False])
+def test_every_layer_of_a_keyword_spotter_is_exact(as_published, tmp_path):
+    """Its scrambled biases saturate every layer, so it also runs with smaller ones."""
+    file = read_model(content := model("more/keyword_svdf.tflite").read_bytes())
+    for bias in (x.constant() for x in file.tensors if x.type == "int32" and x.content.size):
+        content = content.replace(bias.tobytes(), (bias >> (0 if as_published else 22)).tobytes())
+    (path := tmp_path / "model.tflite").write_bytes(content)
     ends = [tensor_names(file)[op.outputs[0]] for op in file.operators]
-    program, pairs = compare(path, "edge-64", 40, ends=ends)
+    program, pairs = compare(path, "edge-64", 40, ends=ends[-1:] if as_published else ends)
     assert program.runtime == MICRO
-    assert sum(len(np.unique(expected)) > 16 for _, expected in pairs) > len(ends) / 2
+    assert as_published or sum(len(np.unique(y)) > 16 for _, y in pairs) > len(ends) / 2
     for found, expected in pairs:
         np.testing.assert_array_equal(found, expected, strict=True)
 
