@@ -3,7 +3,7 @@
 
 struct systolica chip;
 uint8_t input[MODEL_INPUT_BYTES] SYSTOLICA_ALIGNED, output[MODEL_OUTPUT_BYTES] SYSTOLICA_ALIGNED;
-static uint8_t work[SYSTOLICA_PADDED(MODEL_WORK_BYTES)] SYSTOLICA_ALIGNED;
+uint8_t work[SYSTOLICA_PADDED(MODEL_WORK_BYTES)] SYSTOLICA_ALIGNED;
 
 /* The arguments spoil the call. */
 enum systolica_result load(size_t skew, size_t shortfall, uint32_t other_identity) {
