@@ -8,6 +8,7 @@ import numpy as np
 from systolica.importers.tflite import import_tflite
 from systolica.ir import Runtime
 
+from . import random_functions  # noqa: F401
 from .evaluate import primitives
 from .micro import run_litert, run_micro
 from .needs import need_litert
@@ -55,7 +56,8 @@ class Network:
             for index, op in enumerate(self.model.operators)
             for position, output in enumerate(op.outputs)
         }
-        return [values[output] for output in self.model.outputs], layers
+        as_held = {name: y.view(np.uint8) if y.dtype == bool else y for name, y in layers.items()}
+        return [values[output] for output in self.model.outputs], as_held
 
 
 def single_operator(kind, seed, size=12):

@@ -13,11 +13,14 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 SIGNED = ("int8", "int8", "int16")
 Maker = namedtuple("Maker", "make ranks types")
 MAKERS = {}
+KINDS = []
+"""The makers' operators, in order."""
 
 
 def maker(*kinds, ranks=(1, 2, 3, 4, 4), types=SIGNED):
     def register(make):
         MAKERS.update(dict.fromkeys(kinds, Maker(make, ranks, types)))
+        KINDS[:] = sorted(MAKERS)
         return make
 
     return register
@@ -417,6 +420,3 @@ def _strided_slice(d, kind, x):
             len(range(size)[None if from_start else start : None if to_end else stop : step])
         )
     d.add(kind, [x, *map(constant, np.transpose(bounds))], d.like(x, shape), **masks)
-
-
-KINDS = sorted(MAKERS)

@@ -17,8 +17,8 @@ _OPTIONS = {
     "SVDF": "SVDFOptions",
     "MEAN": "ReducerOptions",
     "SUM": "ReducerOptions",
-    "REDUCE_MAX": "ReducerOptions",
-    "REDUCE_PROD": "ReducerOptions",
+    **{f"REDUCE_{how}": "ReducerOptions" for how in ("MAX", "MIN", "PROD", "ANY", "ALL")},
+    "L2_NORMALIZATION": "L2NormOptions",
 }
 
 

@@ -77,3 +77,8 @@ def less_equal(a: Operand, b: Operand) -> VectorOp:
 
 def equal(a: Operand, b: Operand) -> VectorOp:
     return logical_not(nonzero(subtract(a, b)))
+
+
+def select(condition: Operand, a: Operand, b: Operand) -> VectorOp:
+    """`a` where `condition` is 1, and `b` where it is 0."""
+    return add(multiply(condition, a), multiply(logical_not(source(condition)), b))

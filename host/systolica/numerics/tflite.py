@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from systolica_hdl.isa import INT32_MAX, Rounding
+from systolica_hdl.isa import INT32_MAX, INT32_MIN, Rounding
 
 from ..ir import Quantization, Requantization, Tensor, VectorOp, limits, require
 from . import gemmlowp, tflite_sigmoid
@@ -154,13 +154,20 @@ def hard_swish(to: Quantization, x: Tensor, ratios: type = float) -> VectorOp:
     return _look_up(to, x, shift_away(truncated, -output_exponent) + to.zero_point)
 
 
-def softmax_exponentials(step: float) -> np.ndarray:
-    """In Q0.31, the exponential of an input that is 0 to 255 such steps under its row's largest."""
+def softmax_exponents(step: float) -> np.ndarray:
+    """In Q5.26, the exponent of an input that is 0 to 255 such steps under its row's largest, or
+    the least int32 where the runtime leaves that input out."""
     to_q26 = min(step * 2**26, INT32_MAX)
     require(to_q26 > 1, "its beta, times its input's scale, is too small")
     below = np.arange(256)
     counted = below <= gemmlowp.input_radius(to_q26, 5)
-    return counted * gemmlowp.exp_of_negative(rescale(-below * counted, to_q26), 5)
+    return np.where(counted, rescale(-below * counted, to_q26), INT32_MIN)
+
+
+def softmax_exponentials(step: float) -> np.ndarray:
+    """In Q0.31, the exponentials of those."""
+    exponents = softmax_exponents(step)
+    return (exponents > INT32_MIN) * gemmlowp.exp_of_negative(exponents, 5)
 
 
 def mean_requantization(ratio: float, count: int, to: Quantization) -> Requantization:

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from ..ir import FLOAT32, INT32, Builder, Sensitivity, Tensor, VectorOp, example, is_float
-from ..numerics import correctly_rounded, float_math, onnxruntime, remainders
+from ..numerics import correctly_rounded, float_math, onnxruntime, remainders, tflite_functions
 from ..numerics.correctly_rounded import Divisor
 from .pointwise import Pointwise
-from .vector import apply
+from .vector import apply, compute
 
 _PART_TYPES = Divisor(exponent=INT32, significand=INT32, reciprocal=FLOAT32, factor=FLOAT32)
 
@@ -68,6 +68,11 @@ class Div(Pointwise):
         types = enumerate(_PART_TYPES)
         shared = [apply(builder, partial(_divisor_part, k), b, dtype=dtype) for k, dtype in types]
         return apply(builder, _quotient, a, *shared)
+
+    def decompose_quantized(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not builder.runtime.is_tflite:
+            return super().decompose_quantized(builder, a, b)
+        return compute(builder, tflite_functions.divide(to, a, b), to.dtype)
 
     def fixed_point(self, a: Tensor, b: Tensor) -> onnxruntime.FixedPoint | None:
         if not b.is_constant:

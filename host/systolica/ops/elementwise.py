@@ -20,6 +20,7 @@ from ..numerics import (
     tflite,
     trigonometry,
 )
+from ..numerics import tflite_functions as kernels
 from .convert import Convert, tabulate
 from .pointwise import Pointwise, number_type
 from .vector import apply, compute
@@ -34,7 +35,8 @@ class Function(Pointwise):
 
     `exact_floats` stands in where the result must be correctly rounded. For quantized operands,
     `tflite` is that runtime's integer kernel, and `in_fixed_point` serves where a runtime computes
-    in floats. `litert` is LiteRT's kernel for 8 bits, where that is another. Without any, a
+    in floats. `litert` and `litert_int16` are LiteRT's kernels for 8 and 16 bits, where those are
+    others. Without any, a
     function of 8 bits is a table.
     """
 
@@ -45,6 +47,7 @@ class Function(Pointwise):
     exact_floats: Program | None = field(default=None, repr=False)
     tflite: Program | None = field(default=None, repr=False)
     litert: Program | None = field(default=None, repr=False)
+    litert_int16: Program | None = field(default=None, repr=False)
     in_fixed_point: Callable[..., onnxruntime.FixedPoint] | None = field(default=None, repr=False)
     is_boolean: bool = field(default=False, repr=False)
     sensitivity: Sensitivity = field(default=Sensitivity.PASSES_ON, repr=False)
@@ -74,8 +77,9 @@ class Function(Pointwise):
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
         if not (to := self.quantization):
             return None
-        if builder.runtime == Runtime.LITERT and self.litert and inputs[0].dtype.itemsize == 1:
-            return compute(builder, self.litert(to, *inputs), to.dtype)
+        own = self.litert if inputs[0].dtype.itemsize == 1 else self.litert_int16
+        if builder.runtime == Runtime.LITERT and own:
+            return compute(builder, own(to, *inputs), to.dtype)
         if builder.runtime.is_tflite and self.tflite and all(x.quantization for x in inputs):
             return compute(builder, self.tflite(to, *inputs), to.dtype)
         x, *others = inputs
@@ -136,7 +140,12 @@ MUL = _binary(
 MAX = _binary("Max", np.maximum, _f.maximum, _i.maximum)
 MIN = _binary("Min", np.minimum, _f.minimum, _i.minimum)
 POW = _binary("Pow", _power, _f.power, _i.power, exact_floats=correctly_rounded.power)
-PRELU = _binary("PRelu", lambda x, slope: np.where(x < 0, slope * x, x), _f.leaky_relu)
+PRELU = _binary(
+    "PRelu",
+    lambda x, slope: np.where(x < 0, slope * x, x),
+    _f.leaky_relu,
+    tflite=kernels.prelu,
+)
 
 EQUAL = _binary("Equal", np.equal, _f.equal, _i.equal, **_TEST)
 LESS = _binary("Less", np.less, _f.less, _i.less, **_TEST)
@@ -152,17 +161,17 @@ NOT = Function("Not", np.logical_not, None, _i.logical_not)
 _BOOLEANS = Tensor("a", (3, 11), BOOL), Tensor("b", (11,), BOOL)
 EXAMPLES += [*(Example(op, _BOOLEANS) for op in (AND, OR, XOR)), Example(NOT, _BOOLEANS[:1])]
 
-ABS = _unary("Abs", np.abs, _f.absolute, _i.absolute)
+ABS = _unary("Abs", np.abs, _f.absolute, _i.absolute, tflite=kernels.absolute)
 NEG = _unary("Neg", np.negative, _f.negative, _i.negative)
 SIGN = _unary("Sign", np.sign, _f.sign, _i.sign, **_DECIDES)
 CEIL = _unary("Ceil", np.ceil, _f.ceil, **_DECIDES)
 FLOOR = _unary("Floor", np.floor, _f.floor, **_DECIDES)
 ROUND = _unary("Round", np.rint, _f.rint, **_DECIDES)
-EXP = _unary("Exp", np.exp, _f.exp)
-LOG = _unary("Log", np.log, _f.log)
+EXP = _unary("Exp", np.exp, _f.exp, **kernels.EXP)
+LOG = _unary("Log", np.log, _f.log, **kernels.LOG)
 LOG1P = _unary("Log1p", np.log1p, _f.log1p, **_APPROXIMATES)
 EXPM1 = _unary("Expm1", np.expm1, _f.expm1, **_APPROXIMATES)
-SQRT = _unary("Sqrt", np.sqrt, _f.sqrt, exact_floats=correctly_rounded.sqrt)
+SQRT = _unary("Sqrt", np.sqrt, _f.sqrt, exact_floats=correctly_rounded.sqrt, tflite=kernels.sqrt)
 RECIPROCAL = _unary(
     "Reciprocal", np.reciprocal, _f.reciprocal, exact_floats=partial(correctly_rounded.divide, 1.0)
 )
@@ -179,8 +188,12 @@ SIGMOID = _unary(
     **_APPROXIMATES,
 )
 SOFTPLUS = _unary("Softplus", lambda x: np.logaddexp(x, 0), _f.softplus, **_APPROXIMATES)
-GELU = _unary("Gelu", lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))), _f.gelu, **_APPROXIMATES)
-GELU_BY_TANH = _unary("GeluByTanh", _gelu_by_tanh, _f.gelu_by_tanh, **_APPROXIMATES)
+GELU = _unary(
+    "Gelu", lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))), _f.gelu, **kernels.GELU, **_APPROXIMATES
+)
+GELU_BY_TANH = _unary(
+    "GeluByTanh", _gelu_by_tanh, _f.gelu_by_tanh, **kernels.GELU_BY_TANH, **_APPROXIMATES
+)
 HARD_SWISH = _unary(
     "HardSwish",
     lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
@@ -213,7 +226,12 @@ def leaky_relu(alpha: float) -> Function:
 
 def elu(alpha: float) -> Function:
     floats = partial(_f.elu, alpha=alpha)
-    return Function("Elu", lambda x: np.where(x < 0, alpha * np.expm1(x), x), floats)
+    return Function(
+        "Elu",
+        lambda x: np.where(x < 0, alpha * np.expm1(x), x),
+        floats,
+        tflite=kernels.elu if alpha == 1 else None,
+    )
 
 
 def hard_sigmoid(slope: float, offset: float) -> Function:
@@ -314,7 +332,8 @@ class Where(Pointwise):
         return np.where(condition, a, b)
 
     def decompose(self, builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return apply(builder, float_math.select, condition, a, b, dtype=a.dtype)
+        select = float_math.select if is_float(a.dtype) else integer_math.select
+        return apply(builder, select, condition, a, b, dtype=a.dtype)
 
 
 @example((2, 3, 11), to=np.dtype(np.int16))

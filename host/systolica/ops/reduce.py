@@ -20,14 +20,14 @@ from ..ir import (
     example,
     require,
 )
-from ..ir.types import BOOL, FLOAT32, INT32, Quantization, Shape, Tensor, is_float
-from ..numerics import float_math, formula, integer_math, onnxruntime, tflite
+from ..ir.types import BOOL, FLOAT32, INT16, INT32, Quantization, Shape, Tensor, is_float, limits
+from ..numerics import float_math, formula, integer_math, onnxruntime, tflite, tflite_functions
 from .convert import Convert
 from .division import Div
 from .elementwise import ADD, EQUAL, MUL, NEG, Cast, Function
 from .movement import ConstantPad, cut, parallel_but, reinterpret
 from .pool import MAX_WINDOW
-from .vector import apply
+from .vector import apply, compute
 
 _EXACT_INTEGERS = 1 << 24  # in a float32
 
@@ -174,6 +174,20 @@ class ReduceProd(Reduce):
                 x = builder.add(MUL, *halves)
         return x
 
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        """LiteRT rescales after each factor, so they must be taken one by one, and in order."""
+        if not (to := self.quantization) or not builder.runtime.is_tflite:
+            return None
+        ratio, axes = x.grid.scale / to.scale ** (1 / self.count(x)), sorted(self.axes)
+        places = np.ndindex(*(x.shape[axis] for axis in axes))
+        boxes = ({a: range(k, k + 1) for a, k in zip(axes, at, strict=True)} for at in places)
+        factors = (tflite_functions.steps(cut(builder, x, box)) for box in boxes)
+        total = next(factors)
+        for factor in factors:
+            total = compute(builder, tflite_functions.product_step(total, factor, ratio), INT32)
+        (low, high), y = to.range, tflite_functions.product_step(total, 1, ratio)
+        return compute(builder, replace(y, offset=to.zero_point, low=low, high=high), to.dtype)
+
 
 @example((3, 5, 7), axes=(2,))
 @dataclass(frozen=True)
@@ -238,7 +252,16 @@ class ArgMax(Operator):
         """Only the largest elements keep their rank, which is highest for the preferred one."""
         axes, last, i = (self.axis,), x.shape[self.axis] - 1, integer_math
         positions = _positions(x.shape, self.axis)
-        ranks = builder.constant(positions if self.prefers_last else last - positions, INT32)
+        narrowest = np.min_scalar_type(last) if last < 1 << 16 else INT32  # is read the fastest
+        ranks = builder.constant(positions if self.prefers_last else last - positions, narrowest)
+
+        if (key_bits := 8 * x.dtype.itemsize + last.bit_length()) <= 32:
+            # Then one reduction does, of keys that have the element above its rank.
+            middle, bits = (sum(limits(x.dtype)) + 1) // 2, last.bit_length()
+            key = VectorOp(x, bias=-middle, multiplier=1 << bits, offset=ranks)
+            keys = compute(builder, key, INT16 if key_bits <= 16 else INT32)
+            rank = i.split_bits(reduce(builder, keys, axes, Reduction.MAX), bits)[1]
+            return compute(builder, rank if self.prefers_last else i.subtract(last, rank), INT32)
 
         def ranked(x: i.Real, largest: i.Operand, rank: i.Operand) -> VectorOp:
             return i.multiply(VectorOp(i.subtract(x, largest), offset=1, low=0), rank)
@@ -355,6 +378,13 @@ class CumSum(Operator):
         for doubling in range((size - 1).bit_length()):
             total = builder.add(self.combines, total, shifted(total, 1 << doubling))
         return total
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not builder.runtime.is_tflite:
+            return None
+        steps = compute(builder, VectorOp(x, bias=-x.grid.zero_point), INT32)
+        totals = self.decompose(builder, steps)
+        return compute(builder, tflite_functions.sum_of_steps(to, x.grid, totals), to.dtype)
 
 
 @example((3, 6, 7), axis=1, exclusive=True)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding
+from systolica_hdl.isa import INT32_MAX, Reduction, Rounding
 
-from ..ir import Builder, Operator, Requantization, Sensitivity, VectorOp, example
+from ..ir import Builder, Operator, Requantization, Sensitivity, VectorOp, example, require
 from ..ir.types import INT16, INT32, Quantization, Shape, Tensor, limits
-from ..numerics import float_math, tflite
+from ..numerics import fixed_point, float_math, tflite, tflite_softmax
 from .convert import Convert
 from .movement import parallel_but, reinterpret
 from .reduce import VectorReduce, reduce
@@ -16,8 +16,6 @@ from .vector import apply, compute
 
 _SUM_INTEGER_BITS = 12
 """The exponentials are summed in Q12.19."""
-_ONE = 1 << 29
-"""Newton's iteration works in Q2.29."""
 _FINE = Quantization(INT16, 2.0**-16, -(1 << 15))
 
 
@@ -57,9 +55,11 @@ class Softmax(Operator):
         return _FINE if x.dtype.itemsize == 1 else None
 
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
-        if not (to := self.quantization) or not x.quantization or x.dtype.itemsize > 1:
+        if not (to := self.quantization) or not x.quantization:
             return None
         step, (least, most) = self.beta * x.grid.scale, limits(to.dtype)
+        if x.dtype.itemsize > 1:
+            return _of_int16(builder, x, self.axis, step, to) if builder.runtime.is_tflite else None
         own = Quantization(to.dtype, 1 / (most + 1 - least), least)
         if builder.runtime.is_tflite:
             tflite.require_output(to, most + 1 - least, least)
@@ -90,45 +90,63 @@ class LogSoftmax(Operator):
         exponents, _, total = Softmax(self.axis).exponentials(builder, x)
         return apply(builder, float_math.subtract, exponents, apply(builder, float_math.log, total))
 
-
-def _product(a: Tensor | VectorOp, b: int | Tensor | VectorOp, offset: int = 0) -> VectorOp:
-    """A product of fixed-point numbers: the rounded high half of twice `a · b`."""
-    return VectorOp(a, multiplier=b, shift=31, rounding=Rounding.DOUBLE, offset=offset)
-
-
-def _reciprocal(total: Tensor, bits: Tensor) -> VectorOp:
-    """In Q0.31, one over `total` scaled to lie from 1 to 2. `total` has `bits` significant bits.
-
-    The estimate and half of the denominator are kept negated, which saves a pass in each of
-    Newton's steps and leaves the sign of every rounded product as gemmlowp has it.
-    """
-    half = VectorOp(total, multiplier=INT32_MIN, shift=bits)
-    guess = _product(half, round(32 / 17 * _ONE), offset=round(48 / 17 * _ONE))
-    estimate = VectorOp(guess, multiplier=-1)
-    for _ in range(3):
-        correction = _product(_product(half, estimate, offset=-_ONE), estimate)
-        estimate = VectorOp(correction, multiplier=-4, offset=estimate)
-    return VectorOp(estimate, multiplier=-2)
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        """TFLite's kernel for 8 bits, which subtracts in Q5.26."""
+        if not (to := self.quantization) or not builder.runtime.is_tflite:
+            return None
+        (least, most), step = limits(to.dtype), x.grid.scale
+        tflite.require_output(to, 16, most)
+        exponentials = tflite.softmax_exponentials(step)
+        largest, _, total = _summed_exponentials(builder, x, self.axis, exponentials)
+        logarithm = fixed_point.logarithm(total)
+        offset = compute(builder, VectorOp(logarithm, multiplier=-1), INT32)
+        # An exponent of −16 gives the least result already, and leaves room for the offset.
+        exponents = np.maximum(tflite.softmax_exponents(step), -16 << 26)
+        exponent = VectorOp.lookup(x, exponents, multiplier=-1, offset=largest)
+        y = fixed_point.shifted(exponent, 26 - 4, bias=offset, offset=most, low=least, high=most)
+        return compute(builder, y, to.dtype)
 
 
-def _fixed_point(
-    builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray, dtype: np.dtype
-) -> Tensor:
-    """gemmlowp's softmax, in which 0 to 1 is the whole range of `dtype`.
+def _summed_exponentials(
+    builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The largest of each row of 8 bits, the elements' exponentials, and the sums of those.
 
     `exponentials[d]` is the Q0.31 exponential of an input that is d steps under its row's largest.
     """
-    least, most = limits(dtype)
     largest = builder.add(VectorReduce(axes=(axis,), reduction=Reduction.MAX, element=INT32), x)
     powers = compute(
         builder, VectorOp.lookup(x, exponentials, multiplier=-1, offset=largest), INT32
     )
     to_q19 = Requantization(shift=_SUM_INTEGER_BITS, rounding=Rounding.AWAY)
     total = builder.add(VectorReduce(axes=(axis,), each=to_q19, element=INT32), powers)
-    headroom = VectorOp(total, function=Function.LEADING_ZEROS)
-    bits = compute(builder, VectorOp(headroom, multiplier=-1, offset=32), INT32)
+    return largest, powers, total
+
+
+def _fixed_point(
+    builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray, dtype: np.dtype
+) -> Tensor:
+    """gemmlowp's softmax, in which 0 to 1 is the whole range of `dtype`."""
+    least, most = limits(dtype)
+    _, powers, total = _summed_exponentials(builder, x, axis, exponentials)
+    bits = compute(builder, fixed_point.bit_length(total), INT32)
     shift = compute(builder, VectorOp(bits, bias=_SUM_INTEGER_BITS - 1 - 8 * dtype.itemsize), INT32)
-    scale = compute(builder, _reciprocal(total, bits), INT32)
-    quotient = _product(powers, scale)
+    scale = compute(builder, fixed_point.reciprocal(total, bits), INT32)
+    quotient = fixed_point.product(powers, scale)
     rounded = VectorOp(quotient, shift=shift, rounding=Rounding.AWAY, offset=least, high=most)
     return compute(builder, rounded, dtype)
+
+
+def _of_int16(builder: Builder, x: Tensor, axis: int, step: float, to: Quantization) -> Tensor:
+    """TFLite's softmax of 16 bits, which interpolates its exponentials and their sum's inverse."""
+    tflite.require_output(to, 1 << 15, 0)
+    require(x.shape[axis] <= 1 << 16, "its rows are too long to sum in 32 bits")
+    largest = builder.add(VectorReduce(axes=(axis,), reduction=Reduction.MAX, element=INT32), x)
+    exponents = VectorOp(largest, multiplier=-1, offset=x)
+    powers = compute(builder, tflite_softmax.exponential(exponents, step, builder.runtime), INT16)
+    total = builder.add(VectorReduce(axes=(axis,), element=INT32), powers)
+    bits = compute(builder, fixed_point.bit_length(total), INT32)
+    scale = compute(builder, tflite_softmax.reciprocal(total, bits, builder.runtime), INT32)
+    product = VectorOp(powers, multiplier=scale)
+    y = VectorOp(product, multiplier=2, shift=bits, rounding=Rounding.AWAY, high=to.range[1])
+    return compute(builder, y, INT16)

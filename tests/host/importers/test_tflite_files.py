@@ -31,10 +31,10 @@ def refusal(model):
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    message = refusal(chain("SIN", "RELU", "GELU", "SIN", "MyOp", "SOFTMAX"))
+    message = refusal(chain("RFFT2D", "RELU", "UNIQUE", "RFFT2D", "MyOp", "SOFTMAX"))
     assert message.splitlines()[1:-1] == [
-        "  SIN: not supported (operators sin_0, sin_3)",
-        "  GELU: not supported (operator gelu_2)",
+        "  RFFT2D: not supported (operators rfft2d_0, rfft2d_3)",
+        "  UNIQUE: not supported (operator unique_2)",
         "  CUSTOM 'MyOp': not supported (operator custom_4)",
         "  SOFTMAX: its output must have a scale of 1/256 and a zero point of -128"
         " (operator softmax_5)",

@@ -8,6 +8,7 @@ from systolica.ir import VectorOp
 from systolica_hdl.isa import Function
 from tests.support.evaluate import evaluate_layers, evaluate_outputs
 from tests.support.needs import need_tflite_micro
+from tests.support.random_functions import FORMS
 from tests.support.random_networks import (
     Network,
     random_network,
@@ -48,7 +49,7 @@ def test_operator_alone(kind):
 def test_every_operator_is_tested():
     on_shapes = {"SHAPE", "GATHER", "REDUCE_PROD"}
     on_variables = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
-    assert set(OPERATORS) == {*KINDS, *on_shapes, *on_variables, "DEQUANTIZE"}
+    assert set(OPERATORS) == {*KINDS, *FORMS, *on_shapes, *on_variables, "DEQUANTIZE"}
 
 
 @pytest.mark.slow

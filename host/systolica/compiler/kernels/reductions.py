@@ -8,6 +8,8 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from systolica_hdl.isa import Reduction
+
 from ...ir import FLOAT32, INT32, Requantization, Tensor, VectorOp
 from ...ops.reduce import VectorReduce
 from ..timing import ACTIVATE_LATENCY
@@ -31,10 +33,16 @@ def _best_fold(rows: int, length: int, most: int) -> int:
 def reduce_axes(
     op: VectorReduce, source: View, output: Tensor, layer: str, lanes: int
 ) -> Iterator[VectorKernel]:
-    """Reduce each run of adjacent axes in turn, the outermost first, through 32-bit temporaries."""
+    """Reduce each run of adjacent axes in turn, the outermost first, through temporaries."""
     sizes, tensor, each = source.shape, source.tensor, op.each
     identity = Requantization.of_floats() if each.arithmetic else Requantization()
     wide = FLOAT32 if each.arithmetic else INT32
+    if (
+        op.reduction == Reduction.MAX
+        and vars(each) == vars(Requantization())
+        and output.dtype == tensor.dtype
+    ):
+        wide = tensor.dtype  # a maximum needs no more bits, and fewer are read faster
     long_axes = [axis for axis, size in enumerate(sizes) if size > 1]
     runs = [
         list(run) for inside, run in itertools.groupby(long_axes, op.axes.__contains__) if inside

@@ -4,6 +4,6 @@ To add an operator, write one function under `@operator` in one of the modules b
 docs/adding-an-operator.md has an example.
 """
 
-from . import arithmetic, linear, recurrent, shapes, variables
+from . import arithmetic, functions, linear, recurrent, reductions, shapes, variables
 from .convert import import_tflite
 from .layer import OPERATORS

@@ -1,15 +1,11 @@
-"""Arithmetic and functions of each element, softmax, and reductions."""
+"""Sums, products, activations and conversions of each element."""
 
 import numpy as np
 
 from ...ir import FLOAT32, Tensor, require
-from ...ir.types import resolve_axis
 from ...ops import elementwise
 from ...ops.convert import Convert
 from ...ops.elementwise import Clip
-from ...ops.movement import reshape
-from ...ops.reduce import Reduce, ReduceMax, ReduceMean, ReduceProd, ReduceSum
-from ...ops.softmax import Softmax
 from .layer import INTEGERS, REALS, Layer, operator
 
 _REALS = "int8, uint8, int16 or float32"
@@ -18,7 +14,6 @@ _BINARY = (
     " Operands broadcast, and may be constants."
 )
 _PRESCRIBED = f"{_REALS}. A quantized result has the scale that TFLite prescribes."
-_REDUCTION = "Any constant axes, with or without `keep_dims`."
 _FUNCTIONS = {
     "ADD": elementwise.ADD,
     "SUB": elementwise.SUB,
@@ -68,19 +63,6 @@ def _hard_swish(layer: Layer) -> Tensor:
 
 
 @operator(
-    "SOFTMAX",
-    "float32, or int8 or uint8 to the same or to int16, with any positive `beta`. As in the"
-    " runtime, a quantized row's exponentials must sum to less than 4,096 times the largest.",
-)
-def _softmax(layer: Layer) -> Tensor:
-    x = layer.real(0, "int8", "uint8", "float32")
-    require(x.shape, "its input is a scalar")
-    op = Softmax(x.rank - 1, layer.option("Beta"))
-    require(op.beta >= 0, "its beta is negative")
-    return layer.add(layer.quantized(op, x.dtype.name, "int16") if x.quantization else op, x)
-
-
-@operator(
     "QUANTIZE",
     "Between int8, uint8, int16 and int32, or from float32, which the host does at an input.",
 )
@@ -109,33 +91,3 @@ def _dequantize(layer: Layer) -> Tensor:
     along = [-1 if k == axis else 1 for k in range(x.rank)]
     steps = x.stored - (zeros.astype(np.int64).reshape(along) if zeros.size else 0)
     return layer.builder.constant(steps * scales.reshape(along), FLOAT32)
-
-
-def _axes(layer: Layer, x: Tensor) -> tuple[int, ...]:
-    return tuple(sorted({resolve_axis(axis, x.rank) for axis in layer.integers(1, "axis list")}))
-
-
-def _reduced(layer: Layer, op: Reduce, x: Tensor) -> Tensor:
-    y, kept = layer.add(op, x), [size for k, size in enumerate(x.shape) if k not in op.axes]
-    return y if layer.option("KeepDims") else reshape(layer.builder, y, kept)
-
-
-@operator("MEAN", f"{_REALS}. {_REDUCTION}")
-@operator("SUM", f"{_REALS}. {_REDUCTION}")
-def _mean_or_sum(layer: Layer) -> Tensor:
-    x, kind = layer.real(0, *REALS), ReduceMean if layer.source.kind == "MEAN" else ReduceSum
-    op = kind(_axes(layer, x))
-    return _reduced(layer, layer.quantized(op, x.dtype.name) if x.quantization else op, x)
-
-
-@operator("REDUCE_MAX", f"{_REALS}, with one scale for input and output. {_REDUCTION}")
-def _reduce_max(layer: Layer) -> Tensor:
-    x = layer.input(0, *REALS)
-    layer.require_output_scale(0)
-    return _reduced(layer, ReduceMax(_axes(layer, x)), x)
-
-
-@operator("REDUCE_PROD", "Only on int32 constants, in arithmetic on shapes.")
-def _reduce_prod(layer: Layer) -> Tensor:
-    x = layer.builder.constant(layer.constant(0, "input", "int32"))
-    return _reduced(layer, ReduceProd(_axes(layer, x)), x)
