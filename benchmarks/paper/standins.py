@@ -11,9 +11,9 @@ import numpy as np
 
 from systolica.ir import INT8, Builder, IOTensor, Requantization, Tensor, VectorOp, Window
 from systolica.ops.conv import ArrayConv
-from systolica.ops.pool import WindowReduce
 from systolica.ops.product import ArrayProduct
 from systolica.ops.vector import compute
+from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.isa import Reduction
 
 RELU = Requantization(multiplier=1 << 30, shift=40, low=0, high=127)

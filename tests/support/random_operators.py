@@ -118,14 +118,18 @@ def _window(d, x, *, dilated):
 
 def _weighted(d, kind, x, shape, axis, terms, output_shape, **options):
     y = d.activation(output_shape, x.type, d.rng.uniform(1, 4))
-    type, most = ("int4", 7) if d.chance(0.1) and x.type == "int8" else ("int8", 127)
+    type, most = (
+        ("int4", 7)
+        if d.chance(0.1) and x.type == "int8" and kind != "TRANSPOSE_CONV"
+        else ("int8", 127)
+    )
     per_channel = d.chance(0.6) and (type == "int8" or kind != "FULLY_CONNECTED")
     scale = d.rms[y] / (d.rms[x] * most * (terms / 3) ** 0.5)
     scale *= d.rng.uniform(0.5, 1.5, shape[axis] if per_channel else None)
     weights = constant(d.rng.integers(-most - 1, most + 1, shape), type, scale=scale, axis=axis)
     bias_scale = x.scale * scale
     bias = d.rng.normal(0, 0.4, shape[axis]) * d.rms[y] / bias_scale
-    wide = x.type == "int16" and (kind == "DEPTHWISE_CONV_2D" or d.chance(0.7))
+    wide = x.type == "int16" and (kind not in ("CONV_2D", "FULLY_CONNECTED") or d.chance(0.7))
     bias = constant(bias, "int64" if wide else "int32", scale=bias_scale)
     absent = [[], [None]] if kind == "FULLY_CONNECTED" else [[]]
     d.add(kind, [x, weights, *d.pick([[bias]] * 5 + absent)], y, **options, **d.fused())
@@ -159,6 +163,39 @@ def _fully_connected(d, kind, x):
     depth = math.prod(x.shape[-1 if keep else d.between(0, len(x.shape) - 1) :])
     leading = x.shape[:-1] if keep else [math.prod(x.shape) // depth]
     _weighted(d, kind, x, (channels, depth), 0, depth, (*leading, channels), KeepNumDims=keep)
+
+
+@maker("TRANSPOSE_CONV", ranks=[4])
+def _transpose_conv(d, kind, x):
+    padding = d.pick([SAME, VALID])
+    size, pixels, options, terms = [], [], {"Padding": padding}, x.shape[3]
+    for axis, image in zip("HW", x.shape[1:3], strict=True):
+        taps = d.pick([1, 2, 2, 3, 3, 4, 5])
+        stride = options[f"Stride{axis}"] = 1 if d.is_large(x.shape) else d.pick([1, 2, 2, 2, 3])
+        least = (image - 1) * stride + (taps if padding == VALID else 1)
+        size.append(taps)
+        pixels.append(least + d.pick([0, stride - 1, stride - 1]))
+        terms *= min(max(taps / stride, 1), image)
+    channels = d.pick([1, 3, d.between(2, d.size)])
+    shape = (x.shape[0], *pixels, channels)
+    _weighted(d, kind, x, (channels, *size, x.shape[3]), 0, terms, shape, **options)
+    inputs = d.model.operators[-1].inputs
+    inputs[:2] = constant(shape), inputs[1], x
+
+
+@maker("BATCH_MATMUL", ranks=[2, 3, 4])
+def _batch_matmul(d, kind, x):
+    """`x` may be either operand. The other is a new input or a constant."""
+    is_left, adjoints = d.chance(0.7), [d.chance(0.3), d.chance(0.3)]
+    depth = x.shape[-1 if is_left != adjoints[not is_left] else -2]
+    stack = [d.pick([1, size if size > 1 else d.between(1, 2)]) for size in x.shape[:-2]]
+    matrix = (depth, d.channels())[:: 1 if is_left != adjoints[is_left] else -1]
+    other = d.fresh((*stack[d.between(0, len(stack)) :], *matrix), x.type, fixed=d.chance(0.4))
+    a, b = (x, other) if is_left else (other, x)
+    rows, columns = a.shape[-1 if adjoints[0] else -2], b.shape[-2 if adjoints[1] else -1]
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
+    y = d.activation(shape, x.type, d.rms[a] * d.rms[b] * depth**0.6)
+    d.add(kind, [a, b], y, AdjX=adjoints[0], AdjY=adjoints[1])
 
 
 @maker(LSTM, ranks=[3])

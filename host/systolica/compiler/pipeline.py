@@ -17,6 +17,7 @@ from ..ir.verifier import verify
 from ..runtime.program import Program
 from .codegen.lowering import lower
 from .graph.decomposition import decompose
+from .graph.dilation import restore_dilations
 from .graph.exactness import relax_rounding
 from .graph.fusion import merge_floats
 from .graph.layout import assign_layouts
@@ -37,7 +38,7 @@ from .memory.allocation import allocate, print_placement
 from .memory.constants import share_weights
 from .memory.epilogues import fuse_epilogues
 
-OPERATOR_PASSES = (fuse_quantization, relax_rounding, decompose, assign_layouts)
+OPERATOR_PASSES = (restore_dilations, fuse_quantization, relax_rounding, decompose, assign_layouts)
 PRIMITIVE_PASSES = (add_states, fold_padding, remove_dead_nodes, merge_floats, order_branches)
 KERNEL_PASSES = (narrow, remove_copies, share_weights, fuse_epilogues)
 MACHINE_PASSES = (find_dependencies, schedule, place_waits)

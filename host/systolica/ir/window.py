@@ -48,7 +48,7 @@ class Window:
 
     def padded_same(self, image: Sequence[int], *, odd_before: bool = False) -> "Window":
         """With the padding that gives an output for every `stride` inputs."""
-        self._require_in_range(len(image))
+        self.require_in_range(len(image))
         totals = [
             max((size - 1) // stride * stride + self.reach(axis) - size, 0)
             for axis, (size, stride) in enumerate(zip(image, self.stride, strict=True))
@@ -84,7 +84,7 @@ class Window:
             self, size=size, stride=stride, dilation=dilation, before=before, after=after
         )
 
-    def _require_in_range(self, rank: int) -> None:
+    def require_in_range(self, rank: int) -> None:
         parts = self.size, self.stride, self.dilation, self.before, self.after
         require({*map(len, parts)} == {rank}, f"its window does not have {rank} axes")
         require(
@@ -96,7 +96,7 @@ class Window:
 
     def output_shape(self, image: Sequence[int]) -> Shape:
         """The output's spatial sizes, given the input's."""
-        self._require_in_range(len(image))
+        self.require_in_range(len(image))
         counts = []
         for axis, (size, stride) in enumerate(zip(image, self.stride, strict=True)):
             room = self.before[axis] + size + self.after[axis] - self.reach(axis)

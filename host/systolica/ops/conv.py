@@ -19,7 +19,7 @@ from .product import ArrayProduct, Linear, rearranged, reshaped, scaled_axes
 from .vector import apply
 
 
-def _shape(window: Window, image: Tensor, weights: Tensor) -> Shape:
+def conv_shape(window: Window, image: Tensor, weights: Tensor) -> Shape:
     fits = image.rank == weights.rank == window.rank + 2 and weights.shape[1:-1] == window.size
     require(fits and weights.size, f"weights of shape {weights.shape} do not fit {image.shape}")
     groups, rest = divmod(image.shape[-1], weights.shape[-1])
@@ -61,7 +61,7 @@ class ArrayConv(ArrayProduct):
     def shape(self, image: Tensor, weights: Tensor, bias: Tensor | None = None) -> Shape:
         require(self.window.rank == 2, "its window does not have two axes")
         require(weights.is_constant, "its weights are not a constant")
-        return _shape(self.window, image, weights)
+        return conv_shape(self.window, image, weights)
 
     def evaluate(self, image: np.ndarray, weights: np.ndarray, bias: Any = 0) -> np.ndarray:
         sums = _convolve(self.window, *self.operands(image, weights))
@@ -101,7 +101,7 @@ class Conv(Linear):
     window: Window
 
     def shape(self, image: Tensor, weights: Tensor, bias: Tensor | None = None) -> Shape:
-        shape = _shape(self.window, image, weights)
+        shape = conv_shape(self.window, image, weights)
         require(not bias or bias.size in (1, shape[-1]), "its bias does not fit its weights")
         return shape
 

@@ -21,8 +21,8 @@ from systolica.ops.movement import (
     IndexedLoad,
     Transpose,
 )
-from systolica.ops.pool import WindowReduce
 from systolica.ops.reduce import VectorReduce
+from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.config import KIB, PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Fault, MatrixMultiply, ReadWeights, Reduction, unrolled

@@ -24,8 +24,8 @@ from systolica.ops.movement import (
     Slice,
     Transpose,
 )
-from systolica.ops.pool import WindowReduce
 from systolica.ops.softmax import Softmax
+from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Function, Reduction, Rounding

@@ -21,7 +21,7 @@ from systolica.ops.matmul import ArrayMatMul
 from systolica.ops.movement import (
     IndexedLoad,
 )
-from systolica.ops.pool import WindowReduce
+from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Halt, ReadHostMemory, Reduction, Segment, WriteHostMemory, encode

@@ -25,6 +25,8 @@ MICRO, LITERT = Runtime.TFLITE_MICRO, Runtime.LITERT
     [
         ("okay_nabu", MICRO, 40),
         ("mobilenet_v1_uint8", LITERT, 1),
+        ("conv_16x8", MICRO, 2),
+        ("transpose_conv_16x8", MICRO, 2),
     ],
 )
 def test_an_integer_model_is_exact(name, runtime, steps):
@@ -61,7 +63,9 @@ def test_a_wake_word_streams_through_a_session():
             session.reset()
 
 
-@pytest.mark.parametrize(("name", "steps"), [("okay_nabu", 8), ("mobilenet_v1_uint8", 1)])
+@pytest.mark.parametrize(
+    ("name", "steps"), [("okay_nabu", 8), ("mobilenet_v1_uint8", 1), ("conv_16x8", 2)]
+)
 def test_the_rtl_equals_the_golden_model(name, steps):
     tool("verilator")
     program = systolica.compile(model(f"more/{name}.tflite"), "edge-256")

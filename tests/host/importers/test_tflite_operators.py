@@ -49,7 +49,8 @@ def test_operator_alone(kind):
 def test_every_operator_is_tested():
     on_shapes = {"SHAPE", "GATHER", "REDUCE_PROD"}
     on_variables = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
-    assert set(OPERATORS) == {*KINDS, *FORMS, *on_shapes, *on_variables, "DEQUANTIZE"}
+    on_floats = {"DEQUANTIZE", "L2_POOL_2D"}
+    assert set(OPERATORS) == {*KINDS, *FORMS, *on_shapes, *on_variables, *on_floats}
 
 
 @pytest.mark.slow

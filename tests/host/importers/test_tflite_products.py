@@ -1,25 +1,35 @@
-"""TFLite's products on the golden model against TFLite Micro, in their corner cases."""
+"""TFLite's products and pools on the golden model against TFLite Micro, in their corner cases."""
 
 import numpy as np
 import pytest
 
 import systolica
-from tests.support.micro import run_micro
 from tests.support.needs import need_tflite_micro
+from tests.support.random_networks import single_operator
+from tests.support.retyping import as_floats, as_uint8, beside_uint8
 from tests.support.tflite_writer import Value, constant
-from tests.support.unusual_networks import alone
+from tests.support.unusual_networks import activation, alone
 
 VALID = {"Padding": 1, "StrideH": 1, "StrideW": 1}
 
 
-def check(network, config="edge-64"):
-    """Returns the result, which equals the runtime's."""
+def check(network):
+    """Returns the runtime's result. Integers equal it, and floats are as near as bfloat16 is."""
     need_tflite_micro()
-    expected = run_micro(network.model, network.inputs)[network.model.outputs[0]]
-    inputs = [x[None] for x in network.inputs]
-    found = systolica.run(network.graph(), inputs, config, backend="golden").output
-    np.testing.assert_array_equal(found.reshape(expected.shape), expected, strict=True)
+    (expected, *_), inputs = network.reference()[0], [x[None] for x in network.inputs]
+    config = "v5e-mini" if expected.dtype.kind == "f" else "edge-64"
+    found, *_ = systolica.run(network.graph(), inputs, config, backend="golden").outputs.values()
+    found, where = found.reshape(expected.shape), str(network.model)
+    if expected.dtype.kind == "f":
+        assert np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected), where
+    else:
+        np.testing.assert_array_equal(found, expected, where, strict=True)
     return expected
+
+
+def elements(value):
+    limits = np.iinfo(value.type)
+    return np.random.default_rng(3).integers(limits.min, limits.max, value.shape, value.type)
 
 
 def product_16x8(kind, rows, weights, bias, ratios, **options):
@@ -82,3 +92,82 @@ def test_the_width_of_sums_that_have_no_bias(kind, bias_type):
     rows, weights = rng.integers(-32768, 32768, (20, 16)), rng.integers(-128, 128, (5, 16))
     options = {} if kind == "DEPTHWISE_CONV_2D" else {"QuantizedBiasType": bias_type}
     check(product_16x8(kind, rows, weights, None, [0.00213] * 5, **options))
+
+
+@pytest.mark.parametrize("kind", ["TRANSPOSE_CONV", "BATCH_MATMUL"])
+def test_other_types_and_litert(kind):
+    for seed in range(5):
+        network = single_operator(kind, seed, size=5)
+        check(beside_uint8(network))
+        check(as_floats(network))
+        if kind == "TRANSPOSE_CONV" and network.inputs[0].itemsize == 1:
+            network.model.operators[0].inputs[3:] = []
+            weights = network.model.operators[0].inputs[1]
+            weights.scale = float(np.mean(weights.scale))
+            check(as_uint8(network))
+
+
+@pytest.mark.parametrize("type", ["int16", "float32"])
+def test_wider_activations_times_int8_weights(type):
+    scales = (None, None) if type == "float32" else (1e-3, 3e-3)
+    x, y = Value((1, 2, 3, 8), type, scales[0]), Value((1, 2, 3, 5), type, scales[1])
+    example = np.random.default_rng(0).normal(0, 5000, x.shape).astype(type)
+    data = np.maximum(elements(Value((5, 8))), -127)
+    weights = constant(data, "int8", scale=0.01)
+    check(alone("BATCH_MATMUL", [x, weights], y, [example], AdjY=True))
+    operands = [constant(y.shape), constant(data[:, None, None], "int8", scale=0.01), x]
+    check(alone("TRANSPOSE_CONV", operands, y, [example], **VALID))
+
+
+def test_the_last_bits_of_a_batch_matmuls_multiplier():
+    """Sums near 2^29 cross one rounding threshold, which a product of scales in float32 moves."""
+    a, b = np.full((64, 8192), 127, np.int8), np.full((8192, 1), 127, np.int8)
+    a[:, 0], b[0] = np.arange(-32, 32), -127
+    middle = 8191 * 255 * 255 + 128
+    for sa, sb in np.float32(np.random.default_rng(1).uniform(0.01, 0.02, (3, 2))).tolist():
+        left, right = Value(a.shape, scale=sa, zero=-128), constant(b, "int8", scale=sb, zero=-128)
+        y = Value((64, 1), scale=float(np.float32(sa * sb * middle / 100.5)))
+        assert {*check(alone("BATCH_MATMUL", [left, right], y, [a], AdjX=False)).flat} == {100, 101}
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(2, 2), (3, 2), (4, 2), (8, 4)])
+def test_a_transposed_convolution_multiplies_no_inserted_zeros(taps, stride):
+    x, y = activation(1, 6, 6, 16), activation(1, 6 * stride, 6 * stride, 16)
+    weights = constant(np.ones((16, taps, taps, 16)), "int8", scale=0.01)
+    options = {"Padding": 0, "StrideH": stride, "StrideW": stride}
+    network = alone("TRANSPOSE_CONV", [constant(y.shape), weights, x], y, [], **options)
+    assert systolica.compile(network.graph(), "edge-256").macs == 6 * 6 * weights.data.size
+
+
+def pool(kind, x, height, width, **options):
+    options = {"Padding": 0, "StrideH": 1, "StrideW": 1} | options
+    batch, rows, columns, channels = x.shape
+    shape = (batch, -(-rows // options["StrideH"]), -(-columns // options["StrideW"]), channels)
+    y = Value(shape, x.type, x.scale, x.zero)
+    return alone(kind, [x], y, [elements(x)], FilterHeight=height, FilterWidth=width, **options)
+
+
+@pytest.mark.parametrize("kind", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+def test_wide_pools(kind):
+    x, wide = activation(2, 5, 90, 3), activation(1, 40, 9, 2, type="int16", zero=0)
+    check(pool(kind, x, 4, 75, StrideH=2, FusedActivationFunction=1))
+    check(pool(kind, x, 1000, 999, StrideW=3))
+    check(pool(kind, wide, 20, 6))
+    check(as_floats(pool(kind, x, 3, 29)))
+    check(as_uint8(pool(kind, x, 2, 16)))
+
+
+@pytest.mark.parametrize("kind", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+def test_a_pools_code_hardly_depends_on_its_window(kind):
+    """Each factor of 8 adds a pass, up to a window of twice the image's size."""
+    x = activation(1, 7, 300, 3)
+    programs = (systolica.compile(pool(kind, x, 6, width).graph()) for width in (30, 302, 30000))
+    narrow, *wide = (len(program.image.code) for program in programs)
+    assert max(wide) < 3 * narrow < 15_000
+
+
+def test_l2_pool():
+    for seed in range(4):
+        network = as_floats(single_operator("AVERAGE_POOL_2D", seed, size=6))
+        network.model.operators[0].kind = "L2_POOL_2D"
+        check(network)

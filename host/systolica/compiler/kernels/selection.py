@@ -19,10 +19,10 @@ from ...ops.collective import AllGather, ReduceScatter
 from ...ops.conv import ArrayConv
 from ...ops.matmul import ArrayMatMul
 from ...ops.movement import Concat, ConstantPad, IndexedLoad, Repeat, Reshape, Slice, Transpose
-from ...ops.pool import WindowReduce
 from ...ops.product import ArrayProduct
 from ...ops.reduce import VectorReduce
 from ...ops.vector import VectorProgram
+from ...ops.window_reduce import WindowReduce
 from ..graph.simplify import storage
 from ..loops import Loop, nest
 from .ir import (

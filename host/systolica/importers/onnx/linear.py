@@ -1,11 +1,19 @@
 """Matrix products, convolutions and pools. ONNX's images have their channels first."""
 
+import math
+from dataclasses import replace
+
+import numpy as np
+
 from ...ir import FLOAT32, Operator, Tensor, Window, require
 from ...ops.conv import Conv
+from ...ops.conv_transpose import ConvTranspose
+from ...ops.einsum import einsum
 from ...ops.matmul import MatMul
-from ...ops.pool import AveragePool, MaxPool
-from ...ops.product import transposed
-from .layer import EXACT, ONE_STEP, Layer, operator
+from ...ops.pool import AveragePool, LpPool, MaxPool
+from ...ops.pool_indices import MaxPoolIndices
+from ...ops.product import rearranged, transposed
+from .layer import EXACT, ONE_STEP, Layer, Results, operator
 from .values import Constant, Value
 
 _QUANTIZED = (
@@ -61,6 +69,16 @@ def _matmul(layer: Layer) -> Value:
     return layer.add(op, a, b, *_bias(layer))
 
 
+@operator(
+    "Einsum",
+    "Floats, in any equation. Quantized, each step of it is as MatMul, Mul or ReduceSum.",
+    ONE_STEP,
+)
+def _einsum(layer: Layer) -> Value:
+    operands = (_operand(layer.value(index, "operand")) for index in range(len(layer.inputs)))
+    return einsum(layer.builder, layer.attribute("equation", ""), *operands)
+
+
 def _channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 
@@ -96,6 +114,12 @@ def _window(layer: Layer, x: Tensor, kernel: list[int]) -> Window:
     return window
 
 
+def _kernel_window(layer: Layer, x: Tensor, weights: Tensor) -> Window:
+    size = list(weights.shape[2:])
+    require(layer.attribute("kernel_shape", size) == size, "its weights misfit its kernel_shape")
+    return _window(layer, x, size)
+
+
 @operator(
     "Conv",
     "Weights may be computed. Any number of dimensions; any kernel, stride, dilation and groups."
@@ -109,18 +133,73 @@ def _conv(layer: Layer) -> Value:
         len(shape) == x.rank and shape[1] * groups == x.shape[-1],
         f"weights of shape {shape} in {groups} groups do not fit {layer.value(0).shape}",
     )
-    kernel = list(shape[2:])
-    require(
-        layer.attribute("kernel_shape", kernel) == kernel, "its weights misfit its kernel_shape"
-    )
+    op = Conv(window=_kernel_window(layer, x, weights))
     kernels = transposed(layer.builder, weights, _channels_last(x.rank))
-    return on_image(layer, Conv(window=_window(layer, x, kernel)), x, kernels, *_bias(layer))
+    return on_image(layer, op, x, kernels, *_bias(layer))
 
 
-@operator("MaxPool", f"{_WINDOWS} No indices.", EXACT)
-def _max_pool(layer: Layer) -> Value:
+def _cropped(layer: Layer, x: Tensor, window: Window) -> ConvTranspose:
+    """A transposed convolution's padding is what it crops from the `whole` of its result."""
+    sizes, rank, mode = x.shape[1:-1], x.rank - 2, layer.attribute("auto_pad", "NOTSET")
+    window.require_in_range(rank)
+    extra = layer.attribute("output_padding", [0] * rank)
+    require(len(extra) == rank, f"its output_padding does not have {rank} axes")
+    whole = np.subtract(sizes, 1) * window.stride + [*map(window.reach, range(rank))] + extra
+    pixels = whole - window.before - window.after
+    if mode.startswith("SAME"):
+        pixels = np.minimum(np.multiply(sizes, window.stride), whole)
+    if given := layer.attribute("output_shape", []):
+        require(len(given) in (rank, x.rank), f"its output_shape does not have {rank} axes")
+        pixels = np.array(given[-rank:])
+    if given or mode.startswith("SAME"):
+        before = (np.maximum(whole - pixels, 0) + (mode != "SAME_UPPER")) // 2
+        window = replace(window, before=tuple(before.tolist()))
+    return ConvTranspose(window=window, pixels=tuple(pixels.tolist()))
+
+
+@operator(
+    "ConvTranspose",
+    "Constant weights. Any number of dimensions; any kernel, stride, dilation, groups, padding,"
+    f" `output_padding` and `output_shape`. {_QUANTIZED} {_BIAS}",
+    ONE_STEP,
+)
+def _conv_transpose(layer: Layer) -> Value:
+    x, weights = _operand(image(layer)), _operand(layer.constant(1, "second operand"))
+    shape, groups = weights.shape, layer.attribute("group", 1)
+    require(
+        len(shape) == x.rank and shape[0] == x.shape[-1] and groups > 0 == shape[0] % groups,
+        f"weights of shape {shape} in {groups} groups do not fit {layer.value(0).shape}",
+    )
+
+    def by_output(whole: np.ndarray) -> np.ndarray:
+        grouped = np.moveaxis(whole.reshape(groups, -1, *shape[1:]), 1, -1)
+        return grouped.reshape(-1, *grouped.shape[2:])
+
+    op = _cropped(layer, x, _kernel_window(layer, x, weights))
+    return on_image(layer, op, x, rearranged(weights, by_output), *_bias(layer))
+
+
+@operator("MaxPool", f"{_WINDOWS} The indices take floats to find.", EXACT)
+def _max_pool(layer: Layer) -> Results:
     x = image(layer)
-    return on_image(layer, MaxPool(_window(layer, x, layer.attribute("kernel_shape", []))), x)
+    window = _window(layer, x, layer.attribute("kernel_shape", []))
+    if not any(layer.node.output[1:]):
+        return on_image(layer, MaxPool(window), x)
+    _, *pixels, channels = x.shape
+    by_column, area = layer.attribute("storage_order", 0), math.prod(pixels)
+    steps = (math.prod(pixels[:k] if by_column else pixels[k + 1 :]) for k in range(len(pixels)))
+    indices = on_image(layer, MaxPoolIndices(window, (channels * area, *steps, area)), x)
+    return on_image(layer, MaxPool(window), x), indices
+
+
+@operator("LpPool", f"Floats. {_WINDOWS}")
+@operator("GlobalLpPool", "Floats. Any number of dimensions.")
+def _lp_pool(layer: Layer) -> Value:
+    layer.floats()
+    x, p = image(layer), layer.attribute("p", 2 if layer.opset > 1 else 2.0)
+    is_global = layer.node.op_type == "GlobalLpPool"
+    kernel = [*x.shape[1:-1]] if is_global else layer.attribute("kernel_shape", [])
+    return on_image(layer, LpPool(_window(layer, x, kernel), p), x)
 
 
 @operator("AveragePool", f"{_WINDOWS} With or without `count_include_pad`.", ONE_STEP)
@@ -129,4 +208,11 @@ def _average_pool(layer: Layer) -> Value:
     window, pixels = _window(layer, x, layer.attribute("kernel_shape", [])), x.shape[1:-1]
     if layer.node.op_type == "QLinearAveragePool":  # which counts an overhang as padding
         window = window.padded_to(pixels, window.output_shape(pixels))
-    return on_image(layer, AveragePool(window, bool(layer.attribute("count_include_pad", 0))), x)
+    op = AveragePool(window, bool(layer.attribute("count_include_pad", 0)))
+    is_dilated_volume = window.rank > 2 and max(window.dilation) > 1
+    require(
+        not (is_dilated_volume and op.counts_padding and op.overhangs(x)),
+        "the standard and onnxruntime disagree on what a dilated window that overhangs a volume"
+        " counts; clear its count_include_pad or its ceil_mode",
+    )
+    return on_image(layer, op, x)

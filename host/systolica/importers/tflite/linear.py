@@ -1,6 +1,7 @@
 """Convolutions, fully connected layers and pools."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import tflite
 
 from ...ir import INT8, INT16, INT32, Quantization, Tensor, Window, require
 from ...ops.conv import Conv
+from ...ops.conv_transpose import ConvTranspose
 from ...ops.hybrid import Hybrid
 from ...ops.matmul import MatMul
 from ...ops.movement import reshape
-from ...ops.pool import AveragePool, MaxPool
-from ...ops.product import Linear
+from ...ops.pool import AveragePool, LpPool, MaxPool
+from ...ops.product import Linear, transposed
 from .layer import REALS, Layer, operator, quantization_of
 
 _PRODUCT = (
@@ -101,7 +103,7 @@ def _product(layer: Layer, op: Linear, x: Tensor, weights: Tensor, channels: int
     inputs = x, weights, *_bias(layer, channels)
     if x.quantization or not weights.quantization:
         return layer.compute(op, *inputs)
-    if layer.source.kind == "FULLY_CONNECTED":
+    if layer.source.kind in ("FULLY_CONNECTED", "BATCH_MATMUL"):
         symmetric = not layer.option("AsymmetricQuantizeInputs")
         return layer.compute(Hybrid(op, (x.rank - 1,), symmetric), *inputs)
     symmetric = layer.source.kind == "CONV_2D" and not np.ptp(weights.grid.scale)
@@ -126,6 +128,37 @@ def _depthwise_conv_2d(layer: Layer) -> Tensor:
     if not layer.is_litert:  # which goes by the shapes
         layer.require_option("DepthMultiplier", y.shape[3] // x.shape[3])
     return y
+
+
+@operator("TRANSPOSE_CONV", f"{_PRODUCT} No int4. Any kernel and stride; SAME or VALID padding.")
+def _transpose_conv(layer: Layer) -> Tensor:
+    """Like TFLite Micro, it takes the output's shape from the file, not from its first input."""
+    operands = layer.operand(2), layer.operand(1, "weight tensor"), *layer.inputs[3:]
+    layer, shape = replace(layer, inputs=[*operands]), layer.output().shape
+    x, weights = _activation(layer), _weights(layer, (0, 1, 2, 3), 0)
+    require(layer.type(1) != "int4", "its weights are int4")
+    require(weights.shape[3:] == x.shape[3:], f"its weights misfit an input of shape {x.shape}")
+    # The padding is that of the convolution from its output back to its input.
+    window = _window(layer, replace(x, shape=shape), weights.shape[1:3])
+    op = ConvTranspose(window=window, pixels=shape[1:3])
+    return _product(layer, op, x, weights, weights.shape[0])
+
+
+@operator(
+    "BATCH_MATMUL",
+    "int8, int16 or float32, and for the last two also int8 weights. Either operand may"
+    " be a constant or be transposed. Leading axes broadcast.",
+)
+def _batch_matmul(layer: Layer) -> Tensor:
+    layer.input(0, "int8", "int16", "float32")
+    a, b = _activation(layer), layer.real(1, *dict.fromkeys([layer.type(0), "int8"]))
+    layer.needs_litert(a.dtype != b.dtype)
+    require(a.quantization or not b.quantization or b.is_constant, "its weights are computed")
+    require(min(a.rank, b.rank) >= 2, "an operand is not a matrix")
+    require(b.dtype != INT16 or not b.grid.zero_point, "an int16 operand has a zero point")
+    a = transposed(layer.builder, a) if layer.option("AdjX") else a
+    b = transposed(layer.builder, b) if layer.option("AdjY") else b
+    return _product(layer, MatMul(), a, b, b.shape[-1])
 
 
 @operator(
@@ -157,3 +190,10 @@ def _pool(layer: Layer) -> Tensor:
     y = layer.compute(kind(window), x)
     layer.require_output_scale(0)
     return y
+
+
+@operator("L2_POOL_2D", "float32. Any window and stride; SAME or VALID padding. Fused activations.")
+def _l2_pool(layer: Layer) -> Tensor:
+    x = layer.real(0, "float32")
+    window = _window(layer, x, (layer.option("FilterHeight"), layer.option("FilterWidth")))
+    return layer.compute(LpPool(window, averages=True), x)
