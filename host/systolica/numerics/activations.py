@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from systolica_hdl.isa import INT32_MAX, INT32_MIN
+from systolica_hdl.isa import INT32_MAX, INT32_MIN, Rounding
 
-from ..ir import INT32, Quantization, VectorOp
+from ..ir import INT32, Quantization, Requantization, VectorOp
 from . import float_math, onnxruntime, tflite_sigmoid
 from .float_math import Real
 
@@ -22,9 +23,13 @@ def fixed(real: float) -> int:
     return round(min(max(real * ONE, INT32_MIN), INT32_MAX))
 
 
+def scaling(factor: ArrayLike, to: Quantization = FIXED) -> Requantization:
+    """Integers times a real, with a rounding that every chip has."""
+    return replace(onnxruntime.requantization(factor, to), rounding=Rounding.AWAY)
+
+
 def times(x: Real, factor: float, **terms: int) -> VectorOp:
-    """Integers times a real, and then any further terms."""
-    return onnxruntime.requantization(factor, FIXED).of(x, **terms)
+    return scaling(factor).of(x, **terms)
 
 
 @dataclass(frozen=True)

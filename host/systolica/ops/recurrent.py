@@ -16,6 +16,7 @@ from ..ir.types import FLOAT32, INT8, INT16, INT32, Quantization, Tensor, Tensor
 from ..numerics import integer_math, tflite_lstm
 from ..numerics.activations import FIXED, RELU, SIGMOID, TANH, Activation
 from ..numerics.float_math import Real
+from .hybrid import Hybrid
 from .matmul import MatMul
 from .movement import concat, cut, reinterpret, reshape
 from .step_arithmetic import Arithmetic, FixedPoint, columns
@@ -44,6 +45,8 @@ class Recurrent(Operator):
     time_axis: int = 0
     reverse: bool = False
     gate_clip: float = math.inf
+    hybrid: Hybrid | None = None
+    """The product of a float sequence, if it is rounded to 8 bits for quantized weights."""
 
     gates: ClassVar[int]
     states: ClassVar[int] = 1
@@ -94,7 +97,8 @@ class Recurrent(Operator):
     def evaluate(self, x: np.ndarray, lengths: np.ndarray, *inputs: np.ndarray) -> Any:
         from_input, from_hidden, bias, *further = inputs[self.states :]
         states = [state.reshape(len(lengths), -1) for state in inputs[: self.states]]
-        sums, sequence = np.moveaxis(x, self.time_axis, 0) @ from_input + bias, {}
+        sums = (self.hybrid or MatMul()).evaluate(x, from_input, bias)
+        sums, sequence = np.moveaxis(sums, self.time_axis, 0), {}
         for time in self._times(len(sums)):
             new = self.next_states(sums[time], *states, from_hidden, *further)
             running = time < lengths[:, None]
@@ -119,13 +123,18 @@ class Recurrent(Operator):
         return Quantization.spanning(max(first, 1)) if narrow else FIXED
 
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> list[Tensor] | None:
-        return self._in(FixedPoint(builder), *inputs) if self.quantization else None
+        if self.quantization:
+            return self._in(FixedPoint(builder), *inputs)
+        return self.decompose(builder, *inputs) if self.hybrid else None
 
     def _in(self, m: Arithmetic, x: Tensor, lengths: Tensor, *inputs: Tensor) -> list[Tensor]:
         from_input, from_hidden, bias, *further = inputs[self.states :]
         pairs = zip(inputs, self.state_quantizations(), strict=False)
         states = [m.store(m.read(state), to) for state, to in pairs]
-        sums = m.keep(m.product(from_input, bias)(x))
+        if self.hybrid:
+            sums = m.builder.add(self.hybrid, x, from_input, bias)
+        else:
+            sums = m.keep(m.product(from_input, bias)(x))
         return self._unrolled(m.builder, sums, lengths, states, self.step(m, from_hidden, *further))
 
     def _unrolled(

@@ -5,8 +5,8 @@ become tensors only where a product, a slice or the next step needs one.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar
 
@@ -15,9 +15,9 @@ import numpy as np
 from systolica_hdl.isa import INT32_MAX, Rounding
 
 from ..ir import Builder, VectorOp, require
-from ..ir.types import FLOAT32, INT8, INT16, INT32, Quantization, Tensor, limits
-from ..numerics import float_math, integer_math, onnxruntime
-from ..numerics.activations import FIXED, FRACTION_BITS, ONE, Activation, fixed, times
+from ..ir.types import FLOAT32, INT8, INT32, Quantization, Tensor, limits
+from ..numerics import float_math, integer_math
+from ..numerics.activations import FIXED, FRACTION_BITS, ONE, Activation, fixed, scaling, times
 from ..numerics.float_math import Operand, Real
 from .matmul import ArrayMatMul, MatMul
 from .movement import cut, reinterpret
@@ -103,7 +103,7 @@ class FixedPoint(Arithmetic):
 
     def store(self, x: Real, to: Quantization | None) -> Tensor:
         assert to
-        y = x if to == FIXED else onnxruntime.requantization(FIXED.scale / to.scale, to).of(x)
+        y = x if to == FIXED else scaling(FIXED.scale / to.scale, to).of(x)
         return reinterpret(self.builder, compute(self.builder, y, to.dtype), to)
 
     def add(self, a: Real, b: Real) -> Real:
@@ -128,40 +128,38 @@ class FixedPoint(Arithmetic):
 
         def of(rows: Tensor) -> Real:
             terms: list[Real] = []
-            for part in self._halves(rows):
-                op = ArrayMatMul(input_zero=part.grid.zero_point)
-                for plane, scales in planes:
-                    how = onnxruntime.requantization(part.grid.scale * scales * ONE, FIXED)
-                    terms.append(self.builder.add(replace(op, requantization=how), part, plane))
+            for place, (byte, zero, scale) in enumerate(self._bytes(rows)):
+                is_least = place == 0 and rows.dtype.itemsize > 1  # too small for the second plane
+                for plane, scales in planes[:1] if is_least else planes:
+                    op = ArrayMatMul(input_zero=zero, requantization=scaling(scale * scales * ONE))
+                    terms.append(self.builder.add(op, byte, plane))
             return reduce(self.add, terms + offsets)
 
         return of
 
-    def _halves(self, x: Tensor) -> list[Tensor]:
-        """Operands of the array that add up to `x`. It takes at most 16 bits."""
-        if x.dtype.itemsize <= 2:
-            return [x]
-        centred, scale = -x.grid.zero_point, x.grid.scale
-        halves = (
-            (VectorOp(x, bias=centred, shift=16), Quantization(INT16, scale * 2**16)),
-            (VectorOp(x, bias=centred), Quantization(np.dtype(np.uint16), scale)),
-        )
-        builder = self.builder
-        return [reinterpret(builder, compute(builder, y, to.dtype), to) for y, to in halves]
+    def _bytes(self, x: Tensor) -> Iterator[tuple[Tensor, int, float]]:
+        """Operands that any array takes, with zero points and scales by which they add up to `x`.
+        The low byte comes first."""
+        zero, size = x.grid.zero_point, x.dtype.itemsize
+        for place in range(size):
+            is_top, bits = place == size - 1, 8 * place
+            dtype = INT8 if is_top and x.dtype.kind == "i" else np.dtype(np.uint8)
+            byte = compute(self.builder, VectorOp(x, shift=bits) if size > 1 else x, dtype)
+            yield byte, zero >> bits if is_top else zero >> bits & 255, x.grid.scale * 2**bits
 
 
 def _weight_planes(builder: Builder, weights: Tensor) -> list[tuple[Tensor, np.ndarray]]:
     """One or two int8 matrices with a scale for each column, which add up to the weights.
 
-    The second holds what the first rounds away. No product with 16-bit rows passes 32 bits.
+    The second holds what the first rounds away.
     """
     rest, (low, high) = weights.values.astype(np.float64), limits(INT8)
     require(np.all(np.isfinite(rest)), "its weights are not finite")
     own = np.broadcast_to(weights.grid.scale if weights.quantization else 0, rest.shape).max(0)
-    room = (INT32_MAX >> 16) - min(len(rest) // 2, INT32_MAX >> 17)  # less what rounding can add
+    require(len(rest) * 255 * -low <= INT32_MAX, "its sums have too many terms")
     planes = []
     for least in own, 0 * own:
-        needs = least, rest.max(0) / high, rest.min(0) / low, np.abs(rest).sum(0) / room
+        needs = least, rest.max(0) / high, rest.min(0) / low
         scales = np.max(needs, axis=0).clip(min=1e-30)
         steps = np.rint(rest / scales)
         planes.append((builder.constant(steps, INT8), scales))

@@ -11,6 +11,7 @@ from ..ir import Builder, Operator, Runtime, VectorOp, example, require
 from ..ir.types import FLOAT32, INT32, Tensor, TensorType
 from ..numerics import tflite
 from .elementwise import ADD, MUL
+from .hybrid import Hybrid
 from .matmul import ArrayMatMul, MatMul
 from .movement import concat, cut, reshape
 from .reduce import reduce
@@ -29,6 +30,9 @@ class SVDF(Operator):
     (memory, rank, units), and the bias. The results are the units and the next state.
     """
 
+    hybrid: Hybrid | None = None
+    """The product of float rows, if they are rounded to 8 bits for quantized weights."""
+
     def result_types(
         self, x: Tensor, state: Tensor, features: Tensor, times: Tensor, bias: Tensor
     ) -> tuple[TensorType, ...]:
@@ -42,14 +46,15 @@ class SVDF(Operator):
 
     def evaluate(self, x: np.ndarray, state: np.ndarray, *weights: np.ndarray) -> Any:
         features, times, bias = weights
-        state = np.hstack([state[:, features.shape[1] :], x @ features])
+        new = (self.hybrid or MatMul()).evaluate(x, features)
+        state = np.hstack([state[:, new.shape[1] :], new])
         return (state.reshape(-1, *times.shape) * times).sum((1, 2)) + bias, state
 
     def decompose(
         self, builder: Builder, x: Tensor, state: Tensor, *weights: Tensor
     ) -> list[Tensor]:
         features, times, bias = weights
-        state = _shifted_in(builder, state, builder.add(MatMul(), x, features))
+        state = _shifted_in(builder, state, builder.add(self.hybrid or MatMul(), x, features))
         terms = builder.add(MUL, state, reshape(builder, times, [times.size]))
         return [builder.add(ADD, _by_unit(builder, terms, bias.size), bias), state]
 
@@ -58,7 +63,7 @@ class SVDF(Operator):
     ) -> list[Tensor] | None:
         """No weight over time is used twice, so the vector unit is quicker than the array."""
         if not (to := self.quantization):
-            return None
+            return self.decompose(builder, x, state, *weights) if self.hybrid else None
         (features, times, bias), held = weights, state.grid
         real = np.float32 if builder.runtime == Runtime.LITERT else np.float64
 

@@ -54,9 +54,7 @@ def test_floats(kind, seed, saved):
 @pytest.mark.parametrize("seed", range(10))
 def test_quantized(kind, seed, saved):
     case = recurrent(kind, seed, quantized=True)
-    assert_within_a_step(
-        import_model(saved(case.model)), case, "edge-256" if seed == 1 else None
-    )
+    assert_within_a_step(import_model(saved(case.model)), case, "edge-256" if seed == 1 else None)
 
 
 @kinds
@@ -75,6 +73,18 @@ def test_stacked_layers_as_the_quantizer_leaves_them(kind, activations, saved):
     (found,) = outputs(import_model(saved(piece.model)), piece.inputs)
     assert np.ptp(piece.expected.astype(int)) > 100
     assert np.abs(found.astype(int) - piece.expected).max() <= 1
+
+
+def test_quantize_gives_a_model_for_a_chip_that_multiplies_only_bytes(saved, tmp_path):
+    net = Network([3, 1, 6])
+    weights = [net.normal(1, 28, depth, over=depth) for depth in (6, 7)]
+    y = net.add("LSTM", "x", *weights, net.normal(1, 56, over=4), hidden_size=7)
+    model, x = net.model(net.add("MatMul", y, net.normal(7, 4))), net.normal(8, 3, 1, 6)
+    report = systolica.quantize(saved(model), x, path := tmp_path / "int8.onnx")
+    assert report.outputs[0].signal_to_noise_db > 30
+    (expected,) = run_onnxruntime(model, {"x": x[0]}).values()
+    (found,) = outputs(import_model(path), [x[0]], "ulx3s")
+    assert np.linalg.norm(found - expected) <= 0.04 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("in_fixed_point", [False, True])

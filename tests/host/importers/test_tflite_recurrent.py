@@ -66,6 +66,16 @@ def test_an_integer_lstm_does_not_claim_to_follow_litert():
         beside_uint8(networks(LSTM, 1)[0]).graph()
 
 
+def with_weak_feedback(network):
+    """An LSTM with strong feedback is chaotic, and amplifies any rounding."""
+    for weights in network.model.operators[0].inputs[5:9]:
+        if weights.scale:
+            weights.scale /= 4
+        else:
+            weights.data /= 4
+    return network
+
+
 def as_hybrid(network):
     floats = as_floats(network)
     pairs = zip(floats.model.tensors(), copy.deepcopy(network.model).tensors(), strict=True)
@@ -80,17 +90,28 @@ def as_hybrid(network):
 )
 @pytest.mark.parametrize(("kind", "steps"), [("SVDF", 12), (LSTM, 2)])
 def test_float_streams_are_near(kind, steps, retype, runtime):
-    for index, network in enumerate(map(retype, networks(kind, 3))):
-        for weights in network.model.operators[0].inputs[5:9]:  # strong feedback is chaotic
-            if weights.scale:
-                weights.scale /= 4
-            else:
-                weights.data /= 4
+    for index, integers in enumerate(networks(kind, 3)):
+        network = with_weak_feedback(retype(integers))
         assert network.graph().runtime == runtime
         found, expected = streams(
             network, steps, None if index or retype is as_hybrid else "v5e-mini"
         )
         assert np.linalg.norm(found - expected) <= 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+@pytest.mark.parametrize("kind", ["SVDF", LSTM])
+def test_hybrid_inputs_are_rounded_as_litert_rounds_them(kind, asymmetric):
+    """One large element, which the weights ignore, leaves few steps for the others."""
+    network = next(each for each in networks(kind, 6) if each.inputs[0].shape[-1] > 3)
+    (op,) = (network := with_weak_feedback(as_hybrid(network))).model.operators
+    op.options["AsymmetricQuantizeInputs"] = asymmetric
+    for weights in op.inputs[1 : 5 if kind == LSTM else 2]:
+        weights.data[:, 0] = 0
+    (x,) = network.examples(2)
+    x[..., 0] = 200
+    found, expected = streams(network, 2, examples=[x])
+    assert np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("depth", "bias"), [(4096, 2**36), (4096, 0), (5, -(2**36))])

@@ -7,6 +7,8 @@ import numpy as np
 import tflite
 
 from ...ir import FLOAT32, INT8, INT32, Quantization, Tensor, require
+from ...ops.hybrid import Hybrid
+from ...ops.matmul import MatMul
 from ...ops.movement import Concat
 from ...ops.recurrent import LSTM, MAX_TIME_STEPS
 from ...ops.svdf import SVDF
@@ -21,7 +23,7 @@ _CARRIED = "Its [state](command-line.md#state) can be carried from run to run."
 
 
 def _matrix(layer: Layer, index: int, *types: str) -> Tensor:
-    """Weights with one scale and no zero point. For a float input they become floats."""
+    """Weights with one scale and no zero point. A float input takes floats or bytes."""
     in_floats = layer.type(0) == "float32"
     types = ("float32", "int8", "uint8") if in_floats else types
     data, declared = layer.constant(index, "weight tensor", *types), layer.operand(index).declared
@@ -32,10 +34,24 @@ def _matrix(layer: Layer, index: int, *types: str) -> Tensor:
     grid = quantization_of(declared)
     if in_floats:  # a hybrid kernel, whose weights early converters call uint8
         layer.needs_litert()
-        layer.spend(4 * data.size)
-        return layer.builder.constant(data.view(INT8) * np.float32(grid.scale))
+        return Tensor.constant("weights", data.view(INT8), Quantization(INT8, grid.scale))
     require(not grid.zero_point, "its weights have a zero point")
     return Tensor.constant("weights", data, grid)
+
+
+def _hybrid(layer: Layer, x: Tensor, weights: Tensor) -> Hybrid | None:
+    """LiteRT rounds each row of a float input to 8 bits, which shows if one element is large."""
+    if x.quantization or not weights.quantization:
+        return None
+    return Hybrid(MatMul(), (x.rank - 1,), not layer.option("AsymmetricQuantizeInputs"))
+
+
+def _of_state(layer: Layer, weights: Tensor) -> Tensor:
+    """Weights for a state, which are floats if it is."""
+    if layer.type(0) != "float32":
+        return weights
+    layer.spend(4 * weights.size)
+    return layer.builder.constant(weights.values)
 
 
 def _state(layer: Layer, index: int, role: str, *types: str) -> Tensor:
@@ -76,13 +92,14 @@ def _lstm(layer: Layer) -> Tensor:
     require(
         len({b.shape for b in biases}) == biases[0].ndim == 1, "its biases do not fit its units"
     )
-    weights = [_gates(layer, indices) for indices in (_INPUT_WEIGHTS, _RECURRENT_WEIGHTS)]
+    weights = _gates(layer, _INPUT_WEIGHTS), _of_state(layer, _gates(layer, _RECURRENT_WEIGHTS))
     axis, clip = 0 if layer.option("TimeMajor") else 1, layer.option("CellClip")
     op = LSTM(
         time_axis=axis,
         cell_clip=clip if clip > 0 else math.inf,
         quantization=hidden.quantization,
         cell_quantization=cell.grid,
+        hybrid=_hybrid(layer, x, weights[0]),
     )
     lengths = layer.builder.constant(np.broadcast_to(np.int32(x.shape[axis]), x.shape[1 - axis]))
     bias = Tensor.constant("bias", np.concatenate(biases))
@@ -95,7 +112,7 @@ def _lstm(layer: Layer) -> Tensor:
 def _gates(layer: Layer, indices: tuple[int, ...]) -> Tensor:
     """The four gates' weights, side by side as the columns of one matrix."""
     gates = [_matrix(layer, index, "int8") for index in indices]
-    require(len({w.shape for w in gates}) == 1, "its weights differ in shape")
+    require(len({w.type[:2] for w in gates}) == 1, "its weights differ in shape or type")
     by_column: Any = np.repeat([w.grid.scale for w in gates], gates[0].shape[0])
     grid = Quantization(INT8, by_column) if gates[0].quantization else None
     return Tensor.constant("weights", layer.add(Concat(0), *gates).stored.T, grid)
@@ -111,7 +128,7 @@ def _gates(layer: Layer, indices: tuple[int, ...]) -> Tensor:
 def _svdf(layer: Layer) -> Tensor:
     x, type = layer.real(0, "int8", "float32"), layer.type(0)
     state = _state(layer, 4, "state", *(ACTIVATIONS if x.quantization else [type]))
-    features, times = _matrix(layer, 1, "int8"), _matrix(layer, 2, layer.type(4))
+    features, times = _matrix(layer, 1, "int8"), _of_state(layer, _matrix(layer, 2, layer.type(4)))
     (filters, depth), rank = features.shape, layer.option("Rank")
     fits = rank > 0 and filters % rank == 0 and times.shape[0] == filters
     require(fits, f"its weights do not fit each other and a rank of {rank}")
@@ -122,8 +139,9 @@ def _svdf(layer: Layer) -> Tensor:
 
     # The file keeps each unit's filters together. The chip wants the units along its lanes.
     by_rank = features.stored.reshape(units, rank, depth).T.reshape(depth, filters)
+    to = quantization_of(layer.output()) if x.quantization else None
     y, after = layer.builder.add_all(
-        SVDF(quantization=quantization_of(layer.output()) if x.quantization else None),
+        SVDF(hybrid=_hybrid(layer, x, features), quantization=to),
         x,
         state,
         Tensor.constant("weights", by_rank, features.quantization),
