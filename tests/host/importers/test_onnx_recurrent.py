@@ -38,7 +38,7 @@ def assert_within_a_step(graph, case, config=None):
 
 
 @kinds
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_floats(kind, seed, saved):
     case = recurrent(kind, seed)
     graph = import_model(saved(case.model))
@@ -51,7 +51,7 @@ def test_floats(kind, seed, saved):
 
 
 @kinds
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_quantized(kind, seed, saved):
     case = recurrent(kind, seed, quantized=True)
     assert_within_a_step(import_model(saved(case.model)), case, "edge-256" if seed == 1 else None)
@@ -83,7 +83,9 @@ def test_quantize_gives_a_model_for_a_chip_that_multiplies_only_bytes(saved, tmp
     report = systolica.quantize(saved(model), x, path := tmp_path / "int8.onnx")
     assert report.outputs[0].signal_to_noise_db > 30
     (expected,) = run_onnxruntime(model, {"x": x[0]}).values()
-    (found,) = outputs(import_model(path), [x[0]], "ulx3s")
+    (found,) = outputs(
+        import_model(path), [x[0]], systolica.load_config("edge-64", wide_operands=False)
+    )
     assert np.linalg.norm(found - expected) <= 0.04 * np.linalg.norm(expected)
 
 

@@ -76,7 +76,7 @@ def _activations(layer: Layer, op: Recurrent, directions: int) -> Iterator[Activ
 
 def _of_direction(layer: Layer, x: Tensor, axis: int, direction: int) -> Tensor:
     if x.is_constant:
-        return rearranged(x, lambda each: each.take(direction, axis))
+        return rearranged(x, lambda each: np.moveaxis(each, axis, 0)[direction])
     part = cut(layer.builder, x, {axis: range(direction, direction + 1)})
     return layer.reshape(part, x.shape[:axis] + x.shape[axis + 1 :])
 
