@@ -121,10 +121,10 @@ def _operators() -> str:
         ("ONNX", name, entry.quantized or "in floats", entry.limits)
         for name, entry in sorted(onnx.OPERATORS.items())
     ]
-    folded = ", ".join(sorted(onnx.FOLDED))
     return (
         f"{table(('Format', 'Operator', 'Result', 'Types, options and limits'), rows)}\n\n"
-        f"These ONNX operators are computed at import if all their inputs are constants: {folded}."
+        "An ONNX operator that is not listed also runs if the standard defines it as a function of"
+        " these,\nas it does Attention, or if all its inputs are constants."
     )
 
 

@@ -261,6 +261,13 @@ def expm1(x: Real) -> VectorOp:
     return select(less(absolute(x), 0.7), near_zero, add(exp(x), -1.0))
 
 
+def log_add_exp(a: Real, b: Real) -> VectorOp:
+    """log(exp(a) + exp(b)), from the larger so that nothing overflows."""
+    larger = maximum(a, b)
+    gap = select(equal(a, b), 0.0, subtract(minimum(a, b), larger))  # as ∞ − ∞ would be NaN
+    return add(log1p(exp(gap)), larger)
+
+
 def tanh(x: Real) -> VectorOp:
     x = _op(x, low=-_TANH_EDGE, high=_TANH_EDGE)
     square = multiply(x, x)

@@ -140,6 +140,7 @@ MUL = _binary(
 MAX = _binary("Max", np.maximum, _f.maximum, _i.maximum)
 MIN = _binary("Min", np.minimum, _f.minimum, _i.minimum)
 POW = _binary("Pow", _power, _f.power, _i.power, exact_floats=correctly_rounded.power)
+LOG_ADD_EXP = _binary("LogAddExp", np.logaddexp, _f.log_add_exp, **_APPROXIMATES)
 PRELU = _binary(
     "PRelu",
     lambda x, slope: np.where(x < 0, slope * x, x),

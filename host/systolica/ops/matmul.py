@@ -77,7 +77,14 @@ class MatMul(Linear):
         right = reshape(builder, b, (*b.shape, 1) if b.rank == 1 else b.shape)
         if math.prod(right.shape[:-2]) == 1:
             right = reshape(builder, right, right.shape[-2:])
-        y = reshape(builder, builder.add(ArrayMatMul.of_floats(), left, right), self.shape(a, b))
+        shape = self.shape(a, b)
+        if not a.size:  # sums of no terms
+            y = builder.constant(np.zeros(shape), FLOAT32)
+        elif a.shape[-1] == 1:  # nothing to sum, and a rotary embedding's angles need float32
+            y = apply(builder, float_math.multiply, left, right, dtype=FLOAT32)
+        else:
+            y = builder.add(ArrayMatMul.of_floats(), left, right)
+        y = reshape(builder, y, shape)
         if self.alpha != 1:
             y = apply(builder, float_math.multiply, y, self.alpha)
         if not bias or not self.beta:

@@ -24,7 +24,7 @@ from ..ir.types import BOOL, FLOAT32, INT16, INT32, Quantization, Shape, Tensor,
 from ..numerics import float_math, formula, integer_math, onnxruntime, tflite, tflite_functions
 from .convert import Convert
 from .division import Div
-from .elementwise import ADD, EQUAL, MUL, NEG, Cast, Function
+from .elementwise import ADD, EQUAL, LOG_ADD_EXP, MUL, NEG, Cast, Function
 from .movement import ConstantPad, cut, parallel_but, reinterpret
 from .pool import MAX_WINDOW
 from .vector import apply, compute
@@ -350,7 +350,7 @@ class CumSum(Operator):
     exclusive: bool = False
     reverse: bool = False
     combines: ClassVar[Function] = ADD
-    neutral: ClassVar[int] = 0
+    neutral: ClassVar[float] = 0
 
     def shape(self, x: Tensor) -> Shape:
         parallel_but(x, [self.axis])
@@ -394,3 +394,12 @@ class CumProd(CumSum):
 
     combines = MUL
     neutral = 1
+
+
+@example((3, 6, 7), axis=2)
+@dataclass(frozen=True)
+class LogCumSumExp(CumSum):
+    """The logarithms of the running sums of the exponentials."""
+
+    combines = LOG_ADD_EXP
+    neutral = -math.inf

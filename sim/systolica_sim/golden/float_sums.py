@@ -32,7 +32,9 @@ class FloatWeights:
         self._values, self._array_size = values, array_size
         self._least = _least_magnitude(values)
         # A layer that is narrower than the array has zeros in its last columns.
-        self._used_columns = 1 + int(np.flatnonzero(values.any(axis=(0, 1, 2))).max(initial=0))
+        self._used_columns = 1 + int(
+            np.flatnonzero((values != 0).any(axis=(0, 1, 2))).max(initial=0)
+        )
 
     def accumulate(self, totals: np.ndarray, a: np.ndarray, unpadded: np.ndarray) -> np.ndarray:
         """`totals`, by group, pixel and column, plus the products of `a` and these weights.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import systolica
 from tests.support.onnx_functions import DECIDING, random_network
@@ -28,6 +29,14 @@ def test_sines_of_large_angles(saved):
     model = net.model(net.add("Sub", net.add("Sin", "x"), net.add("Cos", "x")))
     found = systolica.run(saved(model), x, "v5e-mini", backend="golden").output
     np.testing.assert_allclose(found, np.sin(x.astype(float)) - np.cos(x.astype(float)), atol=3e-7)
+
+
+def test_a_rotary_embedding_keeps_its_angles_at_late_positions(saved):
+    net = Network([1, 1, 5], dtype=np.int64)
+    frequencies = np.geomspace(1, 1e-4, 8, dtype=np.float32).reshape(1, 8, 1)
+    y = net.add("Cos", net.add("MatMul", frequencies, net.add("Cast", "x", to=TensorProto.FLOAT)))
+    positions = np.array([[[0, 1, 257, 4097, 131071]]])
+    np.testing.assert_allclose(*both(net, y, positions, "v5e-mini", saved), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["Selu", "Mish", "Softsign", "Sin", "ArgMax", "ArgMin", "Hardmax"])

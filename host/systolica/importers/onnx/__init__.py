@@ -7,5 +7,4 @@ QOperator form that same shape.
 
 from . import arithmetic, control, linear, quantization, recurrent, reductions, shapes
 from .convert import import_onnx
-from .folding import FOLDED
 from .layer import OPERATORS

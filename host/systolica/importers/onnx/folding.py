@@ -69,6 +69,8 @@ class Folder:
         )
         given = {name: x for name, x in zip(node.input, inputs, strict=True) if x}
         feeds = {name: x.value for name, x in given.items()}
+        if node.op_type == "Range":  # onnxruntime also takes vectors of one element
+            feeds = {name: x.squeeze() for name, x in feeds.items()}
         try:
             shapes = self._shapes(node, feeds, opset)
             self._charge(node, feeds, shapes)

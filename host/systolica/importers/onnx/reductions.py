@@ -83,6 +83,11 @@ def _cumulative(layer: Layer) -> Value:
     )
 
 
+@operator("LogCumSumExp", "Floats, along any axis.")
+def _log_cumulative_sum(layer: Layer) -> Value:
+    return layer.add(reduce.LogCumSumExp(layer.axis(0)), layer.floats())
+
+
 @operator("Softmax", "Any axis.", ONE_STEP)
 @operator("LogSoftmax", "Any axis.")
 @operator("Hardmax", "Any axis.", EXACT)
