@@ -161,7 +161,7 @@ def _slide(
         window = Window(size=(taps, 1), stride=(stride, 1), dilation=(gap, 1))
         return builder.add(replace(op, window=window), x)
 
-    if taps * count <= _RADIX * x.shape[1]:
+    if taps * count <= 2 * _RADIX * x.shape[1]:  # two passes and a remainder would read as much
         return cut(builder, directly(taps, stride), {1: range(count)})
     blocks, rest = divmod(taps, _RADIX)
     y = _slide(builder, op, directly(_RADIX, 1), blocks, stride, _RADIX * gap, count)

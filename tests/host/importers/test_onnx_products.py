@@ -192,3 +192,29 @@ def test_quantized_einsum(is_constant, saved):
         return net.add("Einsum", x, other(net, x, 2, 5, 3, 6), equation="bhqd,bkhd->bhqk")
 
     assert steps_apart(make, [2, 3, 5, 6], saved).max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["QLinearMatMul", "MatMulInteger"])
+def test_integer_operators_of_two_activations(kind, saved):
+    net = Network([2, 5, 6], opset=20)
+    grids = (0.0317, np.uint8(120)), (0.0523, np.uint8(131))
+    a = net.add("QuantizeLinear", "x", *grids[0])
+    b = net.add(
+        "Reshape", net.add("QuantizeLinear", net.add("Neg", net.rounded("x")), *grids[1]), [6, 10]
+    )
+    if kind == "MatMulInteger":
+        y = net.add("Cast", net.add(kind, a, b, grids[0][1], grids[1][1]), to=1)
+    else:
+        product = net.add(kind, a, *grids[0], b, *grids[1], 0.07, np.uint8(99))
+        y = net.add("DequantizeLinear", product, 1.0, np.uint8(99))
+    model, x = net.model(y), net.samples()
+    (expected,) = run_onnxruntime(model, {"x": x}).values()
+    np.testing.assert_array_equal(evaluate_outputs(import_model(saved(model)), x)[0], expected)
+
+
+def test_a_volume_that_the_references_average_differently_is_refused(saved):
+    net = Network([1, 1, 6, 6, 6])
+    window = {"kernel_shape": [2] * 3, "strides": [2] * 3, "dilations": [2] * 3, "ceil_mode": 1}
+    model = net.model(net.add("AveragePool", "x", count_include_pad=1, **window))
+    with pytest.raises(systolica.SystolicaError, match="the standard and onnxruntime disagree"):
+        systolica.compile(saved(model), "v5e-mini")
