@@ -7,6 +7,7 @@ convolution, and with one a depthwise convolution.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,8 +131,7 @@ class Conv(Linear):
         return reshape(builder, y, self.shape(image, weights))
 
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
-        in_integers = self.quantization and self.has_integer_form(*inputs)
-        return self.decompose(builder, *inputs) if in_integers else None
+        return self.decompose(builder, *inputs) if self.runs_in_integers(*inputs) else None
 
     def _by_slices(self, builder: Builder, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
         """A volume, as a convolution that has one axis less."""
@@ -158,8 +158,15 @@ class Conv(Linear):
         matrices = reshape(builder, weights, (groups, weights.shape[0] // groups, depth))
         operands = transpose(builder, patches, (1, 0, 2)), transpose(builder, matrices, (0, 2, 1))
         biases = [reshaped(builder, b, (groups, 1, -1) if b.size > 1 else (1,)) for b in bias]
-        y = builder.add(MatMul(quantization=self.quantization), *operands, *biases)
-        return transpose(builder, y, (1, 0, 2))
+        product = MatMul(quantization=self.quantization)
+        if not (self.quantization and bias and groups > 1):
+            return transpose(builder, builder.add(product, *operands, *biases), (1, 0, 2))
+        parts = []  # an integer product takes one row of biases
+        for group in range(groups):
+            left, right = (cut(builder, x, {0: range(group, group + 1)}) for x in operands)
+            row = rearranged(biases[0], partial(np.take, indices=group, axis=0, mode="clip"))
+            parts.append(builder.add(product, left, right, row))
+        return concat(builder, parts, 2)
 
 
 def unfold(

@@ -87,8 +87,7 @@ class ConvTranspose(Linear):
         return super().has_integer_form(x, weights, *bias) and scaled_axes(weights) <= {0}
 
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
-        in_integers = self.quantization and self.has_integer_form(*inputs)
-        return self.decompose(builder, *inputs) if in_integers else None
+        return self.decompose(builder, *inputs) if self.runs_in_integers(*inputs) else None
 
     def decompose(self, builder: Builder, image: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
         if bias and not bias[0].is_constant:

@@ -106,7 +106,7 @@ class MatMul(Linear):
     def decompose_quantized(
         self, builder: Builder, a: Tensor, b: Tensor, *bias: Tensor
     ) -> Tensor | None:
-        if not (self.quantization and self.has_integer_form(a, b, *bias)):
+        if not self.runs_in_integers(a, b, *bias):
             return None
         left = reshaped(builder, a, (1, *a.shape) if a.rank == 1 else a.shape)
         right = reshaped(builder, b, (*b.shape, 1) if b.rank == 1 else b.shape)

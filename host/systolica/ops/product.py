@@ -125,6 +125,13 @@ class Linear(Operator):
     def has_integer_form(self, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
         return bool(x.quantization and weights.quantization) and all(b.is_constant for b in bias)
 
+    def runs_in_integers(self, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
+        """If not, the operands are dequantized. A bias of plain integers cannot be."""
+        integers = bool(self.quantization) and self.has_integer_form(x, weights, *bias)
+        has_reals = all(each.quantization or is_float(each.dtype) for each in bias)
+        require(integers or has_reals, "its bias of integers is not one constant for each channel")
+        return integers
+
     def _sum_step(self, input_scale: Any, weight_scales: Any) -> np.ndarray:
         return np.float32(self.alpha) * np.float32(input_scale) * np.float32(weight_scales)
 

@@ -218,3 +218,17 @@ def test_a_volume_that_the_references_average_differently_is_refused(saved):
     model = net.model(net.add("AveragePool", "x", count_include_pad=1, **window))
     with pytest.raises(systolica.SystolicaError, match="the standard and onnxruntime disagree"):
         systolica.compile(saved(model), "v5e-mini")
+
+
+def test_an_integer_bias_that_has_no_integer_form_is_refused(saved):
+    net, grid = Network([2, 3], opset=20), (0.05, np.int8(0))
+    a, b, bias = (
+        net.add("QuantizeLinear", "x", *grid),
+        np.ones((3, 4), np.int8),
+        np.eye(2, 4, dtype=np.int32),
+    )
+    y = net.add("QGemm", a, *grid, b, *grid, bias, domain="com.microsoft")
+    model = net.model(y)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(systolica.SystolicaError, match="not one constant for each channel"):
+        systolica.compile(saved(model), "v5e-mini")

@@ -119,6 +119,29 @@ def test_wider_activations_times_int8_weights(type):
     check(alone("TRANSPOSE_CONV", operands, y, [example], **VALID))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_computed_weights(kind):
+    for seed in range(4):
+        network = single_operator(kind, seed, size=4)
+        _, weights, *bias = network.model.operators[0].inputs
+        network.model.inputs.append(weights)
+        network.inputs.append(weights.data)
+        weights.type, weights.scale, weights.data = "int8", float(np.mean(weights.scale)), None
+        weights.name, weights.zero = "weights", 5 * (kind == "FULLY_CONNECTED")
+        for value in filter(None, bias):
+            value.scale = network.model.inputs[0].scale * weights.scale
+        check(network)
+
+
+@pytest.mark.parametrize("type", ["int16", "int32"])
+def test_narrow_biases_of_an_int16_transposed_convolution(type):
+    x, y = Value((1, 6, 5, 8), "int16", 1e-3), Value((1, 6, 5, 3), "int16", 3e-3)
+    weights = constant(elements(Value((3, 1, 1, 8))), "int8", scale=0.01)
+    operands = [constant(y.shape), weights, x, constant([-30000, 7, 999], type, scale=1e-5)]
+    options = VALID | {"QuantizedBiasType": 2 * (type == "int32")}
+    check(alone("TRANSPOSE_CONV", operands, y, [elements(x)], **options))
+
+
 def test_the_last_bits_of_a_batch_matmuls_multiplier():
     """Sums near 2^29 cross one rounding threshold, which a product of scales in float32 moves."""
     a, b = np.full((64, 8192), 127, np.int8), np.full((8192, 1), 127, np.int8)

@@ -12,7 +12,7 @@ from ...ops.conv import Conv
 from ...ops.conv_transpose import ConvTranspose
 from ...ops.hybrid import Hybrid
 from ...ops.matmul import MatMul
-from ...ops.movement import reshape
+from ...ops.movement import reinterpret, reshape
 from ...ops.pool import AveragePool, LpPool, MaxPool
 from ...ops.product import Linear, transposed
 from .layer import REALS, Layer, operator, quantization_of
@@ -30,7 +30,8 @@ _WEIGHT_TYPES = {
 }
 """For each type of input."""
 _WIDE_BIASES = {"DEPTHWISE_CONV_2D": ["int64"], "TRANSPOSE_CONV": ["int64", "int16"]}
-"""With int16 activations, the runtime's kernels for these always have 64-bit sums."""
+"""With int16 activations, TFLite Micro's kernels for these always have 64-bit sums."""
+_COMPUTED = "Weights with one scale may also be computed."
 _WINDOWS = "Any kernel, stride and dilation; SAME or VALID padding."
 _POOL = (
     "int8, uint8, int16 or float32, with one scale for input and output."
@@ -44,8 +45,15 @@ def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int 
     The file's `quantized_dimension` is often wrong, and the runtime too takes the scales to be
     those of the output channels.
     """
+    weights, declared = layer.operand(1, "weight tensor")
+    if not weights.is_constant:
+        type = "int8" if layer.type(0) == "int16" else layer.type(0)
+        weights = layer.real(1, type, role="computed weight tensor")
+        require(weights.rank == len(order), f"its weights have shape {weights.shape}")
+        if type == "int8":
+            weights = reinterpret(layer.builder, weights, replace(weights.grid, zero_point=zero))
+        return transposed(layer.builder, weights, order)
     data = layer.constant(1, "weight tensor", *_WEIGHT_TYPES[layer.type(0)])
-    declared = layer.operand(1).declared
     require(data.ndim == len(order), f"its weights have shape {data.shape}")
     data, scales = data.transpose(order), declared.scales
     if declared.type == "float32":
@@ -77,6 +85,9 @@ def _bias(layer: Layer, channels: int) -> list[Tensor]:
     types = ["float32" if layer.type(0) == "float32" else "int32"]
     if layer.type(0) == "int16":
         types = _WIDE_BIASES.get(layer.source.kind, ["int64", "int32"])
+        if layer.source.kind == "TRANSPOSE_CONV":  # LiteRT's kernel also has 32-bit sums
+            layer.needs_litert(layer.has_input(2) and layer.type(2) == "int32")
+            types = ["int64", "int32"] if layer.is_litert else types
     if not layer.has_input(2) or layer.is_empty(2):
         asks_for_32_bits = layer.option("QuantizedBiasType") == tflite.TensorType.INT32
         zeros = Tensor.constant("bias", np.zeros(channels, INT32))
@@ -115,12 +126,12 @@ def _convolve(layer: Layer, x: Tensor, weights: Tensor) -> Tensor:
     return _product(layer, op, x, weights, weights.shape[0])
 
 
-@operator("CONV_2D", f"{_PRODUCT} {_WINDOWS} Any number of groups.")
+@operator("CONV_2D", f"{_PRODUCT} {_COMPUTED} {_WINDOWS} Any number of groups.")
 def _conv_2d(layer: Layer) -> Tensor:
     return _convolve(layer, _activation(layer), _weights(layer, (0, 1, 2, 3), 0))
 
 
-@operator("DEPTHWISE_CONV_2D", f"{_PRODUCT} {_WINDOWS} Any depth multiplier.")
+@operator("DEPTHWISE_CONV_2D", f"{_PRODUCT} {_COMPUTED} {_WINDOWS} Any depth multiplier.")
 def _depthwise_conv_2d(layer: Layer) -> Tensor:
     x, weights = _activation(layer), _weights(layer, (3, 1, 2, 0), 0)
     require(weights.shape[3] == 1, f"its weights have shape {layer.operand(1).tensor.shape}")
@@ -163,7 +174,7 @@ def _batch_matmul(layer: Layer) -> Tensor:
 
 @operator(
     "FULLY_CONNECTED",
-    f"{_PRODUCT} Any rank, with or without `keep_num_dims`."
+    f"{_PRODUCT} {_COMPUTED} Any rank, with or without `keep_num_dims`."
     " The runtime itself refuses int4 weights that are scaled per channel here. In a model"
     " that follows LiteRT, an int16 result is within one step, since that scales it in float64.",
 )
