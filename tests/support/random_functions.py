@@ -176,6 +176,8 @@ def _cumsum(d, kind, x):
 
 def _condition(d, kind, x):
     other = partner(d, x, like=x if "EQUAL" in kind and d.chance(0.5) else None)
+    if (other.scale or 0) >= 1:  # the runtimes abort
+        other = partner(d, x, like=x)
     return inner(d, kind, d.pick([[x, other], [other, x]]), result(d, x.shape, "bool"))
 
 
@@ -188,6 +190,8 @@ def _compare(d, kind, x):
 @maker(*COMPARISONS, "LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT", "REDUCE_ALL", types=["int8"])
 def _decide(d, kind, x):
     """Booleans, and a choice by them, which leads back to a type that other operators take."""
+    if x.scale >= 1:
+        return
     condition = _condition(d, kind if kind in COMPARISONS else d.pick(COMPARISONS), x)
     if kind == "REDUCE_ALL":
         condition = inner(

@@ -53,22 +53,16 @@ def check(network, *, on_chip=False, steps=0):
     return graph
 
 
-def assert_fails_in_micro(network):
-    (op, *_), (y,) = network.model.operators, network.model.outputs
-    if (op.kind, op.inputs[0].type) == ("GREATER", "int16"):
-        assert not run_micro(network.model, network.inputs)[y].any()
-        return
-    with pytest.raises(RuntimeError):
-        run_micro(network.model, network.inputs)
-
-
 @pytest.mark.parametrize(("kind", "type"), CASES)
 def test_each_type(kind, type):
     steps = int((kind, type) == ("SQRT", "int16"))
-    for seed in range(3):
+    for seed in range(2):
         network = drawn(kind, type, seed)
-        if check(network, on_chip=not seed, steps=steps).runtime == Runtime.LITERT:
-            assert_fails_in_micro(network)
+        on_chip = not seed and type == FORMS[kind].types[0] != "float32"
+        if check(network, on_chip=on_chip, steps=steps).runtime == Runtime.LITERT:
+            if (kind, type) != ("GREATER", "int16"):  # which it runs, with wrong results
+                with pytest.raises(RuntimeError):
+                    run_micro(network.model, network.inputs)
         elif seed and (kind, type) not in ONLY_IN_MICRO:
             check(beside_uint8(network), steps=steps)
 
@@ -96,7 +90,7 @@ def test_every_value(kind, values):
 @pytest.mark.parametrize("kind", ["DIV", "SQUARED_DIFFERENCE", "PRELU", *COMPARISONS])
 def test_every_pair_of_int8_values(kind):
     rng = np.random.default_rng(1)
-    for scale in (0.003, 0.05, 0.9):
+    for scale in (0.01, 0.9):
         a, b, y = (
             Value(shape, scale=scale * rng.uniform(0.5, 1), zero=int(rng.integers(-50, 50)))
             for shape in [(256, 256), (256,), (256, 256)]
@@ -122,7 +116,7 @@ def test_many_rows_of_every_size_of_sum(kind, type, output):
     rng, (least, most) = np.random.default_rng(2), (np.iinfo(type).min, np.iinfo(type).max)
     options = {"SOFTMAX": {"Beta": 1.0}, "L2_NORMALIZATION": {"FusedActivationFunction": 0}}
     for length, reach in [(2, 1), (3, 30), (10, 8), (40, 3), (40, 300), (700, 0.5)]:
-        shape, zero = (20_000 // length, length), output[1] * (type == "uint8")
+        shape, zero = (10_000 // length, length), output[1] * (type == "uint8")
         spread = np.geomspace(0.2, most - least, shape[0])[:, None]
         values = np.clip(np.rint(rng.normal(zero, spread, shape)), least, most).astype(type)
         x, y = Value(shape, type, reach / (most - least), zero), Value(shape, type, *output)

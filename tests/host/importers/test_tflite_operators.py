@@ -58,7 +58,9 @@ def test_whole_networks_are_exact_and_lively():
     varied = []
     for seed in range(150):
         layers = check(random_network(seed))
-        varied += [len(np.unique(value)) >= 8 for value in layers.values() if value.size >= 64]
+        booleans = ("equal", "not_equal", "less", "greater", "logical", "reduce_all")
+        numbers = [value for name, value in layers.items() if not name.startswith(booleans)]
+        varied += [len(np.unique(value)) >= 8 for value in numbers if value.size >= 64]
     assert np.mean(varied) > 0.85
 
 

@@ -138,7 +138,7 @@ _ORDER = f"{_COMPARISON} As in LiteRT, int16 is ordered as it is stored."
 def _compare(layer: Layer) -> Tensor:
     kind, type = layer.source.kind, layer.type(0)
     a, b = layer.input(0, *ELEMENTS), layer.input(1, type, role="second input")
-    layer.needs_litert(type == "int16")  # TFLite Micro has only a GREATER, which is always false
+    layer.needs_litert(type == "int16")  # TFLite Micro has only a GREATER, whose results are wrong
     require_type(layer.output(), "output", ["bool"])
     orders = kind not in ("EQUAL", "NOT_EQUAL")
     rescales = type in REALS and not (type == "int16" and orders)
