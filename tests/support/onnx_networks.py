@@ -125,6 +125,23 @@ def turn(net, x):
     )
 
 
+def nearest(net, x):
+    scales = [1, 1, *(net.pick(2, 1.5, 0.8 if size > 2 else 3) for size in net.shape(x)[2:])]
+    return net.add("Resize", x, "", np.float32(scales))
+
+
+def depth_to_space(net, x):
+    if len(net.shape(x)) < 4:
+        return x
+    return net.add("DepthToSpace", net.conv(x, 8), blocksize=2, mode=net.pick("DCR", "CRD"))
+
+
+def interpolation(net, x):
+    scales = [1, 1, *(net.pick(2, 1.7) for _ in net.shape(x)[2:])]
+    options = {"coordinate_transformation_mode": net.pick("half_pixel", "align_corners")}
+    return net.add("Resize", x, "", np.float32(scales), mode="linear", **options)
+
+
 def average_pool(net, x):
     return net.add("AveragePool", x, count_include_pad=net.pick(0, 1), **net.window(x))
 
@@ -153,7 +170,8 @@ def softmax(net, x):
 
 
 EXACT = (convolution, convolution, convolution, max_pool, concatenation, shuffle, split, pad, turn)
-INEXACT = (average_pool, residual, excitation, with_constant, leaky, softmax)
+EXACT += (nearest, depth_to_space)
+INEXACT = (interpolation, average_pool, residual, excitation, with_constant, leaky, softmax)
 
 
 def random_network(seed, blocks):

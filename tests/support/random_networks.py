@@ -8,7 +8,10 @@ import numpy as np
 from systolica.importers.tflite import import_tflite
 from systolica.ir import Runtime
 
-from . import random_functions  # noqa: F401
+from . import (
+    random_functions,  # noqa: F401
+    random_movers,  # noqa: F401
+)
 from .evaluate import primitives
 from .micro import run_litert, run_micro
 from .needs import need_litert

@@ -167,6 +167,8 @@ class _Builder(flatbuffers.Builder):
         code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         codes = {"BuiltinCode": code, "DeprecatedBuiltinCode": min(code, 127)}
         fields = {name: codes[name] for name in code_fields}
+        if kind == "BROADCAST_TO":  # LiteRT has no version 1 of it
+            fields["Version"] = 2
         if code == tflite.BuiltinOperator.CUSTOM:
             fields["CustomCode"] = self.CreateString(kind)
         return self.table("OperatorCode", **fields)

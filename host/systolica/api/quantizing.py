@@ -33,7 +33,7 @@ Feed = dict[str, np.ndarray]
 _PER_CHANNEL_OPSET = 13
 _ELEMENTWISE = ("Add", "Clip", "Div", "Mul", "Relu", "Sub")
 _LAYERS = (
-    *("GRU", "LSTM", "RNN"),
+    *("GRU", "LSTM", "RNN", "Resize"),
     *("AveragePool", "BatchNormalization", "Concat", "Conv", "Gemm", "GlobalAveragePool"),
     *("MatMul", "MaxPool", "ReduceMean", "ReduceSum", "Softmax", "Sum"),
 )

@@ -1,16 +1,18 @@
 """Operators that pick, pad or shuffle elements, composed of the primitives in `movement`."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..ir import INT32, Builder, Operator, Shape, Tensor, example, require
-from .movement import ConstantPad, IndexedLoad, concat, cut, reshape, transpose
+from .movement import ConstantPad, IndexedLoad, Repeat, concat, cut, reshape, transpose
 
-_MAX_SLICES = 256
-"""Constant indices that form more runs than this are cheaper as loads."""
+_MAX_SLICES = 16
+"""Constant indices that form more runs than this are left to `IndexedLoad`, which finds patterns in
+them. Slices are better while they are few, since they work in any layout, and often for free."""
 
 
 @example((2, 4, 6, 3), block=2)
@@ -46,17 +48,23 @@ class SpaceToDepth(Operator):
         return reshape(builder, transpose(builder, squares, order), self.shape(x))
 
 
-def _runs(indices: Iterable[int]) -> list[range]:
-    """The indices as runs that are evenly spaced."""
-    runs: list[range] = []
-    for index in indices:
-        last = runs[-1] if runs else range(0)
-        step = index - last[-1] if last else 0
-        if step and (len(last) == 1 or step == last.step):
-            runs[-1] = range(last.start, index + step, step)
-        else:
-            runs.append(range(index, index + 1))
-    return runs
+def progressions(values: Sequence[int]) -> Iterator[tuple[range, int]]:
+    """The values cut into evenly spaced runs: each run's places in the list, and its step."""
+    start = 0
+    while start < len(values):
+        stop = min(start + 2, len(values))
+        step = values[stop - 1] - values[start]
+        while stop < len(values) and values[stop] - values[stop - 1] == step:
+            stop += 1
+        yield range(start, stop), step
+        start = stop
+
+
+def require_indices(indices: Tensor, size: int | Shape) -> None:
+    """They are int32 and, if they are constants, lie from −`size` up to `size`."""
+    require(indices.dtype == INT32, f"its indices are {indices.dtype}")
+    if (known := indices.data) is not None:
+        require(np.all((known >= np.negative(size)) & (known < size)), "an index is out of range")
 
 
 @example((3, 7, 4), np.array([[6, 0], [-2, 3]], INT32), axis=1)
@@ -69,9 +77,7 @@ class Gather(Operator):
 
     def shape(self, x: Tensor, indices: Tensor) -> Shape:
         shape = IndexedLoad(self.axis).shape(x, indices)
-        if (known := indices.data) is not None:
-            size = x.shape[self.axis]
-            require(np.all((known >= -size) & (known < size)), "an index is out of range")
+        require_indices(indices, x.shape[self.axis])
         return shape
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -79,11 +85,23 @@ class Gather(Operator):
 
     def decompose(self, builder: Builder, x: Tensor, indices: Tensor) -> Tensor:
         if indices.is_constant:
-            runs = _runs((indices.stored.ravel() % x.shape[self.axis]).tolist())
+            picks = (indices.stored.ravel() % x.shape[self.axis]).tolist()
+            runs = list(itertools.islice(progressions(picks), _MAX_SLICES + 1))
             if len(runs) <= _MAX_SLICES:
-                parts = [cut(builder, x, {self.axis: run}) for run in runs]
+                parts = [self._run(builder, x, picks[at[0]], len(at), step) for at, step in runs]
                 return reshape(builder, concat(builder, parts, self.axis), self.shape(x, indices))
         return builder.add(IndexedLoad(self.axis), x, indices)
+
+    def _run(self, builder: Builder, x: Tensor, first: int, count: int, step: int) -> Tensor:
+        if step:
+            return cut(builder, x, {self.axis: range(first, first + count * step, step)})
+        one = cut(builder, x, {self.axis: range(first, first + 1)})
+        return builder.add(Repeat({self.axis: count}), one) if count > 1 else one
+
+
+def take(builder: Builder, x: Tensor, axis: int, indices: np.ndarray) -> Tensor:
+    """`Gather` at constant indices."""
+    return builder.add(Gather(axis), x, builder.constant(indices, INT32))
 
 
 @example((2, 4, 5), widths={1: (2, 1), 2: (0, 3)}, mode="reflect")
@@ -114,5 +132,5 @@ class Pad(Operator):
             return builder.add(ConstantPad(self.widths, stored), x)
         for axis, widths in self.widths.items():
             indices = np.pad(np.arange(x.shape[axis], dtype=INT32), widths, self.mode)
-            x = builder.add(Gather(axis), x, builder.constant(indices))
+            x = take(builder, x, axis, indices)
         return x

@@ -70,8 +70,9 @@ def test_a_million_operators_are_refused():
 
 def test_the_kernels_of_one_node_count_as_operations(monkeypatch):
     monkeypatch.setattr(ir.graph, "MAX_OPERATIONS", 100)
-    indices = tensor((1000,), "int32", data=np.zeros(1000, np.int32))
-    graph = graph_of(node(IndexedLoad(0), IMAGE, indices, layer="it"))
+    scattered = np.random.default_rng(0).integers(0, 40, 1000, np.int32)
+    indices = tensor((1000,), "int32", data=scattered)
+    graph = graph_of(node(IndexedLoad(1), IMAGE, indices, layer="it"))
     with pytest.raises(SystolicaError, match="101 operations by layer it"):
         compile_graph(graph, PRESETS["edge-64"])
 

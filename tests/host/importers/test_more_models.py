@@ -27,6 +27,7 @@ MICRO, LITERT = Runtime.TFLITE_MICRO, Runtime.LITERT
         ("mobilenet_v1_uint8", LITERT, 1),
         ("conv_16x8", MICRO, 2),
         ("transpose_conv_16x8", MICRO, 2),
+        ("detection", MICRO, 1),
     ],
 )
 def test_an_integer_model_is_exact(name, runtime, steps):
@@ -64,7 +65,8 @@ def test_a_wake_word_streams_through_a_session():
 
 
 @pytest.mark.parametrize(
-    ("name", "steps"), [("okay_nabu", 8), ("mobilenet_v1_uint8", 1), ("conv_16x8", 2)]
+    ("name", "steps"),
+    [("okay_nabu", 8), ("mobilenet_v1_uint8", 1), ("conv_16x8", 2), ("detection", 1)],
 )
 def test_the_rtl_equals_the_golden_model(name, steps):
     tool("verilator")
@@ -73,7 +75,8 @@ def test_the_rtl_equals_the_golden_model(name, steps):
     golden = systolica.run(program, x, carry_state=True, backend="golden")
     # The check also compares the states after each step.
     rtl = systolica.run(program, x, carry_state=True, backend="verilator", check=True)
-    np.testing.assert_array_equal(rtl.output, golden.output, strict=True)
+    for output, expected in golden.outputs.items():
+        np.testing.assert_array_equal(rtl.outputs[output], expected, strict=True)
 
 
 @pytest.mark.parametrize("as_published", [True, False])

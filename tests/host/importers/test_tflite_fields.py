@@ -155,7 +155,7 @@ REFUSED = [
     (padded([5], 0.3), "differ in scale"),
     (padded([5, 6], 0.1), "its value has 2 elements"),
     (gather(Axis=1), "axis 1 does not exist"),
-    (gather(BatchDims=1), "it has batch axes"),
+    (gather(BatchDims=1), "its 1 batch axes do not fit"),
     (one("CONCATENATION", [EMPTY, EMPTY], Value((0,))), "its input has shape (0,)"),
     (dense(details=2), "its weight tensor has custom, blockwise or multi-axis quantization"),
     (one("RELU", [activation(4)], Value((4,), scale=0.1, details=1)), "its output has custom"),

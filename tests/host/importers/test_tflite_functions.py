@@ -19,6 +19,7 @@ from tests.support.unusual_networks import alone
 INT8 = np.arange(-128, 128).astype(np.int8)
 INT16 = np.arange(-32768, 32768).astype(np.int16)
 ONLY_IN_MICRO = {("SQUARED_DIFFERENCE", "int16"), ("ADD_N", "int8"), ("CUMSUM", "int8")}
+ONLY_IN_MICRO |= {("ZEROS_LIKE", "int8")}
 CASES = [(kind, type) for kind, form in FORMS.items() for type in form.types]
 
 

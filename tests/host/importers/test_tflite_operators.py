@@ -47,7 +47,7 @@ def test_operator_alone(kind):
 
 
 def test_every_operator_is_tested():
-    on_shapes = {"SHAPE", "GATHER", "REDUCE_PROD"}
+    on_shapes = {"SHAPE", "REDUCE_PROD"}
     on_variables = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
     on_floats = {"DEQUANTIZE", "L2_POOL_2D"}
     assert set(OPERATORS) == {*KINDS, *FORMS, *on_shapes, *on_variables, *on_floats}

@@ -34,6 +34,8 @@ from .staging import Packing, Slots, Staged
 TILE_ITERATIONS = 512
 """The most vectors in a tile: enough to hide an `activate`'s latency, few enough that the loads
 and stores of neighbouring tiles overlap it."""
+_MAX_REPEATS = 32
+"""With more rows than this in a tile, its runs in memory would be short."""
 GAP_ITERATIONS = range(32, 129)
 """The tile sizes, in vectors, that are worth running between the requantizations of the product
 that makes the kernel's input."""
@@ -233,6 +235,8 @@ class VectorLowering:
             tile[axis] = min(balanced(ceil_div(total, unit), most or 1) * unit, total)
 
         cuts = [(axis, self.lanes if axis == rank - 1 else 1) for axis in range(len(self.shape))]
+        if self._repeats_rows():
+            cuts[rank - 2 : rank] = cuts[rank - 1], cuts[rank - 2]
         for copies in (2, 1):
             tile = list(self.shape)
             for axis, unit in (*cuts, (rank - 1, 1)):
@@ -243,6 +247,14 @@ class VectorLowering:
             f"layer {self.kernel.layer} has too many operands or temporaries for this chip; "
             "raise buffer_bytes or accumulator_rows"
         )
+
+    def _repeats_rows(self) -> bool:
+        """Whether a few rows of the output in turn read the same rows of the inputs, as in a
+        resize. A tile that holds parts of all those rows then loads its inputs only once."""
+        rows, lanes = self.rank - 2, self.rank - 1
+        if rows < 0 or self.kernel.reduced or self.shape[rows] > _MAX_REPEATS:
+            return False
+        return not any(view.strides[rows] and view.strides[lanes] for view in self.kernel.inputs)
 
     def run(self) -> None:
         rank = self.rank

@@ -34,6 +34,18 @@ def assign_layouts(graph: Graph) -> Graph:
     return replace(_Assigner(graph).run(), free_layout=False) if graph.free_layout else graph
 
 
+def _with_new_axes_in_place(order: Shape, shape: Shape, result: Shape) -> Shape:
+    """An axis of size 1 has no place in memory. If it grows, and its neighbours follow each other
+    there, it stays between them, so that merging it with one, as a resize does, moves nothing."""
+    axes = list(order)
+    for axis in range(1, len(shape) - 1):
+        grows = shape[axis] == 1 < min(result[axis], shape[axis - 1], shape[axis + 1])
+        if grows and axes.index(axis - 1) + 1 == axes.index(axis + 1):
+            axes.remove(axis)
+            axes.insert(axes.index(axis + 1), axis)
+    return tuple(axes)
+
+
 class _Assigner(Rewriter):
     def __init__(self, old: Graph) -> None:
         super().__init__(old)
@@ -98,7 +110,7 @@ class _Assigner(Rewriter):
         lead = max(
             inputs, key=lambda x: (not x.tensor.is_constant, x.tensor.size, not x.layout.dense)
         )
-        order = lead.layout.order
+        order = _with_new_axes_in_place(lead.layout.order, lead.shape, node.output.shape)
         moved = op.renumbered({axis: k for k, axis in enumerate(order)})
         assert moved
         return self.add(moved, *(self.stored(x, order) for x in inputs)), order

@@ -109,6 +109,9 @@ class _Fuser(Rewriter):
 
     def quantized(self, old: Tensor, to: Quantization) -> Tensor:
         x = self.held.get(old)
+        if old.is_constant:  # it must stay one, to be a pad's value
+            integers = to.quantize(old.values, ties_to_even=self.runtime.ties_to_even)
+            return Tensor.constant(old.name, integers, to)
         if x and x.tensor.dtype.itemsize == 1:
             return tabulate(self, x.tensor, x.reals, to)
         if x and x.tensor.grid.unbounded == to:

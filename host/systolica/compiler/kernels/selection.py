@@ -35,9 +35,12 @@ from .ir import (
     View,
     copy,
 )
+from .picks import strided_copies
 from .program import KernelProgram
 from .reductions import reduce_axes
 
+_MAX_COPIES = 256
+"""For one gather, on a chip whose scalar unit could do it with less code."""
 _ONCE = Loop(1, (0, 0, 0))
 """An axis of one element, in a product's two operands and its result."""
 
@@ -253,20 +256,21 @@ def _concat(op: Concat, node: Node, context: _Context) -> Iterator[Kernel]:
 
 @_select.register
 def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Kernel]:
-    """Without a scalar unit the indices are constants, and each is a copy of its own."""
+    """Constant indices become strided copies, unless those are many and loads can loop."""
     source, indices = node.inputs
     outer, inner = math.prod(source.shape[: op.axis]), math.prod(source.shape[op.axis + 1 :])
     table = context.view(source, (outer, source.shape[op.axis], inner))
     output = context.view(node.output, (outer, indices.size, inner))
-    if context.config.scalar_unit:
-        ids = context.view(indices, (indices.size,))
-        yield GatherKernel(layer=node.layer, table=table, indices=ids, output=output)
-        return
-    for at, index in enumerate(indices.stored.ravel().tolist()):
-        if not -table.shape[1] <= index < table.shape[1]:
-            raise SystolicaError(f"layer {node.layer}: no index {index}, of {table.shape[1]}")
-        rows = (table, index % table.shape[1]), (output, at)
-        yield copy(node.layer, *(view.placed((0, k, 0), (outer, 1, inner)) for view, k in rows))
+    if indices.is_constant:
+        size, picks = table.shape[1], indices.stored.ravel()
+        if (outside := picks[(picks < -size) | (picks >= size)]).size:
+            raise SystolicaError(f"layer {node.layer}: no index {outside[0]}, of {size}")
+        copies = list(strided_copies((picks % size).tolist()))
+        if len(copies) <= _MAX_COPIES or not context.config.scalar_unit:
+            yield from (copy(node.layer, a.of(table), b.of(output)) for a, b in copies)
+            return
+    ids = context.view(indices, (indices.size,))
+    yield GatherKernel(layer=node.layer, table=table, indices=ids, output=output)
 
 
 @_select.register

@@ -5,6 +5,16 @@ for floats: the compiler fuses the quantization around it, and `quantization.py`
 QOperator form that same shape.
 """
 
-from . import arithmetic, control, linear, quantization, recurrent, reductions, shapes
+from . import (
+    arithmetic,
+    control,
+    indexing,
+    linear,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+)
 from .convert import import_onnx
 from .layer import OPERATORS

@@ -5,22 +5,17 @@ import math
 
 import numpy as np
 
-from ...ir import INT32, Tensor, is_float, require
+from ...ir import is_float, require
 from ...ir.types import broadcast_shapes, resolve_axis
 from ...ops.movement import Repeat, broadcast_to, concat, cut
-from ...ops.rearrange import Gather, Pad, SpaceToDepth
+from ...ops.rearrange import Pad, SpaceToDepth
+from ...ops.shuffle import DepthToSpace
 from .layer import EXACT, Layer, Results, operator
 from .linear import image, on_image
 from .reader import element_type
 from .values import Constant, Value
 
 _FREE = "Costs nothing until an operator needs another order."
-_ROUNDS = ("round_prefer_floor", "round_prefer_ceil")
-# The roundings of each of Resize's coordinates with which a whole factor repeats each element.
-_REPEATING = {
-    **dict.fromkeys(("asymmetric", "tf_half_pixel_for_nn"), ("floor",)),
-    **dict.fromkeys(("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"), _ROUNDS),
-}
 
 
 @operator("Identity", "Costs nothing.", EXACT)
@@ -97,11 +92,13 @@ def _transpose(layer: Layer) -> Value:
     return layer.transpose(x, layer.attribute("perm", list(range(x.rank))[::-1]))
 
 
+@operator("DepthToSpace", "Both modes. The block's area divides the channels.", EXACT)
 @operator("SpaceToDepth", "The block's size divides the height and the width.", EXACT)
 def _space_to_depth(layer: Layer) -> Value:
     mode = layer.attribute("mode", "DCR")
     require(mode in ("DCR", "CRD"), f"its mode {mode!r} is unknown")
-    op = SpaceToDepth(layer.attribute("blocksize", 0), by_channel=mode == "CRD")
+    kind = SpaceToDepth if layer.node.op_type == "SpaceToDepth" else DepthToSpace
+    op = kind(layer.attribute("blocksize", 0), by_channel=mode == "CRD")
     return on_image(layer, op, image(layer))
 
 
@@ -141,64 +138,12 @@ def _split(layer: Layer) -> list[Value]:
     return [cut(layer.builder, x, {axis: range(*each)}) for each in bounds]
 
 
-@operator("Gather", "Any axis. Indices that are computed need the scalar unit.", EXACT)
-def _gather(layer: Layer) -> Value:
-    return layer.add(Gather(layer.axis(0)), layer.input(), layer.input(1, "list of indices"))
-
-
-@operator("GatherElements", "As Gather, from a tensor whose other axes are all 1.", EXACT)
-def _gather_elements(layer: Layer) -> Value:
-    table = layer.input()
-    require(table.size == table.shape[layer.axis(0)], f"it picks from shape {table.shape}")
-    return layer.add(
-        Gather(0), layer.reshape(table, [table.size]), layer.input(1, "list of indices")
-    )
-
-
-@operator("GatherND", "Constant indices, and no batch axes.", EXACT)
-def _gather_nd(layer: Layer) -> Value:
-    picks, x = layer.constant(1, "list of indices").shape, layer.input()
-    require(not layer.attribute("batch_dims", 0), "it has batch axes")
-    require(picks and 0 < picks[-1] <= x.rank, f"its indices do not fit shape {x.shape}")
-    outer, inner = x.shape[: picks[-1]], x.shape[picks[-1] :]
-    indices = np.array(layer.integers(1, "indices"), np.int64).reshape(-1, len(outer))
-    require(np.all((indices >= np.negative(outer)) & (indices < outer)), "an index is out of range")
-    flat = np.reshape(np.ravel_multi_index(tuple(indices.T), outer, mode="wrap"), picks[:-1])
-    rows = layer.reshape(x, (math.prod(outer), *inner))
-    return layer.add(Gather(0), rows, layer.builder.constant(flat, INT32))
-
-
-def _repeated(layer: Layer, x: Tensor, counts: list[int], *, each: bool) -> Tensor:
-    several = {axis: count for axis, count in enumerate(counts) if count != 1}
-    return layer.add(Repeat(several, each), x) if several else x
-
-
-@operator("Resize", "`nearest`, by whole factors that repeat each element.", EXACT)
-def _resize(layer: Layer) -> Value:
-    x, old = layer.input(), layer.opset < 11
-    coordinates = layer.attribute("coordinate_transformation_mode", "half_pixel")
-    rounding = layer.attribute("nearest_mode", "round_prefer_floor")
-    require(
-        layer.attribute("mode", "nearest") == "nearest"
-        and layer.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-        and (old or rounding in _REPEATING.get(coordinates, ())),
-        "it does not simply repeat elements",
-    )
-    axes = [resolve_axis(axis, x.rank) for axis in layer.attribute("axes", list(range(x.rank)))]
-    sizes = layer.integers(3, "sizes")
-    given = np.array(sizes) if sizes else layer.constant(1 if old else 2, "list of scales").value
-    require(given.shape == (len(axes),) and given.dtype.kind in "if", "its sizes are malformed")
-    factors = np.ones(x.rank)
-    factors[axes] = given / [x.shape[axis] if sizes else 1 for axis in axes]
-    require(np.all((factors >= 1) & (factors % 1 == 0)), "it does not enlarge by whole factors")
-    return _repeated(layer, x, [int(factor) for factor in factors], each=True)
-
-
 @operator("Tile", "Constant repeats.", EXACT)
 def _tile(layer: Layer) -> Value:
     x, repeats = layer.input(), layer.integers(1, "repeats")
     require(len(repeats) == x.rank, f"its repeats {repeats} do not fit shape {x.shape}")
-    return _repeated(layer, x, repeats, each=False)
+    several = {axis: count for axis, count in enumerate(repeats) if count != 1}
+    return layer.add(Repeat(several), x) if several else x
 
 
 @operator("Expand", "A constant shape.", EXACT)

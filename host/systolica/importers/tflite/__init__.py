@@ -4,6 +4,17 @@ To add an operator, write one function under `@operator` in one of the modules b
 docs/adding-an-operator.md has an example.
 """
 
-from . import arithmetic, functions, linear, recurrent, reductions, shapes, variables
+from . import (
+    arithmetic,
+    filling,
+    functions,
+    indexing,
+    linear,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    variables,
+)
 from .convert import import_tflite
 from .layer import OPERATORS

@@ -10,7 +10,7 @@ from ...ir import INT32, Tensor, require
 from ...ir.types import resolve_axis
 from ...ops.elementwise import JOINED
 from ...ops.movement import Concat, Reshape, Slice, Transpose, reshape
-from ...ops.rearrange import Gather, Pad, SpaceToDepth
+from ...ops.rearrange import Pad, SpaceToDepth
 from .layer import ELEMENTS, Layer, operator
 
 _ANY = "Any type."
@@ -205,14 +205,3 @@ def _unpack(layer: Layer) -> Iterator[Tensor]:
 @operator("SHAPE", "The result is a constant.")
 def _shape(layer: Layer) -> Tensor:
     return layer.builder.constant(layer.input(0, *ELEMENTS).shape, INT32)
-
-
-@operator("GATHER", "Only on int32 constants, in arithmetic on shapes.")
-def _gather(layer: Layer) -> Tensor:
-    x = layer.builder.constant(layer.constant(0, "input", "int32"))
-    picks = layer.constant(1, "index list", "int32", "int64")
-    require(not layer.option("BatchDims"), "it has batch axes")
-    axis = resolve_axis(layer.option("Axis"), x.rank)
-    layer.spend(picks.nbytes)
-    require(np.all((picks >= 0) & (picks < x.shape[axis])), "an index is out of range")
-    return layer.add(Gather(axis), x, layer.builder.constant(picks, INT32))
