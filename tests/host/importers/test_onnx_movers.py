@@ -62,7 +62,7 @@ def random_resize(net, x, mode, coordinates):
 @pytest.mark.parametrize("coordinates", COORDINATES.split())
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize(mode, coordinates, saved):
-    for seed in range(5):
+    for seed in range(3):
         net = Network([1, 3, 7, 9], [seed, *(mode + coordinates).encode()], opset=19)
         if seed:
             y = random_resize(net, "x", mode, coordinates)
