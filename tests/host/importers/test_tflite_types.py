@@ -91,6 +91,14 @@ def test_plain_integers_and_booleans(type):
             check(as_plain(int8_examples(kind, 1)[0], type))
 
 
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL"])
+def test_a_fused_activation_on_int32_follows_the_runtime(kind):
+    a, b, y = (Value((3,), "int32") for _ in range(3))
+    examples = [np.array([-9, 2, 99], np.int32), np.ones(3, np.int32)]
+    check(network := alone(kind, [a, b], y, examples, FusedActivationFunction=3))
+    check(beside_uint8(network))
+
+
 def test_networks_of_each_type_on_the_golden_model():
     kinds = [kind for kind in ARITHMETIC + MOVES if kind != "SOFTMAX"]
     networks = (random_network(seed, layers=5, size=6, kinds=kinds) for seed in range(30))

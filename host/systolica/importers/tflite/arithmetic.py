@@ -24,7 +24,7 @@ _FUNCTIONS = {
 }
 
 
-@operator("ADD", _BINARY)
+@operator("ADD", f"{_BINARY} As in TFLite Micro, int32 ignores a fused activation.")
 @operator("SUB", _BINARY)
 @operator("MUL", f"{_BINARY} As in the runtime, int16 inputs have no zero point.")
 def _binary(layer: Layer) -> Tensor:
@@ -35,7 +35,8 @@ def _binary(layer: Layer) -> Tensor:
         type != "int32" or not (a.quantization or b.quantization or layer.output().scales.size),
         "it is quantized to int32",
     )
-    return layer.compute(_FUNCTIONS[layer.source.kind], a, b)
+    ignores_activation = (layer.source.kind, type) == ("ADD", "int32") and not layer.is_litert
+    return (layer.add if ignores_activation else layer.compute)(_FUNCTIONS[layer.source.kind], a, b)
 
 
 @operator("LOGISTIC", _PRESCRIBED)
