@@ -8,6 +8,7 @@ from PIL import Image
 import systolica
 from systolica.cli import main
 from tests.support import needs
+from tests.support.architectures import encoder
 from tests.support.onnx_networks import EXACT, INEXACT, Network, random_network
 from tests.support.onnx_runtime import run_onnxruntime
 
@@ -42,6 +43,33 @@ def test_the_report_gives_the_error_of_a_model_that_imports(seed, tmp_path):
     assert error.signal_to_noise_db > 15
 
 
+@pytest.mark.parametrize("opset", [14, 17])
+def test_every_integer_preset_runs_a_quantized_encoder(opset, tmp_path):
+    model, feeds = encoder(opset=opset, layers=1)
+    onnx.save(model, tmp_path / "float.onnx")
+    report = systolica.quantize(tmp_path / "float.onnx", feeds, path := tmp_path / "q.onnx")
+    assert report.outputs[0].signal_to_noise_db > 20
+    (expected,) = run_onnxruntime(model, feeds).values()
+    for preset in "tiny", "ulx3s":
+        found = systolica.run(path, feeds, preset, backend="golden").output
+        assert np.mean((found - expected) ** 2) < np.mean(expected**2) / 100
+
+
+def test_a_chip_without_float_rounding_is_a_step_off_at_most_and_says_so(folder, capsys):
+    net = Network([1, 3, 6, 6])
+    x = net.rounded("x", 2**-5)  # with these scales, many sums lie on a tie
+    weights = net.add("DequantizeLinear", net.rng.integers(-3, 4, (6, 9), np.int8), 0.25)
+    onnx.save(model := net.model(net.rounded(net.add("MatMul", x, weights), 2**-4)), "q.onnx")
+    (expected,) = run_onnxruntime(model, {"x": (x := net.samples())}).values()
+    for preset, steps in ("ulx3s", 1), ("tiny", 0):
+        found = systolica.run("q.onnx", x, preset, backend="golden").output
+        assert np.abs(found - expected).max() == steps / 16
+        for words in "compile -o q.tpu", "run -i x.npy --backend golden":
+            with pytest.raises(SystemExit):
+                main([*words.split(), "q.onnx", "--config", preset])
+            assert ("may be one step off" in capsys.readouterr().out) == bool(steps)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -50,7 +78,7 @@ def folder(tmp_path, monkeypatch):
         x = net.add("Conv", "x", net.normal(4, 3, 3, 3))
         x = net.add("BatchNormalization", x, *net.normal(3, 4), 1 + net.normal(4) ** 2)
         onnx.save(net.model(net.add("HardSwish", x)), f"{name}.onnx")
-    onnx.save(net.model(net.add("LRN", x, size=3)), "lrn.onnx")
+    onnx.save(net.model(net.add("Det", x)), "det.onnx")
     np.save("x.npy", samples := net.normal(2, 3, 6, 6))
     np.save("bytes.npy", samples.astype(np.int8))
     np.save("nan.npy", samples * np.nan)
@@ -87,7 +115,7 @@ def test_samples_fix_symbolic_sizes(folder, capsys):
         ("fixed.onnx", "nan.npy", "NaN"),
         ("fixed.onnx", "nhwc.npy", "takes (samples, 3, 6, 6)"),
         ("x.npy", "x.npy", "nor an ONNX one"),
-        ("lrn.onnx", "x.npy", "LRN: not supported"),
+        ("det.onnx", "x.npy", "Det: not supported"),
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_no_file(model, samples, words, folder, capsys):

@@ -32,4 +32,7 @@ def with_constants(case, varying=1):
         tensor = value if is_proto else onnx.numpy_helper.from_array(np.asarray(value))
         model.graph.initializer.append(tensor)
         model.graph.initializer[-1].name = end.name
-    return model, inputs[:varying], outputs
+    arrays = [
+        onnx.numpy_helper.to_array(y) if isinstance(y, onnx.TensorProto) else y for y in outputs
+    ]
+    return model, inputs[:varying], arrays

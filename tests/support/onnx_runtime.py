@@ -25,6 +25,10 @@ def quantized(model, feeds, *, form="QDQ", activations="QInt8", weights="QInt8",
     return _call(_quantize, model, feeds, form, activations, weights, options)
 
 
+def dynamically_quantized(model):
+    return _call(_quantize_dynamically, model)
+
+
 def declare(name, array):
     code = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(name, code, array.shape)
@@ -142,4 +146,13 @@ def _quantize(model, feeds, form, activations, weights, options):
             weight_type=quantization.QuantType[weights],
             **options,
         )
+        return onnx.load(output)
+
+
+def _quantize_dynamically(model):
+    from onnxruntime import quantization
+
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        quantization.quantize_dynamic(model, output := Path(folder, "quantized.onnx"))
         return onnx.load(output)

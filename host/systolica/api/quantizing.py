@@ -36,6 +36,9 @@ _LAYERS = (
     *("GRU", "LSTM", "RNN", "Resize"),
     *("AveragePool", "BatchNormalization", "Concat", "Conv", "Gemm", "GlobalAveragePool"),
     *("MatMul", "MaxPool", "ReduceMean", "ReduceSum", "Softmax", "Sum"),
+    *("ConvTranspose", "Einsum", "GroupNormalization", "InstanceNormalization", "LRN"),
+    *("LayerNormalization", "LogSoftmax", "LpNormalization", "Max", "Mean", "Min", "PRelu"),
+    *("MeanVarianceNormalization", "RMSNormalization", "Resize", "Where"),
 )
 
 
@@ -73,7 +76,7 @@ def quantize(model: PathSource, samples: Inputs, output: PathSource) -> Quantiza
         with _onnxruntime_errors(model):
             _calibrate(_prepare(proto, prepared), feeds, file)
         try:
-            to_primitives(import_model(file), config=load_config("edge-256", scalar_unit=True))
+            to_primitives(import_model(file), config=load_config("ulx3s", scalar_unit=True))
         except Refusal as error:
             reason = Refusal([each._replace(remedy=SEE_THE_MANUAL) for each in error.problems])
             raise SystolicaError(f"{model}, once quantized: {reason}") from error
@@ -123,7 +126,7 @@ def _bindings(model: "onnx.ModelProto") -> list[Binding]:
     bindings = []
     for declared in model_inputs(model):
         dtype = element_type(declared.type.tensor_type.elem_type).name
-        if dtype != "float32":
+        if dtype not in ("float32", "int32", "int64", "bool"):
             raise SystolicaError(f"input {declared.name!r} is {dtype}; export the model in float32")
         shape = tuple(size or int(axis == 0) for axis, size in enumerate(declared_shape(declared)))
         bindings.append(
@@ -167,12 +170,15 @@ def _feeds(model: "onnx.ModelProto", samples: Inputs) -> tuple[list[Feed], int]:
 def _calibration_batches(binding: Binding, array: np.ndarray) -> np.ndarray:
     """The samples, grouped into the model's batches along a new first axis."""
     own, name = binding.shape, binding.name
-    if array.dtype.kind != "f":
+    if binding.dtype != "float32":  # token ids, or a mask
+        if array.dtype.kind not in "iub":
+            raise SystolicaError(f"the samples of {name!r} are {array.dtype}; give {binding.dtype}")
+    elif array.dtype.kind != "f":
         raise SystolicaError(
             f"the samples of {name!r} are {array.dtype}; give floats, scaled as in training"
         )
     with np.errstate(over="ignore"):
-        array = array.astype(np.float32)
+        array = array.astype(binding.dtype)
     if not array.size or not np.isfinite(array).all():
         raise SystolicaError(f"the samples of {name!r} are empty, or hold NaN or infinity")
     example = array.shape[max(array.ndim - len(own) + 1, 0) :]
@@ -259,6 +265,34 @@ def _expand_gemm_biases(graph: "onnx.GraphProto") -> None:
                 graph.initializer.append(numpy_helper.from_array(vector, node.input[2]))
 
 
+def _too_wide_for_a_byte(graph: "onnx.GraphProto") -> set[str]:
+    """The results of the nodes that are better left to the chip's 32-bit fixed point: a mask, the
+    softmax that it goes into, and a decomposed normalization."""
+    producers = {node.output[0]: node for node in graph.node}
+    constants = {tensor.name for tensor in graph.initializer}
+
+    def made_by(name: str, *kinds: str) -> bool:
+        return name in producers and producers[name].op_type in kinds
+
+    wide, masks, roots = set(), set(), set()
+    for node in graph.node:
+        kind, y, read = node.op_type, node.output[0], set(node.input) - constants - {""}
+        if kind == "Cast" or (kind in (*_ELEMENTWISE, "Where") and read <= masks):
+            masks.add(y)
+        elif kind == "Softmax" and made_by(node.input[0], "Add", "Where"):
+            wide |= {y, node.input[0]}
+        elif kind == "Sqrt":
+            roots.add(y)
+            x = node.input[0]
+            for kinds in ("Add",), ("ReduceMean",), ("Pow", "Mul"), ("Sub",), ("ReduceMean",):
+                if made_by(x, *kinds):
+                    wide.add(x)
+                    x = [name for name in producers[x].input if name not in constants][-1]
+        elif read & roots:
+            (roots if read <= roots else wide).add(y)
+    return wide | masks | roots
+
+
 def _nodes_to_quantize(graph: "onnx.GraphProto") -> list[str]:
     """The nodes that compute, except element-wise functions of a single quantized tensor.
 
@@ -269,11 +303,13 @@ def _nodes_to_quantize(graph: "onnx.GraphProto") -> list[str]:
 
     scalars = {"", *(tensor.name for tensor in graph.initializer if math.prod(tensor.dims) == 1)}
     sources: dict[str, str] = {}  # the quantized tensor that each tensor is a function of
-    chosen, names = [], set()
+    chosen, names, wide = [], set(), _too_wide_for_a_byte(graph)
     for number, node in enumerate(graph.node):
         if not node.name or node.name in names:
             node.name = f"{node.op_type}_{number}"
         names.add(node.name)
+        if node.output[0] in wide:
+            continue
         elementwise = node.op_type in (*_ELEMENTWISE, *FUNCTIONS)
         read = {sources.get(name, "") for name in node.input if name not in scalars}
         # The quantizer merges a clamp into the range of the tensor before it.
@@ -305,7 +341,11 @@ def _calibrate(model: "onnx.ModelProto", feeds: list[Feed], output: Path) -> Non
 
 
 def _output_errors(original: Path, quantized: Path, feeds: list[Feed]) -> tuple[OutputError, ...]:
-    sessions = _session(original), _session(quantized)
+    from onnxruntime import GraphOptimizationLevel
+
+    # onnxruntime can fail to optimize again what it has optimized.
+    as_it_is = GraphOptimizationLevel.ORT_DISABLE_ALL
+    sessions = _session(original, graph_optimization_level=as_it_is), _session(quantized)
     before, after = (zip(*(s.run(None, feed) for feed in feeds), strict=True) for s in sessions)
     errors = []
     for output, *runs in zip(sessions[0].get_outputs(), before, after, strict=True):

@@ -20,12 +20,24 @@ _CLAIMS = {
 }
 
 
+def rounding_note(program: Program) -> str | None:
+    """What a chip that cannot round as onnxruntime does makes of its models."""
+    if program.config.float_requantization or program.runtime not in (Runtime.ONNXRUNTIME, None):
+        return None
+    return (
+        "This chip has no float_requantization, so any layer of an .onnx model may be one step "
+        "off onnxruntime's."
+    )
+
+
 def reference_note(model: Path, program: Program) -> str | None:
     """What the outputs of `program`, made from the file `model`, can be compared with."""
     if model.suffix.lower() in ASSEMBLY_SUFFIXES or not program.layers:
         return None
     # A .tpu file does not record what it was compiled from.
     lines = [_CLAIMS[program.runtime]] if program.runtime else [*_CLAIMS.values()]
+    if note := rounding_note(program):
+        lines.append(note)
     if program.config.bfloat16:
         lines.append("Float operators are near the runtime's results, not equal to them.")
     return "\n".join([*lines, 'See "The same bytes on a desktop" in docs/command-line.md.'])

@@ -55,6 +55,7 @@ def command(
     """Compile a model for one configuration."""
     from ..api import verify
     from ..api.compiling import build_program
+    from ..api.references import rounding_note
     from ..handoff.firmware import C_SUFFIXES, save_c_arrays
     from ..runtime.program_file import save_program
     from ..runtime.tensors import host_conversions
@@ -68,6 +69,8 @@ def command(
         as_c = output.suffix.lower() in C_SUFFIXES
         (save_c_arrays if as_c else save_program)(program, output)
     announce(program, output)
+    if program.layers and (note := rounding_note(program)):
+        print(note)
     for conversion in host_conversions(program) if as_c else ():
         print(f"The driver moves only bytes: {conversion}.")
 

@@ -6,7 +6,7 @@ This package has the machinery, and `systolica.ops` the operators themselves.
 from .builder import Builder, Rewriter
 from .errors import Problem, Refusal, TooLarge, Unsupported, refusal, require
 from .graph import Graph, IOTensor, Node, Runtime, Source, SourceOperator, State, require_operations
-from .operator import Operator, Primitive, Role, Roles, Sensitivity, example
+from .operator import Approximation, Operator, Primitive, Role, Roles, Sensitivity, example
 from .types import (
     BOOL,
     FLOAT32,

@@ -29,6 +29,7 @@ class Builder:
         self.layers: dict[str, str] = {}
         self.layer = ""
         self.problems: list[Problem] = []
+        self.float_causes: dict[str, str] = {}
         self._unknown: list[Tensor] = []
 
     def begin(self, layer: str, operator: str) -> None:
@@ -90,6 +91,7 @@ class Builder:
             layers={node.layer: self.layers.get(node.layer, node.op.name) for node in self.nodes},
             runtime=self.runtime,
             problems=tuple(self.problems),
+            float_causes=self.float_causes,
             **rest,
         )
 
@@ -100,6 +102,7 @@ class Rewriter(Builder):
     def __init__(self, old: Graph) -> None:
         super().__init__(old.runtime)
         self.old, self.layers, self.problems = old, dict(old.layers), list(old.problems)
+        self.float_causes = old.float_causes
         self.new: dict[Tensor, Tensor] = {}
         """What stands for each of the old graph's tensors, where that is another."""
 

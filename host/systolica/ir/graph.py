@@ -113,7 +113,8 @@ class Graph:
     layer that only reshapes or transposes disappears.
 
     A graph with `problems` is what could be built of a model that will be refused. The passes go on
-    with it, so that the refusal lists everything at once.
+    with it, so that the refusal lists everything at once. `float_causes` says, by layer, what keeps
+    a quantized model in floats there, for the refusal of a chip that has none.
     """
 
     inputs: tuple[IOTensor, ...]
@@ -124,6 +125,7 @@ class Graph:
     runtime: Runtime = Runtime.ONNXRUNTIME
     free_layout: bool = False
     problems: tuple[Problem, ...] = ()
+    float_causes: dict[str, str] = field(default_factory=dict)
     source: Source = Source()
 
     @property

@@ -1,5 +1,6 @@
 """What an operator must say about itself. docs/adding-an-operator.md has an example."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -25,6 +26,15 @@ class Sensitivity(Enum):
     """Its own result is only near the true one."""
     ROUNDS_AWAY = auto()
     """A product, which rounds its two operands to bfloat16."""
+
+
+class Approximation(NamedTuple):
+    """An input in fixed point, which is at most `error` from the model's floats. No value but
+    zero has a magnitude under `smallest`."""
+
+    tensor: Tensor
+    error: float = 0.0
+    smallest: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,11 @@ class Operator:
         """A quantization that holds any result of these quantized inputs, for a model that names
         none. None says that `decompose_quantized` cannot take them."""
         return None
+
+    def error(self, *inputs: Approximation) -> float:
+        """How far the integer form's result may be from the model's floats, before it is rounded.
+        Without this, the operator stays in integers only on inputs that have no error."""
+        return math.inf if any(x.error for x in inputs) else 0.0
 
 
 class Role(Enum):

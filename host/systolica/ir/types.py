@@ -17,6 +17,8 @@ INT8, INT16, INT32 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32)
 INTEGERS = (INT8, np.dtype(np.uint8), INT16, np.dtype(np.uint16), INT32)
 BOOL = np.dtype(np.uint8)
 """A boolean is a byte that holds 0 or 1."""
+_HUGE = 1e29
+"""A fixed-point range ends here, so that its scale and its reals stay normal in float32."""
 
 
 def dtype_named(name: str) -> np.dtype:
@@ -75,6 +77,13 @@ class Quantization:
         require(math.isfinite(largest), "its result is not finite")
         return cls(INT16, float(np.float32(largest / 32767)) or 1.0)
 
+    @classmethod
+    def holding(cls, low: float, high: float) -> "Quantization":
+        """Thirty bits for the reals from `low` to `high`, which leaves room for a difference."""
+        low, high = np.clip([np.fmax(low, -_HUGE), np.fmin(high, _HUGE)], -_HUGE, _HUGE).tolist()
+        scale = 2.0 ** (math.ceil(math.log2(max(-low, high, 1 / _HUGE))) - 29)
+        return cls(INT32, scale, 0, (math.floor(low / scale), math.ceil(high / scale)))
+
     @property
     def per_tensor(self) -> bool:
         return not (np.ndim(self.scale) or np.ndim(self.zero_point))
@@ -92,6 +101,17 @@ class Quantization:
     def largest(self) -> float:
         """The greatest magnitude that the type can stand for."""
         return max(abs(end - self.zero_point) for end in limits(self.dtype)) * self.scale
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest real that occurs."""
+        low, high = ((end - self.zero_point) * self.scale for end in self.range)
+        return float(np.min(low)), float(np.max(high))
+
+    @property
+    def magnitude(self) -> float:
+        """The greatest magnitude that occurs."""
+        return max(map(abs, self.extent))
 
     def clipped(self, low: float, high: float, *, ties_to_even: bool = True) -> "Quantization":
         """The same, bounded to the integers that are nearest to two reals."""
@@ -168,6 +188,18 @@ class Tensor:
     def values(self) -> np.ndarray:
         """The numbers that a constant stands for."""
         return self.quantization.dequantize(self.stored) if self.quantization else self.stored
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest real of a constant, or that an integer tensor can hold."""
+        if self.data is None:
+            return self.grid.extent
+        values = self.values
+        return float(values.min()), float(values.max())
+
+    @property
+    def magnitude(self) -> float:
+        return max(map(abs, self.extent))
 
     @cached_property
     def content(self) -> bytes:

@@ -1,14 +1,35 @@
 """Quotients and remainders. A quotient of floats is correctly rounded where it must be `exact`,
 and else a product with a reciprocal."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from ..ir import FLOAT32, INT32, Builder, Sensitivity, Tensor, VectorOp, example, is_float
-from ..numerics import correctly_rounded, float_math, onnxruntime, remainders, tflite_functions
+from systolica_hdl.isa import Rounding
+
+from ..ir import (
+    FLOAT32,
+    INT32,
+    Approximation,
+    Builder,
+    Quantization,
+    Sensitivity,
+    Tensor,
+    VectorOp,
+    example,
+    is_float,
+)
+from ..numerics import (
+    correctly_rounded,
+    float_math,
+    onnxruntime,
+    piecewise,
+    remainders,
+    tflite_functions,
+)
 from ..numerics.correctly_rounded import Divisor
 from .pointwise import Pointwise
 from .vector import apply, compute
@@ -69,15 +90,57 @@ class Div(Pointwise):
         shared = [apply(builder, partial(_divisor_part, k), b, dtype=dtype) for k, dtype in types]
         return apply(builder, _quotient, a, *shared)
 
-    def decompose_quantized(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor | None:
-        if not (to := self.quantization) or not builder.runtime.is_tflite:
-            return super().decompose_quantized(builder, a, b)
-        return compute(builder, tflite_functions.divide(to, a, b), to.dtype)
-
     def fixed_point(self, a: Tensor, b: Tensor) -> onnxruntime.FixedPoint | None:
         if not b.is_constant:
             return None
         return onnxruntime.WeightedSum([(a, 1 / b.values.astype(np.float64))])
+
+    def wide_quantization(self, a: Tensor, b: Tensor) -> Quantization | None:
+        if not _by_activation(a, b):
+            return super().wide_quantization(a, b)
+        largest = a.magnitude / max(_distance_from_zero(b), b.grid.scale)
+        return Quantization.holding(-largest, largest)
+
+    def error(self, *inputs: Approximation) -> float:
+        a, b = inputs
+        if not (self.quantization and _by_activation(a.tensor, b.tensor)):
+            return super().error(a, b)
+        least = max(_distance_from_zero(b.tensor), b.smallest) - b.error
+        own = 2.0**-28 * a.tensor.magnitude
+        passed = a.error + own + self.quantization.magnitude * b.error
+        return passed / least if least > 0 else math.inf
+
+    def decompose_quantized(self, builder: Builder, a: Tensor, b: Tensor) -> Tensor | None:
+        """By an activation, it is a product with each divisor's reciprocal, and a shift. A quotient
+        by zero saturates."""
+        if (to := self.quantization) and builder.runtime.is_tflite:
+            return compute(builder, tflite_functions.divide(to, a, b), to.dtype)
+        if not to or not _by_activation(a, b):
+            return super().decompose_quantized(builder, a, b)
+        if a.is_constant:
+            grid = Quantization.holding(*a.extent)
+            a = Tensor.constant(a.name, grid.quantize(a.values), grid)
+        factor, power = math.frexp(a.grid.scale / b.grid.scale / to.scale)
+        bits = round(a.grid.magnitude / a.grid.scale).bit_length()
+        centred = VectorOp(b, bias=-b.grid.zero_point)
+        size = compute(builder, VectorOp(centred, multiplier=-1, low=centred), INT32)
+        mantissa, exponent = piecewise.inverse_root(size, 1, factor)
+        sign = VectorOp(b, bias=-b.grid.zero_point, multiplier=2, offset=1, low=-1, high=1)
+        inverse = compute(builder, VectorOp(mantissa, multiplier=sign), INT32)
+        places = VectorOp(exponent, multiplier=-1, offset=89 - bits - power, low=0, high=62)
+        shift = compute(builder, VectorOp(places, multiplier=VectorOp(size, high=1)), INT32)
+        product = VectorOp(a, -a.grid.zero_point, inverse, bits, rounding=Rounding.AWAY)
+        y = VectorOp(product, 0, 1 << 30, shift, to.zero_point, *to.range, Rounding.AWAY)
+        return compute(builder, y, to.dtype)
+
+
+def _by_activation(a: Tensor, b: Tensor) -> bool:
+    return bool(b.quantization and not b.is_constant and (a.quantization or a.is_constant))
+
+
+def _distance_from_zero(x: Tensor) -> float:
+    low, high = x.extent
+    return max(low, -high, 0)
 
 
 @example(*_INTEGERS)

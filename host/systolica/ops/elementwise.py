@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Builder, Runtime, Sensitivity, VectorOp, example, require
+from ..ir import Approximation, Builder, Runtime, Sensitivity, VectorOp, example, require
 from ..ir.operator import EXAMPLES, Example
 from ..ir.types import BOOL, FLOAT32, Tensor, is_float, limits
 from ..numerics import (
@@ -22,7 +22,7 @@ from ..numerics import (
 )
 from ..numerics import tflite_functions as kernels
 from .convert import Convert, tabulate
-from .pointwise import Pointwise, number_type
+from .pointwise import Pointwise, in_order, number_type
 from .vector import apply, compute
 
 Program = Callable[..., VectorOp]
@@ -74,7 +74,21 @@ class Function(Pointwise):
     def fixed_point(self, *inputs: Tensor) -> onnxruntime.FixedPoint | None:
         return self.in_fixed_point(*inputs) if self.in_fixed_point else None
 
+    def _compares(self, *inputs: Tensor) -> bool:
+        """Whether it is a comparison that the order of its operands' integers decides."""
+        ordered = (
+            x.quantization or (x.is_constant and not math.isnan(x.magnitude)) for x in inputs
+        )
+        return self.is_boolean and len(inputs) == 2 and all(ordered)
+
+    def error(self, *inputs: Approximation) -> float:
+        if self._compares(*(x.tensor for x in inputs)):
+            return sum(x.error for x in inputs)
+        return super().error(*inputs)
+
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> Tensor | None:
+        if self._compares(*inputs) and not builder.runtime.is_tflite:
+            return builder.add(self, *in_order(builder, *inputs))
         if not (to := self.quantization):
             return None
         own = self.litert if inputs[0].dtype.itemsize == 1 else self.litert_int16
@@ -137,8 +151,8 @@ MUL = _binary(
     tflite=tflite.multiply,
     in_fixed_point=onnxruntime.multiply,
 )
-MAX = _binary("Max", np.maximum, _f.maximum, _i.maximum)
-MIN = _binary("Min", np.minimum, _f.minimum, _i.minimum)
+MAX = _binary("Max", np.maximum, _f.maximum, _i.maximum, in_fixed_point=onnxruntime.maximum)
+MIN = _binary("Min", np.minimum, _f.minimum, _i.minimum, in_fixed_point=onnxruntime.minimum)
 POW = _binary("Pow", _power, _f.power, _i.power, exact_floats=correctly_rounded.power)
 LOG_ADD_EXP = _binary("LogAddExp", np.logaddexp, _f.log_add_exp, **_APPROXIMATES)
 PRELU = _binary(
@@ -146,6 +160,7 @@ PRELU = _binary(
     lambda x, slope: np.where(x < 0, slope * x, x),
     _f.leaky_relu,
     tflite=kernels.prelu,
+    in_fixed_point=onnxruntime.Leaky,
 )
 
 EQUAL = _binary("Equal", np.equal, _f.equal, _i.equal, **_TEST)
@@ -335,6 +350,9 @@ class Where(Pointwise):
     def decompose(self, builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         select = float_math.select if is_float(a.dtype) else integer_math.select
         return apply(builder, select, condition, a, b, dtype=a.dtype)
+
+    def fixed_point(self, condition: Tensor, a: Tensor, b: Tensor) -> onnxruntime.FixedPoint:
+        return onnxruntime.Choice(condition, a, b)
 
 
 @example((2, 3, 11), to=np.dtype(np.int16))

@@ -10,7 +10,7 @@ import numpy as np
 
 from systolica_hdl.isa import Reduction, Rounding
 
-from ..ir import Builder, Operator, Requantization, VectorOp, Window, example
+from ..ir import Builder, Operator, Requantization, Sensitivity, VectorOp, Window, example
 from ..ir.types import FLOAT32, INT8, Quantization, Shape, Tensor
 from ..numerics import float_math, formula
 from .conv import Conv
@@ -91,15 +91,22 @@ def _rounded_product(x: Tensor, factor: Tensor) -> VectorOp:
     return float_math.add(VectorOp.of_floats(x, multiplier=factor, offset=WHOLE), -WHOLE)
 
 
+@example((2, 5, 7), (7, 3), product=MatMul(), parts=3)
 @example((1, 7, 6, 5), _KERNELS, _KERNELS[:, 0, 0, 0], product=Conv(window=Window(size=(3, 2))))
 @dataclass(frozen=True)
 class Compensated(Operator):
-    """A float `product` with constant weights, to 16 bits in place of bfloat16's 8.
+    """A float `product` to 16 or 24 bits, in place of bfloat16's 8.
 
-    Each operand is its bfloat16 part plus a rest. Of the four products, three are worth taking.
+    Each operand is a sum of two or three `parts` in bfloat16. Of their products, three or six are
+    large enough to take.
     """
 
     product: Linear
+    parts: int = 2
+
+    @property
+    def sensitivity(self) -> Sensitivity:  # type: ignore[override]
+        return Sensitivity.ROUNDS_AWAY if self.parts < 3 else Sensitivity.PASSES_ON
 
     def shape(self, *inputs: Tensor) -> Shape:
         return self.product.shape(*inputs)
@@ -108,14 +115,25 @@ class Compensated(Operator):
         return self.product.evaluate(*inputs)
 
     def decompose(self, builder: Builder, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
-        rounded = formula.to_bfloat16(weights.stored).astype(FLOAT32)
-        high, low = builder.constant(rounded), builder.constant(weights.stored - rounded)
-        part = apply(builder, _high_half, x)
-        rest = apply(builder, float_math.subtract, x, part)
-        y = builder.add(self.product, part, high, *bias)
-        for operands in (rest, high), (part, low):
-            y = apply(builder, float_math.add, y, builder.add(self.product, *operands))
-        return y
+        left, right = self._split(builder, x), self._split(builder, weights)
+        y = builder.add(self.product, left[0], right[0], *bias)
+        pairs = [(i, j) for i in range(self.parts) for j in range(self.parts - i) if i or j]
+        total, *rest = (builder.add(self.product, left[i], right[j]) for i, j in pairs)
+        for term in (*rest, y):
+            total = apply(builder, float_math.add, total, term)
+        return total
+
+    def _split(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        """The largest part first."""
+        parts = []
+        for _ in range(self.parts - 1):
+            if x.is_constant:
+                parts.append(builder.constant(formula.to_bfloat16(x.stored), FLOAT32))
+                x = builder.constant(x.stored - parts[-1].stored)
+            else:
+                parts.append(apply(builder, _high_half, x))
+                x = apply(builder, float_math.subtract, x, parts[-1])
+        return [*parts, x]
 
 
 def _high_half(x: Tensor) -> VectorOp:

@@ -92,6 +92,9 @@ class MatMul(Linear):
         term = bias[0] if self.beta == 1 else apply(builder, float_math.multiply, *bias, self.beta)
         return apply(builder, float_math.add, y, term)
 
+    def summed_axes(self, weights: Tensor) -> tuple[int, ...]:
+        return (max(weights.rank - 2, 0),)
+
     def has_integer_form(self, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
         """No scale may vary along the summed axis, and a bias must be one row."""
         left, right = scaled_axes(x), scaled_axes(weights)

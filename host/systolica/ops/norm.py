@@ -1,50 +1,321 @@
 """Normalizations. Their gains, biases and statistics broadcast against the input."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..ir import FLOAT32, Builder, Operator, Sensitivity, Shape, Tensor, example, require
-from ..ir.types import broadcast_shapes
-from ..numerics import float_math, onnxruntime
-from .elementwise import ADD, MUL, SUB
-from .pointwise import Pointwise
-from .reduce import ReduceMean
-from .vector import apply
+from systolica_hdl.isa import Function, Rounding
+
+from ..ir import Approximation, Builder, Operator, Sensitivity, VectorOp, example, require
+from ..ir.types import FLOAT32, INT32, Quantization, Shape, Tensor, broadcast_shapes
+from ..numerics import float_math, onnxruntime, piecewise
+from .convert import Convert
+from .division import Div
+from .elementwise import ABS, ADD, MUL, POW, SQRT, SUB, Clip
+from .movement import ConstantPad, cut, parallel_but, reinterpret
+from .pointwise import Pointwise, function_of, widely
+from .reduce import ReduceMean, ReduceSum, VectorReduce, wide_sum
+from .vector import apply, compute
 
 _GAIN = np.linspace(0.5, 2, 11, dtype=FLOAT32)
+_LONGEST_ROW = 1 << 22
+"""In fixed point, where each term of a sum takes at least one of its steps."""
+_LEAST_SPREAD = 2.0**-14
+"""A row's error is bounded if its elements spread over this share of their range."""
 
 
+def _count(x: Tensor, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _relative_error(x: Approximation, least_spread: float = 0.0) -> float:
+    """What an input's error comes to, once it is divided by the spread of its row."""
+    magnitude = x.tensor.magnitude
+    own = 2.0**-27 * magnitude if x.tensor.dtype == INT32 else 0
+    return 2 * (x.error + own) / max(least_spread, _LEAST_SPREAD * magnitude, 1e-38)
+
+
+def _unit_vectors(
+    builder: Builder, x: Tensor, axes: tuple[int, ...], epsilon: float, *, centres: bool
+) -> Tensor:
+    """Each row, perhaps less its mean, over `√(Σ squares + count · epsilon)`, in steps of 2⁻³⁰.
+
+    Rows differ widely in their sums of squares. So each gets a shift of its own, which is refined
+    until the sum fills its 32 bits.
+    """
+    count, grid = _count(x, axes), x.grid
+    steps = grid.magnitude / grid.scale
+    ratio = 2.0 ** (27 - math.frexp(max(steps, math.sqrt(epsilon) / grid.scale))[1])
+    unit = grid.scale / ratio
+    mean: Any = 0
+    if centres:
+        total = wide_sum(builder, x, axes)
+        mean = compute(
+            builder, onnxruntime.rescaled(total, -total.grid.scale / count / unit), INT32
+        )
+    centred = onnxruntime.rescaled(x, ratio, bias=-grid.zero_point, offset=mean)
+    deviations = compute(builder, centred, INT32)
+
+    # With a shift of t, a row is `deviations · 2^(30 − t)`, and its squares count in 2^30.
+    first = 29 + math.ceil(math.log2(count) / 2)
+    epsilons = np.rint(np.minimum(epsilon * count / unit**2 * 4.0 ** (15 - np.arange(256)), 2**30))
+
+    def sum_of_squares(rows: Tensor, shift: int, term: Any, **rounding: Any) -> Tensor:
+        squares = compute(builder, VectorOp(rows, multiplier=rows, shift=shift, **rounding), INT32)
+        total = builder.add(VectorReduce(axes=axes, element=INT32), squares)
+        return compute(builder, VectorOp(total, offset=term), INT32)
+
+    least = max(1, count * epsilon / grid.scale**2)
+    needed = math.log2(count * min(2 * steps + 1, 1 << 18) ** 2 / least) - 8
+    rounds = max(math.ceil(needed / (28 - math.log2(count))), 1)
+    shift: Any = first
+    total = sum_of_squares(deviations, 2 * first - 30, int(epsilons[first]), offset=1)
+    for remaining in reversed(range(rounds)):
+        room = VectorOp(VectorOp(total, function=Function.LEADING_ZEROS), bias=-2, shift=1)
+        less = VectorOp(room, multiplier=-1, offset=shift, low=0, high=first)
+        shift = compute(builder, less, INT32)
+        scaled = VectorOp(deviations, multiplier=1 << 30, shift=shift, rounding=Rounding.AWAY)
+        rows = compute(builder, scaled, INT32)
+        rounding = {"offset": 1} if remaining else {"rounding": Rounding.AWAY}  # a bound, till last
+        total = sum_of_squares(rows, 30, VectorOp.lookup(shift, epsilons), **rounding)
+
+    mantissa, exponent = piecewise.inverse_root(total, 2)
+    places = VectorOp(exponent, multiplier=-1, offset=21)
+    inverse = compute(builder, VectorOp(mantissa, multiplier=1 << 15, shift=places), INT32)
+    y = VectorOp(rows, multiplier=inverse, shift=23, rounding=Rounding.AWAY)
+    return compute(builder, y, INT32)
+
+
+def _as_reals(builder: Builder, unit_vectors: Tensor, length: float) -> Tensor:
+    grid = Quantization(INT32, length / 2**30, bounds=(-(1 << 30), 1 << 30))
+    return reinterpret(builder, unit_vectors, grid)
+
+
+@example((2, 3, 11), (11,), (3, 1), axes=(1, 2), centres=False)
+@example((2, 3, 11), axes=(0, 2))
 @example((2, 3, 11), _GAIN, -_GAIN, axes=(2,))
 @dataclass(frozen=True)
 class LayerNorm(Operator):
-    """To a mean of 0 and a variance of 1 along `axes`, times a gain, plus a bias if there is one.
+    """To a mean of 0 and a variance of 1 along `axes`, times any gain, plus any bias.
 
-    Along an image's pixels, it is instance normalization.
+    Along an image's pixels, it is instance normalization. One that does not subtract the mean, as
+    one that `centres` does, is RMS normalization.
     """
 
     axes: tuple[int, ...]
     epsilon: float = 1e-5
+    centres: bool = True
     sensitivity = Sensitivity.APPROXIMATES
 
     def shape(self, x: Tensor, *terms: Tensor) -> Shape:
         ReduceMean(self.axes).shape(x)
         return broadcast_shapes(x.shape, *(term.shape for term in terms))
 
-    def evaluate(self, x: np.ndarray, gain: np.ndarray, bias: Any = 0) -> np.ndarray:
-        mean, variance = x.mean(self.axes, keepdims=True), x.var(self.axes, keepdims=True)
-        return (x - mean) / np.sqrt(variance + self.epsilon) * gain + bias
+    def evaluate(self, x: np.ndarray, gain: Any = 1, bias: Any = 0) -> np.ndarray:
+        x = x - x.mean(self.axes, keepdims=True) if self.centres else x
+        return x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon) * gain + bias
 
-    def decompose(self, builder: Builder, x: Tensor, gain: Tensor, *bias: Tensor) -> Tensor:
+    def _statistics(self, builder: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The deviations, and the means of their squares."""
         mean = ReduceMean(self.axes, exact=self.exact)
-        centred = builder.add(SUB, x, builder.add(mean, x))
-        variance = builder.add(mean, builder.add(MUL, centred, centred))
+        x = builder.add(SUB, x, builder.add(mean, x)) if self.centres else x
+        return x, builder.add(mean, builder.add(MUL, x, x))
+
+    def decompose(self, builder: Builder, x: Tensor, *terms: Tensor) -> Tensor:
+        centred, variance = self._statistics(builder, x)
         scale = apply(
             builder, lambda x: float_math.rsqrt(float_math.add(x, self.epsilon)), variance
         )
-        y = builder.add(MUL, builder.add(MUL, centred, scale), gain)
-        return builder.add(ADD, y, *bias) if bias else y
+        y = builder.add(MUL, centred, scale)
+        for op, term in zip((MUL, ADD), terms, strict=False):
+            y = builder.add(op, y, term)
+        return y
+
+    def wide_quantization(self, x: Tensor, *terms: Tensor) -> Quantization | None:
+        count = _count(x, self.axes)
+        fits = count <= _LONGEST_ROW and 0 <= self.epsilon < math.inf and x.quantization
+        if not fits or not all(term.is_constant or term.quantization for term in terms):
+            return None
+        gain, bias = (*(term.magnitude for term in terms), *(1, 0)[len(terms) :])
+        largest = math.sqrt(count) * gain + bias
+        return Quantization.holding(-largest, largest)
+
+    def error(self, *inputs: Approximation) -> float:
+        x, *terms = inputs
+        gain, root = (
+            terms[0].tensor.magnitude if terms else 1,
+            math.sqrt(_count(x.tensor, self.axes)),
+        )
+        passed = sum(term.error * factor for term, factor in zip(terms, (root, 1), strict=False))
+        return _relative_error(x, math.sqrt(self.epsilon)) * gain + passed
+
+    def decompose_quantized(self, builder: Builder, x: Tensor, *terms: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not self.wide_quantization(x, *terms):
+            return None
+        rows = _unit_vectors(builder, x, self.axes, self.epsilon, centres=self.centres)
+        y = _as_reals(builder, rows, math.sqrt(_count(x, self.axes)))
+        if all(term.is_constant for term in terms):
+            gain, bias = (*(term.values for term in terms), *(1.0, 0.0)[len(terms) :])
+            if broadcast_shapes(y.shape, *(term.shape for term in terms)) == y.shape:
+                line = onnxruntime.WeightedSum([(y, gain)], bias)
+                return compute(builder, line.quantized(to), to.dtype)
+        y = widely(builder, MUL, y, terms[0]) if len(terms) > 1 else y
+        return builder.add(replace(ADD if len(terms) > 1 else MUL, quantization=to), y, terms[-1])
+
+
+@example((2, 3, 11), axes=(0, 2))
+@dataclass(frozen=True)
+class MeanVarianceNorm(LayerNorm):
+    """The same with no gain or bias, and with its `epsilon` added after the square root."""
+
+    epsilon: float = 1e-9
+
+    def evaluate(self, x: np.ndarray, *_: Any) -> np.ndarray:
+        centred = x - x.mean(self.axes, keepdims=True)
+        return centred / (x.std(self.axes, keepdims=True) + self.epsilon)
+
+    def decompose(self, builder: Builder, x: Tensor, *_: Tensor) -> Tensor:
+        centred, variance = self._statistics(builder, x)
+        deviation = builder.add(replace(SQRT, exact=False), variance)
+        divisor = apply(builder, float_math.add, deviation, self.epsilon)
+        return builder.add(Div(exact=False), centred, divisor)
+
+    def wide_quantization(self, x: Tensor, *_: Tensor) -> Quantization | None:
+        """In fixed point the epsilon goes under the root, so it must be too small to matter."""
+        step = max(x.grid.scale, _LEAST_SPREAD * x.magnitude)
+        matters = self.epsilon * math.sqrt(_count(x, self.axes)) > step / 256
+        return None if matters else super().wide_quantization(x)
+
+    def decompose_quantized(self, builder: Builder, x: Tensor, *_: Tensor) -> Tensor | None:
+        op = LayerNorm(self.axes, self.epsilon**2, quantization=self.quantization)
+        return builder.add(op, x) if self.quantization and self.wide_quantization(x) else None
+
+
+@example((2, 3, 11), axes=(1,), order=1)
+@example((2, 3, 11), axes=(2,))
+@dataclass(frozen=True)
+class LpNorm(Operator):
+    """Each row along `axes` over its norm of `order` 1 or 2, or over `floor` if that is larger.
+    Zeros stay zeros."""
+
+    axes: tuple[int, ...]
+    order: int = 2
+    floor: float = 0.0
+    sensitivity = Sensitivity.APPROXIMATES
+
+    @property
+    def _least(self) -> float:
+        return max(self.floor, float(np.finfo(FLOAT32).smallest_normal))
+
+    def shape(self, x: Tensor) -> Shape:
+        require(self.order in (1, 2), f"its norm is of order {self.order}, not 1 or 2")
+        parallel_but(x, self.axes)
+        return x.shape
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        norm = (np.abs(x) ** self.order).sum(self.axes, keepdims=True) ** (1 / self.order)
+        return x / np.maximum(norm, self._least)
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        powers = builder.add(ABS, x) if self.order == 1 else builder.add(MUL, x, x)
+        total = builder.add(ReduceSum(self.axes), powers)
+        norm = total if self.order == 1 else builder.add(replace(SQRT, exact=self.exact), total)
+        return builder.add(Div(exact=self.exact), x, builder.add(Clip(self._least), norm))
+
+    def wide_quantization(self, x: Tensor) -> Quantization | None:
+        step = max(x.grid.scale, _LEAST_SPREAD * x.magnitude)
+        fits = _count(x, self.axes) <= _LONGEST_ROW and self.floor <= step
+        return Quantization.holding(-1, 1) if x.quantization and fits else None
+
+    def error(self, *inputs: Approximation) -> float:
+        return _relative_error(*inputs[:1])
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not self.wide_quantization(x):
+            return None
+        if self.order == 2:
+            rows = _unit_vectors(builder, x, self.axes, 0.0, centres=False)
+            return builder.add(Convert(quantization=to), _as_reals(builder, rows, 1.0))
+        grid = x.grid
+        centred = VectorOp(x, bias=-grid.zero_point)
+        sizes = compute(builder, VectorOp(centred, multiplier=-1, low=centred), INT32)
+        span = Quantization(INT32, grid.scale, bounds=(0, round(grid.magnitude / grid.scale)))
+        total = wide_sum(builder, reinterpret(builder, sizes, span), self.axes)
+        return builder.add(Div(quantization=to), x, total)
+
+
+@example((2, 3, 11), axis=1, size=4, alpha=0.3, beta=0.5, bias=2.0)
+@example((2, 3, 11), axis=2, size=5, alpha=0.1)
+@dataclass(frozen=True)
+class LocalResponseNorm(Operator):
+    """`x / (bias + alpha · mean square)^beta`, where the mean is over `size` neighbours along
+    `axis`, and those beyond its ends are zeros."""
+
+    axis: int
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+    sensitivity = Sensitivity.APPROXIMATES
+
+    def shape(self, x: Tensor) -> Shape:
+        require(self.size > 0, "its size is not positive")
+        parallel_but(x, [self.axis])
+        return x.shape
+
+    def _neighbours(self, length: int) -> tuple[ConstantPad, list[range]]:
+        """The padding, and where each neighbour then lies. Those out of any reach are left out."""
+        before, after = (min(side // 2, length - 1) for side in (self.size - 1, self.size))
+        places = [range(k, k + length) for k in range(before + after + 1)]
+        return ConstantPad({self.axis: (before, after)}), places
+
+    def _factor(self, sums: np.ndarray) -> np.ndarray:
+        return (self.bias + self.alpha / self.size * sums) ** -self.beta
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        pad, places = self._neighbours(x.shape[self.axis])
+        squares = pad.evaluate(x * x)
+        return x * self._factor(np.sum([squares.take(each, self.axis) for each in places], 0))
+
+    def _sums(self, builder: Builder, squares: Tensor) -> Tensor:
+        pad, places = self._neighbours(squares.shape[self.axis])
+        padded = builder.add(pad, squares)
+        total, *rest = (cut(builder, padded, {self.axis: each}) for each in places)
+        for term in rest:
+            total = builder.add(ADD, total, term)
+        return total
+
+    def decompose(self, builder: Builder, x: Tensor) -> Tensor:
+        terms = {"multiplier": self.alpha / self.size, "offset": self.bias}
+        sums = self._sums(builder, builder.add(MUL, x, x))
+        base = compute(builder, VectorOp.of_floats(sums, **terms), FLOAT32)
+        exponent = builder.constant(-self.beta, FLOAT32)
+        return builder.add(MUL, x, builder.add(replace(POW, exact=False), base, exponent))
+
+    def wide_quantization(self, x: Tensor) -> Quantization | None:
+        """The bias must not be lost beside the largest sum, nor the least factor beside its own."""
+        if not (x.quantization and self.bias > 0 and self.alpha >= 0 and self.beta >= 0):
+            return None
+        if math.log2(1 + self.alpha * x.magnitude**2 / self.bias) * max(self.beta, 1) > 16:
+            return None
+        return Quantization.holding(
+            *(end * self.bias**-self.beta for end in (-x.magnitude, x.magnitude))
+        )
+
+    def error(self, *inputs: Approximation) -> float:
+        return inputs[0].error * (1 + 2 * self.beta * math.sqrt(self.size)) * self.bias**-self.beta
+
+    def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        if not (to := self.quantization) or not self.wide_quantization(x):
+            return None
+        count = len(self._neighbours(x.shape[self.axis])[1])
+        grid = Quantization.holding(0, count * x.magnitude**2)
+        squares = reinterpret(builder, builder.add(replace(MUL, quantization=grid), x, x), None)
+        sums = reinterpret(builder, self._sums(builder, squares), grid)
+        factors = function_of(builder, sums, self._factor, tolerance=2.0**-20)
+        return builder.add(replace(MUL, quantization=to), x, factors)
 
 
 @example((2, 3, 11), _GAIN, -_GAIN, _GAIN / 3, _GAIN)

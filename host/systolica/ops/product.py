@@ -10,7 +10,16 @@ import numpy as np
 
 from systolica_hdl.isa import INT32_MAX
 
-from ..ir import Builder, Operator, Primitive, Requantization, Sensitivity, VectorOp, require
+from ..ir import (
+    Approximation,
+    Builder,
+    Operator,
+    Primitive,
+    Requantization,
+    Sensitivity,
+    VectorOp,
+    require,
+)
 from ..ir.types import FLOAT32, INT8, INT16, INT32, Quantization, Tensor, is_float, limits
 from ..numerics import formula, litert, onnxruntime, tflite, wide_sums
 from .movement import reshape, transpose
@@ -115,12 +124,36 @@ class Linear(Operator):
     sensitivity = Sensitivity.ROUNDS_AWAY
 
     def wide_quantization(self, x: Tensor, weights: Tensor, *bias: Tensor) -> Quantization | None:
-        """That of the sums themselves."""
-        if not self.has_integer_form(x, weights, *bias) or _is_wide(x, weights):
+        """That of the sums themselves, if they fit in 32 bits."""
+        if not self.has_integer_form(x, weights, *bias):
             return None
-        largest = float(np.abs(self._sum_step(np.max(x.grid.scale), weights.grid.scale)).max())
-        require(math.isfinite(largest), "its scales are too far apart")
-        return Quantization(INT32, largest or 1.0)
+        step = float(np.abs(self._sum_step(np.max(x.grid.scale), weights.grid.scale)).max()) or 1.0
+        require(math.isfinite(step), "its scales are too far apart")
+        offset = sum(abs(self.beta) * each.magnitude for each in bias)
+        offset *= step if bias and not (bias[0].quantization or is_float(bias[0].dtype)) else 1
+        largest = 1.001 * (x.magnitude * self.gain(weights) + offset) + step
+        if largest / step <= INT32_MAX and (scaled_axes(x) or scaled_axes(weights)):
+            largest = max(largest, 256 * step)  # finer than any channel's own step
+            return Quantization.holding(-largest, largest)
+        if largest / step <= INT32_MAX:
+            return Quantization(INT32, step, 0, (-int(largest / step), int(largest / step)))
+        return Quantization.spanning(largest) if _is_wide(x, weights) else Quantization(INT32, step)
+
+    def summed_axes(self, weights: Tensor) -> tuple[int, ...]:
+        return tuple(range(1, weights.rank))
+
+    def gain(self, weights: Tensor) -> float:
+        """The most that a result can change, if no input changes by more than 1."""
+        axes = self.summed_axes(weights)
+        if weights.is_constant:
+            return abs(self.alpha) * float(np.abs(weights.values).sum(axes).max())
+        return abs(self.alpha) * weights.magnitude * math.prod(weights.shape[k] for k in axes)
+
+    def error(self, *inputs: Approximation) -> float:
+        x, weights, *_ = inputs
+        terms = math.prod(weights.tensor.shape[k] for k in self.summed_axes(weights.tensor))
+        from_input = x.error * self.gain(weights.tensor) if x.error else 0.0
+        return from_input + abs(self.alpha) * weights.error * terms * x.tensor.magnitude
 
     def has_integer_form(self, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
         return bool(x.quantization and weights.quantization) and all(b.is_constant for b in bias)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..ir import Builder, Operator, Sensitivity, VectorOp, example, require
+from ..ir import Approximation, Builder, Operator, Sensitivity, VectorOp, example, require
 from ..ir.types import FLOAT32, INT8, INT16, INT32, Quantization, Tensor, TensorType
 from ..numerics import integer_math, tflite_lstm
 from ..numerics.activations import FIXED, RELU, SIGMOID, TANH, Activation
@@ -121,6 +121,10 @@ class Recurrent(Operator):
         shrinks = all(function.low >= -1 and function.high <= 1 for function in self.activations)
         narrow = shrinks and (gate.low >= 0 or not others) and first <= _LARGEST_IN_16_BITS
         return Quantization.spanning(max(first, 1)) if narrow else FIXED
+
+    def error(self, *inputs: Approximation) -> float:
+        """As for a layer that does not amplify. No bound holds for one that is chaotic."""
+        return max(x.error for x in inputs)
 
     def decompose_quantized(self, builder: Builder, *inputs: Tensor) -> list[Tensor] | None:
         if self.quantization:

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from systolica_hdl.isa import Reduction
+from systolica_hdl.isa import Reduction, Rounding
 
 from ..ir import (
+    Approximation,
     Builder,
     Operator,
     Primitive,
@@ -75,6 +76,30 @@ def reduce(builder: Builder, x: Tensor, axes: tuple[int, ...], how: Reduction) -
     return builder.add(VectorReduce(axes=axes, reduction=how, each=each, element=x.dtype), x)
 
 
+def wide_sum(builder: Builder, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The sums of a quantized tensor, on the finest grid that holds them in 30 bits.
+
+    Where that drops bits, the terms are summed without them. Their whole sum, which wraps, then
+    tells what those bits came to.
+    """
+    grid, count = x.grid, math.prod(x.shape[axis] for axis in set(axes))
+    low, high = (count * (end - grid.zero_point) for end in grid.range)
+    drop = max((max(-low, high, 1) - 1).bit_length() - 29, 0)
+
+    def total(**terms: Any) -> Tensor:
+        return builder.add(VectorReduce(axes=axes, each=Requantization(**terms), element=INT32), x)
+
+    y = total(shift=drop, rounding=Rounding.AWAY, offset=-round(grid.zero_point / 2**drop))
+    if drop and count << drop < 1 << 31:
+        above = VectorOp(y, bias=-(1 << 31 - drop), multiplier=-1, shift=32 - drop)
+        below = VectorOp(above, multiplier=1 << 31 - drop)
+        wrapped = VectorOp(VectorOp(below, multiplier=2, offset=y), multiplier=-(1 << drop))
+        rest = VectorOp(total(offset=-grid.zero_point), wrapped, shift=drop, rounding=Rounding.AWAY)
+        y = compute(builder, VectorOp(rest, bias=y), INT32)
+    bounds = low >> drop, -(-high >> drop)
+    return reinterpret(builder, y, Quantization(INT32, grid.scale * 2**drop, 0, bounds))
+
+
 @dataclass(frozen=True)
 class Reduce(Operator):
     """An operator that combines the elements along `axes`."""
@@ -103,6 +128,8 @@ class ReduceMax(Reduce):
 @example((3, 5, 7), axes=(1,))
 @dataclass(frozen=True)
 class ReduceMin(Reduce):
+    selects = True
+
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.min(self.axes, keepdims=True)
 
@@ -132,12 +159,22 @@ class ReduceSum(Reduce):
         return builder.add(Div(exact=self.exact), total, builder.constant(self.divisor(x), x.dtype))
 
     def wide_quantization(self, x: Tensor) -> Quantization | None:
-        largest = x.grid.largest * self.count(x) / self.divisor(x)
-        return Quantization.spanning(largest) if x.dtype.itemsize == 1 else None
+        share = self.count(x) / self.divisor(x)
+        return Quantization.holding(*(end * share for end in x.extent)) if x.quantization else None
+
+    def error(self, *inputs: Approximation) -> float:
+        (x,) = inputs
+        count = self.count(x.tensor)
+        dropped = 2.0**-28 * (count if count > 1 << 14 else 1) * (x.tensor.dtype.itemsize > 1)
+        return (x.error + dropped * x.tensor.magnitude) * count / self.divisor(x.tensor)
 
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
         if not (to := self.quantization) or not x.quantization:
             return None
+        if not builder.runtime.is_tflite and (x.dtype.itemsize > 1 or to.dtype == INT32):
+            total = wide_sum(builder, x, self.axes)
+            shares = replace(total.grid, scale=total.grid.scale / self.divisor(x))
+            return builder.add(Convert(quantization=to), reinterpret(builder, total, shares))
         if builder.runtime.is_tflite:
             finish = tflite.mean_requantization(x.grid.scale / to.scale, self.divisor(x), to)
         else:
@@ -247,6 +284,9 @@ class ArgMax(Operator):
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor:
         """A scale is positive, so the integers are in the order of the reals."""
         return self.decompose(builder, reinterpret(builder, x, None))
+
+    def error(self, *inputs: Approximation) -> float:
+        return inputs[0].error
 
     def _of_integers(self, builder: Builder, x: Tensor) -> Tensor:
         """Only the largest elements keep their rank, which is highest for the preferred one."""

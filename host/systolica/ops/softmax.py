@@ -1,17 +1,29 @@
 """Softmax: in floats, and in gemmlowp's fixed point for quantized inputs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from systolica_hdl.isa import INT32_MAX, Reduction, Rounding
 
-from ..ir import Builder, Operator, Requantization, Sensitivity, VectorOp, example, require
+from ..ir import (
+    Approximation,
+    Builder,
+    Operator,
+    Requantization,
+    Sensitivity,
+    VectorOp,
+    example,
+    require,
+)
 from ..ir.types import INT16, INT32, Quantization, Shape, Tensor, limits
-from ..numerics import fixed_point, float_math, tflite, tflite_softmax
+from ..numerics import fixed_point, float_math, onnxruntime, tflite, tflite_softmax
 from .convert import Convert
+from .division import Div
 from .movement import parallel_but, reinterpret
-from .reduce import VectorReduce, reduce
+from .pointwise import function_of
+from .reduce import VectorReduce, reduce, wide_sum
 from .vector import apply, compute
 
 _SUM_INTEGER_BITS = 12
@@ -52,9 +64,28 @@ class Softmax(Operator):
         return apply(builder, float_math.multiply, powers, inverse)
 
     def wide_quantization(self, x: Tensor) -> Quantization | None:
-        return _FINE if x.dtype.itemsize == 1 else None
+        return Quantization.holding(0, 1) if x.quantization and self.beta > 0 else None
+
+    def error(self, *inputs: Approximation) -> float:
+        return self.beta * inputs[0].error / 2
+
+    def wide_exponentials(self, builder: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As `exponentials`, in 32-bit fixed point."""
+        each_row = VectorReduce(axes=(self.axis,), reduction=Reduction.MAX, element=INT32)
+        below = VectorOp(builder.add(each_row, x), multiplier=-1, offset=x, low=-INT32_MAX)
+        least = max(x.grid.range[0] - x.grid.range[1], -INT32_MAX)
+        grid = Quantization(INT32, self.beta * x.grid.scale, bounds=(least, 0))
+        exponents = reinterpret(builder, compute(builder, below, INT32), grid)
+        powers = function_of(builder, exponents, np.exp, tolerance=2.0**-25)
+        total = wide_sum(builder, powers, (self.axis,))
+        from_one = total.grid.clipped(1, np.inf)  # the largest element's own term
+        return exponents, powers, reinterpret(builder, total, from_one)
 
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
+        is_wide = self.quantization and max(x.dtype.itemsize, self.quantization.dtype.itemsize) > 1
+        if is_wide and self.wide_quantization(x) and not builder.runtime.is_tflite:
+            _, powers, total = self.wide_exponentials(builder, x)
+            return builder.add(Div(quantization=self.quantization), powers, total)
         if not (to := self.quantization) or not x.quantization:
             return None
         step, (least, most) = self.beta * x.grid.scale, limits(to.dtype)
@@ -90,10 +121,25 @@ class LogSoftmax(Operator):
         exponents, _, total = Softmax(self.axis).exponentials(builder, x)
         return apply(builder, float_math.subtract, exponents, apply(builder, float_math.log, total))
 
+    def wide_quantization(self, x: Tensor) -> Quantization | None:
+        low, high = x.extent
+        least = low - high - math.log(x.shape[self.axis])
+        return Quantization.holding(least, 0) if x.quantization else None
+
+    def error(self, *inputs: Approximation) -> float:
+        return 2 * inputs[0].error
+
+    def _in_fixed_point(self, builder: Builder, x: Tensor, to: Quantization) -> Tensor:
+        exponents, _, total = Softmax(self.axis).wide_exponentials(builder, x)
+        logarithm = function_of(builder, total, np.log, tolerance=2.0**-22)
+        return compute(builder, onnxruntime.subtract(exponents, logarithm).quantized(to), to.dtype)
+
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
-        """TFLite's kernel for 8 bits, which subtracts in Q5.26."""
-        if not (to := self.quantization) or not builder.runtime.is_tflite:
+        """For TFLite, its kernel for 8 bits, which subtracts in Q5.26."""
+        if not (to := self.quantization) or not x.quantization:
             return None
+        if not builder.runtime.is_tflite:
+            return self._in_fixed_point(builder, x, to)
         (least, most), step = limits(to.dtype), x.grid.scale
         tflite.require_output(to, 16, most)
         exponentials = tflite.softmax_exponentials(step)

@@ -26,7 +26,7 @@ from systolica.ops.movement import (
 )
 from systolica.ops.softmax import Softmax
 from systolica.ops.window_reduce import WindowReduce
-from systolica_hdl.config import PRESETS, Config
+from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Function, Reduction, Rounding
 from tests.support import graphs
@@ -162,8 +162,6 @@ def test_what_the_chip_cannot_do_is_refused():
     def compile_step(step, config):
         compile_graph(graph_of(graphs.program(step)), config)
 
-    with pytest.raises(SystolicaError, match="set float_requantization=true"):
-        compile_step(VectorOp(x, rounding=Rounding.FLOAT), PRESETS["ulx3s"])
     with pytest.raises(Unsupported, match="two terms"):
         compile_step(VectorOp(x, bias=x, offset=x), Config())
     deep = VectorOp(x)

@@ -195,9 +195,9 @@ def test_conformance(name, saved):
     model, x, (expected, *_) = with_constants(CONFORMANCE[name])
     if any(re.fullmatch(pattern, name) for pattern in left_out()):
         with pytest.raises(SystolicaError):
-            import_model(saved(model))
+            systolica.compile(saved(model), "v5e-mini")
     else:
-        found = systolica.run(saved(model), x, backend="golden").output
+        found, *_ = systolica.run(saved(model), x, "v5e-mini", backend="golden").outputs.values()
         np.testing.assert_array_equal(found, expected, strict=True)
 
 

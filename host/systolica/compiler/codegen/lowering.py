@@ -1,10 +1,9 @@
 """Lowering: from kernels to instructions, in an order that is correct if they run one at a time."""
 
 from collections import deque
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Protocol
 
-from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, Rounding
 
 from ..kernels.ir import (
@@ -59,7 +58,7 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
                 loaded.add(data)
         lowerings.popleft().run()
     if not config.float_requantization:
-        _refuse_float_rounding(emitter.tasks)
+        emitter.tasks[:] = map(_without_float_rounding, emitter.tasks)
     return MachineProgram(config, emitter.tasks, bytes(emitter.constants))
 
 
@@ -86,10 +85,9 @@ def _beats(follower: Kernel | None, conv: MatrixKernel) -> int:
     return sum(len(op.operands) for op in follower.ops)
 
 
-def _refuse_float_rounding(tasks: Iterable[Task]) -> None:
-    for task in tasks:
-        if isinstance(task.instruction, Activate) and task.instruction.rounding == Rounding.FLOAT:
-            raise SystolicaError(
-                f"layer {task.layer} rounds as float32 does, and this chip cannot; "
-                "set float_requantization=true"
-            )
+def _without_float_rounding(task: Task) -> Task:
+    """The nearest rounding that every chip has. It differs at a tie, or where float32 sees one."""
+    op = task.instruction
+    if isinstance(op, Activate) and op.rounding == Rounding.FLOAT:
+        return replace(task, instruction=replace(op, rounding=Rounding.AWAY))
+    return task

@@ -11,7 +11,11 @@ from enum import Enum, auto
 
 from ...ir import Graph, Quantization, Tensor
 from ...ops.convert import Convert
-from ...ops.elementwise import Clip
+from ...ops.elementwise import Clip, Where
+from ...ops.softmax import Softmax
+
+_MASKED = 2.0**14
+"""A softmax's inputs saturate here, so that a mask of −10³⁸ leaves precision for the scores."""
 
 
 class Use(Enum):
@@ -21,11 +25,15 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class Demand:
-    """What a tensor's readers do with it. None of them sees beyond `low` and `high`."""
+    """What a tensor's readers do with it. None of them sees beyond `low` and `high`.
+
+    One that `is_masked` goes into a softmax, alone or as a term of a sum.
+    """
 
     uses: frozenset[Quantization | Use] = frozenset()
     low: float = -math.inf
     high: float = math.inf
+    is_masked: bool = False
 
     @classmethod
     def of(cls, use: Quantization | Use) -> "Demand":
@@ -34,18 +42,23 @@ class Demand:
     def __or__(self, other: "Demand") -> "Demand":
         if not self.uses or not other.uses:
             return self if self.uses else other
-        return Demand(self.uses | other.uses, min(self.low, other.low), max(self.high, other.high))
+        ends = min(self.low, other.low), max(self.high, other.high)
+        return Demand(self.uses | other.uses, *ends, self.is_masked and other.is_masked)
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether sixteen bits are enough for all readers."""
+        grids = (use for use in self.uses if isinstance(use, Quantization))
+        return Use.ARITHMETIC not in self.uses and all(to.dtype.itemsize == 1 for to in grids)
 
     def clamped(self, low: float, high: float) -> "Demand":
         """The demand on the input of a clamp, if this is the demand on its output."""
         return replace(self, low=min(max(self.low, low), high), high=max(min(self.high, high), low))
 
-    def quantization(self, wide: Quantization | None = None) -> Quantization | None:
-        """The one that all readers ask for, or else `wide`, unless a reader computes."""
-        if Use.ARITHMETIC in self.uses:
-            return None
+    def quantization(self) -> Quantization | None:
+        """The one that all readers ask for, if there is one."""
         use = next(iter(self.uses)) if len(self.uses) == 1 else None
-        return use if isinstance(use, Quantization) else wide
+        return use if isinstance(use, Quantization) else None
 
 
 def demands(graph: Graph) -> dict[Tensor, Demand]:
@@ -60,7 +73,11 @@ def demands(graph: Graph) -> dict[Tensor, Demand]:
             demand = Demand.of(op.quantization)
         elif isinstance(op, Clip):
             demand = demand.clamped(op.low, op.high)
-        elif not op.selects:
+        elif isinstance(op, Softmax) and abs(op.beta) == 1 and not graph.runtime.is_tflite:
+            demand = Demand(frozenset([Use.ARITHMETIC]), -_MASKED, _MASKED, is_masked=True)
+        elif demand.is_masked and op.name == "Add":  # a mask must outweigh any score
+            demand = replace(demand, low=2 * demand.low, high=2 * demand.high)
+        elif not op.selects and not (demand.is_masked and isinstance(op, Where)):
             demand = Demand.of(Use.ARITHMETIC)
         for x in node.inputs:
             found[x] |= demand

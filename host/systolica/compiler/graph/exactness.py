@@ -5,10 +5,12 @@ out whether anything can tell the difference. docs/floats.md gives the rules to 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
 
 from ...ir import FLOAT32, Graph, Node, Primitive, Sensitivity, Tensor
+from ...ops.dynamic import DynamicQuantize
 from ...ops.hybrid import Compensated, Hybrid
 from ...ops.product import Linear
 
@@ -25,7 +27,7 @@ def relax_rounding(graph: Graph) -> Graph:
     """Clear `exact` on each operator whose last bit nothing depends on."""
     normalizers, nodes = _normalizers(graph), []
     readers = defaultdict(lambda: _Reader.TOLERANT, dict.fromkeys(graph.results, _Reader.OUTPUT))
-    for node in reversed(graph.nodes):
+    for node in _compensate(graph.nodes[::-1]):
         op, reader = node.op, max(readers[y] for y in node.outputs)
         normalizes = normalizers.intersection(node.inputs) and normalizers.isdisjoint(node.outputs)
         if reader == _Reader.OUTPUT and (normalizes or op.sensitivity == Sensitivity.APPROXIMATES):
@@ -39,21 +41,28 @@ def relax_rounding(graph: Graph) -> Graph:
             reader = _Reader.DECISION
         for x in node.inputs[2 if op.sensitivity == Sensitivity.ROUNDS_AWAY else 0 :]:
             readers[x] = max(readers[x], reader)
-    return replace(graph, nodes=tuple(reversed(_compensate(nodes))))
+    return replace(graph, nodes=tuple(reversed(nodes)))
 
 
-def _compensate(nodes: list[Node]) -> list[Node]:
-    """Of nodes in reverse order: the float products that lead to a `Hybrid` one get more bits."""
-    leading, result = set[Tensor](), []
+def _compensate(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Of nodes in reverse order: the float products that lead to a quantization by a computed scale
+    get more bits. In ONNX's dynamic quantization, one rounding that differs moves all later scales,
+    so it takes all of float32's."""
+    parts: dict[Tensor, int] = {}
     for node in nodes:
-        op, leads = node.op, not leading.isdisjoint(node.outputs)
-        if leads or isinstance(op, Hybrid):
-            leading.update(node.inputs)
+        op, needed = node.op, max(parts.get(y, 0) for y in node.outputs)
+        own = 3 if isinstance(op, DynamicQuantize) else 2 if isinstance(op, Hybrid) else 0
+        for x in node.inputs:
+            parts[x] = max(parts.get(x, 0), needed, own)
         plain = not any(x.quantization for x in node.inputs)
-        if leads and plain and isinstance(op, Linear) and node.inputs[1].is_constant:
-            node = replace(node, op=Compensated(op))
-        result.append(node)
-    return result
+        if (
+            needed
+            and plain
+            and isinstance(op, Linear)
+            and (needed > 2 or node.inputs[1].is_constant)
+        ):
+            node = replace(node, op=Compensated(op, needed))
+        yield node
 
 
 def _has_floats(node: Node) -> bool:

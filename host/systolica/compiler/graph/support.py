@@ -9,6 +9,7 @@ from ...ops.movement import IndexedLoad
 from ...ops.product import ArrayProduct
 from .simplify import remove_dead_nodes
 
+_IN_FLOATS = "it computes in floats, and this chip cannot"
 _FLOATS = "For floats, use --config v5e-mini, or set bfloat16=true."
 _QUANTIZE = (
     "Or quantize the float model with sample inputs:"
@@ -35,7 +36,9 @@ def _lacks(node: Node, graph: Graph, config: Config) -> Iterator[tuple[str, str]
     """Each reason why the chip cannot run a primitive, with its remedy."""
     if not config.bfloat16 and _has_floats(node):
         otherwise = _CONVERT_AGAIN if graph.runtime.is_tflite else _QUANTIZE
-        yield "it computes in floats, and this chip cannot", f"{_FLOATS}\n{otherwise}"
+        cause = graph.float_causes.get(node.layer)
+        reason = f"{cause}, and this chip has no floats" if cause else _IN_FLOATS
+        yield reason, f"{_FLOATS}\n{otherwise}"
     if isinstance(node.op, ArrayProduct) and not config.wide_operands:
         for role, x in zip(("inputs", "weights"), node.inputs, strict=False):
             if x.dtype.itemsize > 1 and not is_float(x.dtype):
@@ -52,5 +55,7 @@ def require_supported(graph: Graph, config: Config | None) -> None:
         assert config
         operator = graph.layers.get(node.layer, node.op.name)
         problems += (Problem(node.layer, operator, *lack) for lack in _lacks(node, graph, config))
+    if graph.float_causes:  # the other layers' floats follow from those
+        problems.sort(key=lambda problem: problem.layer not in graph.float_causes)
     if problems:
         raise Refusal(problems)

@@ -10,6 +10,7 @@ from . import (
     control,
     indexing,
     linear,
+    normalizations,
     quantization,
     recurrent,
     reductions,

@@ -89,30 +89,30 @@ for _kind, _op in FUNCTIONS.items():
 _maps("Add", elementwise.ADD, _NUMBERS, ONE_STEP)
 _maps("Sub", elementwise.SUB, _NUMBERS, ONE_STEP)
 _maps("Mul", elementwise.MUL, _NUMBERS, ONE_STEP)
-_maps("Div", Div(), f"{_NUMBERS} Quantized, the divisor is a constant.", ONE_STEP)
+_maps("Div", Div(), _NUMBERS, ONE_STEP)
 _maps("Mod", lambda layer: Mod(floors=not layer.attribute("fmod", 0)), _NUMBERS)
-_maps("Equal", elementwise.EQUAL, _NUMBERS)
-_maps("Less", elementwise.LESS, _NUMBERS)
-_maps("LessOrEqual", elementwise.LESS_EQUAL, _NUMBERS)
+_maps("Equal", elementwise.EQUAL, _NUMBERS, EXACT)
+_maps("Less", elementwise.LESS, _NUMBERS, EXACT)
+_maps("LessOrEqual", elementwise.LESS_EQUAL, _NUMBERS, EXACT)
 _maps("IsNaN", elementwise.IS_NAN, "Floats.")
 _maps("And", elementwise.AND, f"Booleans. {_BROADCAST}")
 _maps("Or", elementwise.OR, f"Booleans. {_BROADCAST}")
 _maps("Xor", elementwise.XOR, f"Booleans. {_BROADCAST}")
 _maps("Not", elementwise.NOT, "Booleans.")
-_maps("Where", Where(), f"Any type. {_BROADCAST}")
+_maps("Where", Where(), f"Any type. {_BROADCAST}", ONE_STEP)
 _maps("Relu", Clip(low=0), "Free after an operator that requantizes.", EXACT)
 
 
-@operator("Greater", _NUMBERS)
-@operator("GreaterOrEqual", _NUMBERS)
+@operator("Greater", _NUMBERS, EXACT)
+@operator("GreaterOrEqual", _NUMBERS, EXACT)
 def _greater(layer: Layer) -> Value:
     op = elementwise.LESS if layer.node.op_type == "Greater" else elementwise.LESS_EQUAL
     return layer.add(op, layer.input(1), layer.input(0))
 
 
-@operator("Sum", f"{_NUMBERS} Quantized, it has two.", ONE_STEP)
-@operator("Max", _NUMBERS)
-@operator("Min", _NUMBERS)
+@operator("Sum", _NUMBERS, ONE_STEP)
+@operator("Max", _NUMBERS, ONE_STEP)
+@operator("Min", _NUMBERS, ONE_STEP)
 def _variadic(layer: Layer) -> Value:
     op = {"Sum": elementwise.ADD, "Max": elementwise.MAX, "Min": elementwise.MIN}[
         layer.node.op_type
@@ -120,7 +120,7 @@ def _variadic(layer: Layer) -> Value:
     return reduce(lambda a, b: layer.add(op, a, b), map(layer.input, range(len(layer.inputs))))
 
 
-@operator("Mean", f"Floats. {_BROADCAST}")
+@operator("Mean", f"Floats. {_BROADCAST}", ONE_STEP)
 def _mean(layer: Layer) -> Value:
     total = reduce(partial(layer.add, elementwise.ADD), map(layer.floats, range(len(layer.inputs))))
     return layer.add(Div(), total, layer.builder.constant(len(layer.inputs), FLOAT32))
@@ -155,7 +155,7 @@ def _triangle(layer: Layer) -> Value:
     return layer.add(Where(), layer.add(elementwise.LESS_EQUAL, *sides), x, constant(0, x.dtype))
 
 
-@operator("PRelu", f"Floats. {_BROADCAST}")
+@operator("PRelu", f"Floats. {_BROADCAST}", ONE_STEP)
 def _parametric_relu(layer: Layer) -> Value:
     x, slope = layer.floats(0), layer.floats(1, "slope")
     if layer.opset < 7 and slope.shape == x.shape[1:2]:  # one for each channel
@@ -164,8 +164,8 @@ def _parametric_relu(layer: Layer) -> Value:
 
 
 @operator("com.microsoft.Gelu", "As Gelu.", ONE_STEP)
-@operator("com.microsoft.BiasGelu", "As Add and Gelu.")
-@operator("com.microsoft.FastGelu", "As Add and Gelu by tanh.")
+@operator("com.microsoft.BiasGelu", "As Add and Gelu.", ONE_STEP)
+@operator("com.microsoft.FastGelu", "As Add and Gelu by tanh.", ONE_STEP)
 def _biased_gelu(layer: Layer) -> Value:
     x = layer.floats(0)
     x = layer.add(elementwise.ADD, x, layer.floats(1, "bias")) if layer.given(1) else x

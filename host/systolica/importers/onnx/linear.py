@@ -127,7 +127,13 @@ def _kernel_window(layer: Layer, x: Tensor, weights: Tensor) -> Window:
     EXACT,
 )
 def _conv(layer: Layer) -> Value:
-    x, weights = _operand(image(layer)), _operand(layer.value(1, "second operand"))
+    x = _operand(image(layer))
+    conv, kernels = convolution(layer, x, _operand(layer.value(1, "second operand")))
+    return on_image(layer, conv, x, kernels, *_bias(layer))
+
+
+def convolution(layer: Layer, x: Tensor, weights: Tensor) -> tuple[Conv, Tensor]:
+    """The operator for the image `x`, and its weights with their channels last."""
     shape, groups = weights.shape, layer.attribute("group", 1)
     require(
         len(shape) == x.rank and shape[1] * groups == x.shape[-1],
@@ -135,7 +141,7 @@ def _conv(layer: Layer) -> Value:
     )
     op = Conv(window=_kernel_window(layer, x, weights))
     kernels = transposed(layer.builder, weights, _channels_last(x.rank))
-    return on_image(layer, op, x, kernels, *_bias(layer))
+    return op, kernels
 
 
 def _cropped(layer: Layer, x: Tensor, window: Window) -> ConvTranspose:

@@ -1,4 +1,4 @@
-"""Reductions, and the normalizations that are built on them."""
+"""Reductions."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from ...ir import FLOAT32, Tensor, require
 from ...ir.types import resolve_axis
 from ...ops import elementwise, reduce
-from ...ops.norm import LayerNorm
 from ...ops.softmax import LogSoftmax, Softmax
-from .arithmetic import cast, per_channel
-from .layer import EXACT, ONE_STEP, Layer, Results, operator
+from .arithmetic import cast
+from .layer import EXACT, ONE_STEP, Layer, operator
 from .values import Value
 
 _AXES = "Floats or integers, along any constant axes."
@@ -30,7 +29,7 @@ def _axes(layer: Layer) -> tuple[int, ...]:
 @operator("ReduceSum", _AXES, ONE_STEP)
 @operator("ReduceLogSumExp", _AXES)
 @operator("ReduceMean", _AXES, ONE_STEP)
-@operator("ReduceMin", _AXES)
+@operator("ReduceMin", _AXES, EXACT)
 @operator("ReduceProd", _AXES)
 def _reduction(layer: Layer) -> Value:
     axes = _axes(layer)
@@ -89,7 +88,7 @@ def _log_cumulative_sum(layer: Layer) -> Value:
 
 
 @operator("Softmax", "Any axis.", ONE_STEP)
-@operator("LogSoftmax", "Any axis.")
+@operator("LogSoftmax", "Any axis.", ONE_STEP)
 @operator("Hardmax", "Any axis.", EXACT)
 def _softmax(layer: Layer) -> Value:
     x, kind = layer.floats(), layer.node.op_type
@@ -99,35 +98,3 @@ def _softmax(layer: Layer) -> Value:
     rows = layer.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if old else x
     op = {"LogSoftmax": LogSoftmax, "Hardmax": reduce.Hardmax}.get(kind, Softmax)(axis)
     return layer.reshape(layer.add(op, rows), x.shape)
-
-
-def _gain_and_bias(layer: Layer, first: int) -> list[Tensor]:
-    gain = layer.floats(first, "scale")
-    return [gain, layer.floats(first + 1, "bias")] if layer.given(first + 1) else [gain]
-
-
-@operator("LayerNormalization", "From any axis on.")
-def _layer_normalization(layer: Layer) -> Value:
-    x = layer.floats()
-    op = LayerNorm(tuple(range(layer.axis(-1), x.rank)), layer.attribute("epsilon", 1e-5))
-    return layer.add(op, x, *_gain_and_bias(layer, 1))
-
-
-@operator(
-    "com.microsoft.SkipLayerNormalization",
-    "As Add and LayerNormalization. The sum may be an output too.",
-)
-def _skip_layer_normalization(layer: Layer) -> Results:
-    x = layer.add(elementwise.ADD, layer.floats(), layer.floats(1, "second input"))
-    x = layer.add(elementwise.ADD, x, layer.floats(4, "bias")) if layer.given(4) else x
-    op = LayerNorm((x.rank - 1,), layer.attribute("epsilon", 1e-12))
-    return layer.add(op, x, *_gain_and_bias(layer, 2)), None, None, x
-
-
-@operator("InstanceNormalization", "Any number of dimensions.")
-def _instance_normalization(layer: Layer) -> Value:
-    x = layer.floats()
-    terms = [per_channel(layer, term, x) for term in _gain_and_bias(layer, 1)]
-    return layer.add(
-        LayerNorm(tuple(range(2, x.rank)), layer.attribute("epsilon", 1e-5)), x, *terms
-    )
