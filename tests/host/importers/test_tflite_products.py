@@ -5,9 +5,9 @@ import pytest
 
 import systolica
 from tests.support.needs import need_tflite_micro
-from tests.support.random_networks import single_operator
+from tests.support.random_networks import Network, single_operator
 from tests.support.retyping import as_floats, as_uint8, beside_uint8
-from tests.support.tflite_writer import Value, constant
+from tests.support.tflite_writer import Model, Value, constant
 from tests.support.unusual_networks import activation, alone
 
 VALID = {"Padding": 1, "StrideH": 1, "StrideW": 1}
@@ -194,3 +194,55 @@ def test_l2_pool():
         network = as_floats(single_operator("AVERAGE_POOL_2D", seed, size=6))
         network.model.operators[0].kind = "L2_POOL_2D"
         check(network)
+
+
+def dilated(pixels, blocks, padding, crops, *, kind="CONV_2D", same=False, lead=0, after=()):
+    """A convolution of 3 taps between the shuffles. One axis is given so many `lead`ing ones."""
+    rng, x = np.random.default_rng(5), activation(2, *pixels, 4)
+    net, batch = Model([x]), 2 * int(np.prod(blocks))
+    inner = ((np.sum(padding, 1) + pixels) // blocks).tolist()
+    outer = [size - 2 * (not same) for size in inner]
+
+    def flat(sizes):
+        return sizes if len(sizes) == 2 else [*[1] * lead, *sizes, *[1] * (1 - lead)]
+
+    operands = [x, constant(blocks), constant(padding)]
+    y = net.add("SPACE_TO_BATCH_ND", operands, activation(batch, *inner, 4))
+    if len(pixels) == 1:
+        y = net.add("EXPAND_DIMS", [y, constant(2 - lead)], activation(batch, *flat(inner), 4))
+    options = (
+        VALID | {"Padding": int(not same)} | ({} if kind == "CONV_2D" else {"DepthMultiplier": 1})
+    )
+    shape = (4 if kind == "CONV_2D" else 1, *flat([3] * len(pixels)), 4)
+    weights = constant(rng.integers(-127, 128, shape), "int8", scale=0.003)
+    y = net.add(kind, [y, weights], activation(batch, *flat(outer), 4), **options)
+    if len(pixels) == 1:
+        y = net.add("RESHAPE", [y, constant([batch, *outer, 4])], activation(batch, *outer, 4))
+    for name in after:
+        bias = [constant([5, -60, 70, 9], "int8", scale=0.05)] * (name == "ADD")
+        y = net.add(name, [y, *bias], activation(*y.shape, scale=0.09))
+    sizes = (np.multiply(outer, blocks) - np.sum(crops, 1)).tolist()
+    operands = [y, constant(blocks), constant(crops)]
+    net.outputs = [net.add("BATCH_TO_SPACE_ND", operands, activation(2, *sizes, 4, scale=y.scale))]
+    return Network(net, [elements(x)])
+
+
+DILATED = {
+    "padded": dilated([7, 8], [2, 3], [[2, 3], [3, 4]], [[0, 1], [0, 1]]),
+    "cropped": dilated([8, 9], [2, 3], [[0, 0], [0, 0]], [[3, 0], [1, 5]], same=True),
+    "depthwise": dilated([6, 6], [2, 2], [[2, 2]] * 2, [[0, 0]] * 2, kind="DEPTHWISE_CONV_2D"),
+    "one axis": dilated([13], [4], [[8, 3]], [[0, 3]], lead=1, after=["ADD", "RELU"]),
+    "one axis, first": dilated([12], [2], [[2, 2]], [[0, 0]]),
+}
+
+
+@pytest.mark.parametrize("case", DILATED)
+def test_shuffles_around_a_convolution_become_a_dilation(case):
+    """TFLite Micro pads with a stored 0, so only under LiteRT does the padding vanish too."""
+    for network in DILATED[case], beside_uint8(DILATED[case]):
+        assert len(np.unique(check(network))) > 20
+        ops = [node.op for node in network.graph().nodes]
+        (conv,) = (op for op in ops if op.name == "ArrayConv")
+        assert max(conv.window.dilation) > 1
+        assert "Transpose" not in {op.name for op in ops}
+    assert "ConstantPad" not in {op.name for op in ops}
