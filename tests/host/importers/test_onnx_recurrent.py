@@ -83,9 +83,7 @@ def test_quantize_gives_a_model_for_a_chip_that_multiplies_only_bytes(saved, tmp
     report = systolica.quantize(saved(model), x, path := tmp_path / "int8.onnx")
     assert report.outputs[0].signal_to_noise_db > 30
     (expected,) = run_onnxruntime(model, {"x": x[0]}).values()
-    (found,) = outputs(
-        import_model(path), [x[0]], systolica.load_config("edge-64", wide_operands=False)
-    )
+    (found,) = outputs(import_model(path), [x[0]], "ulx3s")
     assert np.linalg.norm(found - expected) <= 0.04 * np.linalg.norm(expected)
 
 
