@@ -10,6 +10,7 @@ from systolica.cli import main
 from tests.support import needs
 from tests.support.architectures import encoder
 from tests.support.onnx_networks import EXACT, INEXACT, Network, random_network
+from tests.support.onnx_normalizations import ARITHMETIC, NORMALIZATIONS
 from tests.support.onnx_runtime import run_onnxruntime
 
 
@@ -41,6 +42,14 @@ def test_the_report_gives_the_error_of_a_model_that_imports(seed, tmp_path):
     power = np.mean(exact**2) / np.mean((exact - rounded) ** 2)
     assert error.signal_to_noise_db == pytest.approx(10 * np.log10(power), abs=0.1)
     assert error.signal_to_noise_db > 15
+
+
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_normalizations_are_quantized(seed, tmp_path):
+    net, y = random_network(seed, NORMALIZATIONS + ARITHMETIC)
+    onnx.save(net.model(y), tmp_path / "float.onnx")
+    report = systolica.quantize(tmp_path / "float.onnx", net.samples(4), tmp_path / "q.onnx")
+    assert report.outputs[0].signal_to_noise_db > 15
 
 
 @pytest.mark.parametrize("opset", [14, 17])

@@ -269,7 +269,8 @@ def _too_wide_for_a_byte(graph: "onnx.GraphProto") -> set[str]:
     """The results of the nodes that are better left to the chip's 32-bit fixed point: a mask, the
     softmax that it goes into, and a decomposed normalization."""
     producers = {node.output[0]: node for node in graph.node}
-    constants = {tensor.name for tensor in graph.initializer}
+    ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+    constants = ranks.keys()
 
     def made_by(name: str, *kinds: str) -> bool:
         return name in producers and producers[name].op_type in kinds
@@ -281,6 +282,8 @@ def _too_wide_for_a_byte(graph: "onnx.GraphProto") -> set[str]:
             masks.add(y)
         elif kind == "Softmax" and made_by(node.input[0], "Add", "Where"):
             wide |= {y, node.input[0]}
+        elif kind == "LayerNormalization" and ranks.get(node.input[1], 1) > 1:
+            wide.add(y)  # onnxruntime's quantizer fails on its bias
         elif kind == "Sqrt":
             roots.add(y)
             x = node.input[0]

@@ -1,7 +1,9 @@
 """Normalizations. Their gains, biases and statistics broadcast against the input."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,10 @@ from systolica_hdl.isa import Function, Rounding
 from ..ir import Approximation, Builder, Operator, Sensitivity, VectorOp, example, require
 from ..ir.types import FLOAT32, INT32, Quantization, Shape, Tensor, broadcast_shapes
 from ..numerics import float_math, onnxruntime, piecewise
-from .convert import Convert
+from ..numerics.onnxruntime import WeightedSum, rescaled
 from .division import Div
 from .elementwise import ABS, ADD, MUL, POW, SQRT, SUB, Clip
-from .movement import ConstantPad, cut, parallel_but, reinterpret
+from .movement import ConstantPad, broadcast_to, cut, parallel_but, reinterpret
 from .pointwise import Pointwise, function_of, widely
 from .reduce import ReduceMean, ReduceSum, VectorReduce, wide_sum
 from .vector import apply, compute
@@ -37,60 +39,94 @@ def _relative_error(x: Approximation, least_spread: float = 0.0) -> float:
     return 2 * (x.error + own) / max(least_spread, _LEAST_SPREAD * magnitude, 1e-38)
 
 
-def _unit_vectors(
-    builder: Builder, x: Tensor, axes: tuple[int, ...], epsilon: float, *, centres: bool
-) -> Tensor:
-    """Each row, perhaps less its mean, over `√(Σ squares + count · epsilon)`, in steps of 2⁻³⁰.
+class _Rows:
+    """Each row along `axes`, perhaps less its mean, over `√(Σ squares + count · epsilon)`.
 
-    Rows differ widely in their sums of squares. So each gets a shift of its own, which is refined
-    until the sum fills its 32 bits.
+    Rows differ widely in their sums of squares. So each gets a shift t of its own, which is refined
+    until the sum fills its 32 bits: the row is `deviations · 2^(30 − t)`, and its squares count in
+    steps of 2^30.
     """
-    count, grid = _count(x, axes), x.grid
-    steps = grid.magnitude / grid.scale
-    ratio = 2.0 ** (27 - math.frexp(max(steps, math.sqrt(epsilon) / grid.scale))[1])
-    unit = grid.scale / ratio
-    mean: Any = 0
-    if centres:
-        total = wide_sum(builder, x, axes)
-        mean = compute(
-            builder, onnxruntime.rescaled(total, -total.grid.scale / count / unit), INT32
+
+    def __init__(
+        self, builder: Builder, x: Tensor, axes: tuple[int, ...], epsilon: float, *, centres: bool
+    ) -> None:
+        self.builder, self.x, self.axes = builder, x, axes
+        count, grid = _count(x, axes), x.grid
+        steps = grid.magnitude / grid.scale
+        self.count, self.first_shift = count, 29 + math.ceil(math.log2(count) / 2)
+        self.places = 27 - math.frexp(max(steps, math.sqrt(epsilon) / grid.scale))[1]
+        """The bits of fraction that deviations have, beyond the input's step."""
+        unit = grid.scale / 2.0**self.places
+        self.sums = wide_sum(builder, x, axes) if centres else None
+        mean = self.sums and self.stored(rescaled(self.sums, -self.sums.grid.scale / count / unit))
+        self.deviations = rescaled(x, 2.0**self.places, bias=-grid.zero_point, offset=mean or 0)
+        by_shift = epsilon * count / unit**2 * 4.0 ** (15 - np.arange(256))
+        self.epsilons = np.rint(np.minimum(by_shift, 2**30))
+        least = max(1, count * epsilon / grid.scale**2)
+        bits = math.log2(count * min(2 * steps + 1, 1 << 18) ** 2 / least) - 8
+        self.refinements = max(math.ceil(bits / (28 - math.log2(count))), 1)
+
+    def stored(self, values: VectorOp) -> Tensor:
+        return compute(self.builder, values, INT32)
+
+    def summed(self, values: VectorOp, dtype: np.dtype = INT32) -> Tensor:
+        terms = compute(self.builder, values, dtype)
+        return self.builder.add(VectorReduce(axes=self.axes, element=INT32), terms)
+
+    def shifted(self, shift: int | Tensor) -> VectorOp:
+        return VectorOp(self.deviations, multiplier=1 << 30, shift=shift, rounding=Rounding.AWAY)
+
+    def with_epsilon(self, total: Tensor | VectorOp, shift: int | Tensor) -> VectorOp:
+        if isinstance(shift, int):
+            return VectorOp(total, offset=int(self.epsilons[shift]) + 1)
+        return VectorOp(total, offset=VectorOp.lookup(shift, self.epsilons))
+
+    def refined(self, shift: int | Tensor, bound: Tensor | VectorOp) -> Tensor:
+        """The least shift that surely fits, given a bound on the sum at this one."""
+        zeros = VectorOp(self.with_epsilon(bound, shift), function=Function.LEADING_ZEROS)
+        room = VectorOp(zeros, bias=-2, shift=1)
+        return self.stored(
+            VectorOp(room, multiplier=-1, offset=shift, low=0, high=self.first_shift)
         )
-    centred = onnxruntime.rescaled(x, ratio, bias=-grid.zero_point, offset=mean)
-    deviations = compute(builder, centred, INT32)
 
-    # With a shift of t, a row is `deviations · 2^(30 − t)`, and its squares count in 2^30.
-    first = 29 + math.ceil(math.log2(count) / 2)
-    epsilons = np.rint(np.minimum(epsilon * count / unit**2 * 4.0 ** (15 - np.arange(256)), 2**30))
+    def squares(self) -> tuple[Tensor, Tensor | VectorOp]:
+        """Each row's shift, and its sum of squares. Those before the last are rounded up."""
+        shift: Any = self.first_shift
+        for _ in range(self.refinements):
+            rows = self.shifted(shift)
+            shift = self.refined(shift, self.summed(VectorOp(rows, 0, rows, 30, offset=1)))
+        rows = self.shifted(shift)
+        return shift, self.summed(VectorOp(rows, 0, rows, 30, rounding=Rounding.AWAY))
 
-    def sum_of_squares(rows: Tensor, shift: int, term: Any, **rounding: Any) -> Tensor:
-        squares = compute(builder, VectorOp(rows, multiplier=rows, shift=shift, **rounding), INT32)
-        total = builder.add(VectorReduce(axes=axes, element=INT32), squares)
-        return compute(builder, VectorOp(total, offset=term), INT32)
+    def squares_of_bytes(self) -> tuple[Tensor, Tensor | VectorOp]:
+        """The same from one sum, which is exact: that of the squares around a whole mean."""
+        x, count, sums = self.x, self.count, self.sums
+        whole = sums and self.stored(rescaled(sums, -1 / count))
+        around = VectorOp(x, bias=-x.grid.zero_point, offset=whole or 0)
+        total = self.summed(VectorOp(around, multiplier=around), np.dtype(np.uint16))
+        bound = rescaled(total, 4.0 ** (self.places + 15 - self.first_shift))
+        shift = self.refined(self.first_shift, bound)
+        places = VectorOp(shift, bias=-self.places, multiplier=2, low=0, high=62)
+        scaled = VectorOp(total, multiplier=1 << 30, shift=places)
+        if not (sums and whole):
+            return shift, scaled
+        rest = VectorOp(whole, multiplier=count, offset=sums)
+        excess = rescaled(VectorOp(rest, multiplier=rest), 2**16 / count)
+        return shift, VectorOp(VectorOp(excess, multiplier=-(1 << 14), shift=places), offset=scaled)
 
-    least = max(1, count * epsilon / grid.scale**2)
-    needed = math.log2(count * min(2 * steps + 1, 1 << 18) ** 2 / least) - 8
-    rounds = max(math.ceil(needed / (28 - math.log2(count))), 1)
-    shift: Any = first
-    total = sum_of_squares(deviations, 2 * first - 30, int(epsilons[first]), offset=1)
-    for remaining in reversed(range(rounds)):
-        room = VectorOp(VectorOp(total, function=Function.LEADING_ZEROS), bias=-2, shift=1)
-        less = VectorOp(room, multiplier=-1, offset=shift, low=0, high=first)
-        shift = compute(builder, less, INT32)
-        scaled = VectorOp(deviations, multiplier=1 << 30, shift=shift, rounding=Rounding.AWAY)
-        rows = compute(builder, scaled, INT32)
-        rounding = {"offset": 1} if remaining else {"rounding": Rounding.AWAY}  # a bound, till last
-        total = sum_of_squares(rows, 30, VectorOp.lookup(shift, epsilons), **rounding)
-
-    mantissa, exponent = piecewise.inverse_root(total, 2)
-    places = VectorOp(exponent, multiplier=-1, offset=21)
-    inverse = compute(builder, VectorOp(mantissa, multiplier=1 << 15, shift=places), INT32)
-    y = VectorOp(rows, multiplier=inverse, shift=23, rounding=Rounding.AWAY)
-    return compute(builder, y, INT32)
-
-
-def _as_reals(builder: Builder, unit_vectors: Tensor, length: float) -> Tensor:
-    grid = Quantization(INT32, length / 2**30, bounds=(-(1 << 30), 1 << 30))
-    return reinterpret(builder, unit_vectors, grid)
+    def scaled_to(self, length: float, finish: Callable[[Tensor], Tensor | VectorOp]) -> VectorOp:
+        """The program that `finish` makes of the rows, once they have this length. It starts from
+        the input again, since a tensor of 32 bits takes longer to store than to compute."""
+        is_short = self.x.dtype.itemsize == 1 and self.count <= 1 << 14
+        shift, total = self.squares_of_bytes() if is_short else self.squares()
+        mantissa, exponent = piecewise.inverse_root(self.stored(self.with_epsilon(total, shift)), 2)
+        places = VectorOp(exponent, multiplier=-1, offset=21)
+        inverse = self.stored(VectorOp(mantissa, multiplier=1 << 15, shift=places))
+        grid = Quantization(INT32, length / 2**30, bounds=(-(1 << 30), 1 << 30))
+        rows = Tensor("rows", self.x.shape, INT32, quantization=grid)
+        program = finish(rows)
+        y = VectorOp(self.shifted(shift), multiplier=inverse, shift=23, rounding=Rounding.AWAY)
+        return program.reading({rows: y}) if isinstance(program, VectorOp) else y
 
 
 @example((2, 3, 11), (11,), (3, 1), axes=(1, 2), centres=False)
@@ -154,13 +190,13 @@ class LayerNorm(Operator):
     def decompose_quantized(self, builder: Builder, x: Tensor, *terms: Tensor) -> Tensor | None:
         if not (to := self.quantization) or not self.wide_quantization(x, *terms):
             return None
-        rows = _unit_vectors(builder, x, self.axes, self.epsilon, centres=self.centres)
-        y = _as_reals(builder, rows, math.sqrt(_count(x, self.axes)))
         if all(term.is_constant for term in terms):
+            rows = _Rows(builder, x, self.axes, self.epsilon, centres=self.centres)
+            length = math.sqrt(rows.count)
             gain, bias = (*(term.values for term in terms), *(1.0, 0.0)[len(terms) :])
-            if broadcast_shapes(y.shape, *(term.shape for term in terms)) == y.shape:
-                line = onnxruntime.WeightedSum([(y, gain)], bias)
-                return compute(builder, line.quantized(to), to.dtype)
+            line = rows.scaled_to(length, lambda y: WeightedSum([(y, gain)], bias).quantized(to))
+            return broadcast_to(builder, compute(builder, line, to.dtype), self.shape(x, *terms))
+        y = widely(builder, self, x)
         y = widely(builder, MUL, y, terms[0]) if len(terms) > 1 else y
         return builder.add(replace(ADD if len(terms) > 1 else MUL, quantization=to), y, terms[-1])
 
@@ -236,8 +272,10 @@ class LpNorm(Operator):
         if not (to := self.quantization) or not self.wide_quantization(x):
             return None
         if self.order == 2:
-            rows = _unit_vectors(builder, x, self.axes, 0.0, centres=False)
-            return builder.add(Convert(quantization=to), _as_reals(builder, rows, 1.0))
+            rows = _Rows(builder, x, self.axes, 0.0, centres=False)
+            return compute(
+                builder, rows.scaled_to(1.0, partial(onnxruntime.requantize, to)), to.dtype
+            )
         grid = x.grid
         centred = VectorOp(x, bias=-grid.zero_point)
         sizes = compute(builder, VectorOp(centred, multiplier=-1, low=centred), INT32)
@@ -305,7 +343,9 @@ class LocalResponseNorm(Operator):
         )
 
     def error(self, *inputs: Approximation) -> float:
-        return inputs[0].error * (1 + 2 * self.beta * math.sqrt(self.size)) * self.bias**-self.beta
+        (x,) = inputs
+        by_sum = min(math.sqrt(self.size), self.alpha * x.tensor.magnitude**2 / self.bias)
+        return x.error * (1 + 2 * self.beta * by_sum) * self.bias**-self.beta
 
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
         if not (to := self.quantization) or not self.wide_quantization(x):

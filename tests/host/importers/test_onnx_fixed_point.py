@@ -9,7 +9,8 @@ from systolica import SystolicaError
 from systolica.importers import import_model
 from tests.support.architectures import Yolo11, decomposed_norm, encoder
 from tests.support.evaluate import evaluate_outputs
-from tests.support.onnx_networks import Network
+from tests.support.onnx_networks import Network, convolution, random_network
+from tests.support.onnx_normalizations import ARITHMETIC, NORMALIZATIONS
 from tests.support.onnx_runtime import pieces, quantized, run_onnxruntime
 
 SHAPE = [2, 6, 5, 7]
@@ -219,6 +220,15 @@ def assert_each_layer_is_within_a_step(model, feeds, saved):
     return kinds
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_random_networks(seed, saved):
+    net, y = random_network(seed, (*NORMALIZATIONS, *ARITHMETIC, convolution))
+    feeds, activations = {"x": net.samples()}, ("QInt8", "QUInt8")[seed % 2]
+    model = quantized(net.model(y), feeds, activations=activations)
+    assert_each_layer_is_within_a_step(model, feeds, saved)
+
+
+@pytest.mark.slow
 def test_yolo11(saved):
     net = Yolo11()
     feeds = {"x": net.samples()}
@@ -228,14 +238,14 @@ def test_yolo11(saved):
 
 
 @pytest.mark.parametrize(
-    ("opset", "settings"),
+    ("opset", "layers", "settings"),
     [
-        (17, {"per_channel": True}),
-        (14, {"activations": "QUInt8"}),
-        (14, {"op_types_to_quantize": ["MatMul"], "layers": 1}),
+        (17, 2, {"per_channel": True}),
+        (14, 1, {"activations": "QUInt8"}),
+        (14, 1, {"op_types_to_quantize": ["MatMul"]}),
     ],
 )
-def test_a_transformer_encoder(opset, settings, saved):
-    model, feeds = encoder(opset=opset, layers=settings.pop("layers", 2))
+def test_a_transformer_encoder(opset, layers, settings, saved):
+    model, feeds = encoder(opset=opset, layers=layers)
     kinds = assert_each_layer_is_within_a_step(quantized(model, feeds, **settings), feeds, saved)
     assert kinds >= {"MatMul", "Softmax", "Erf", "LayerNormalization" if opset > 14 else "Sqrt"}
