@@ -19,6 +19,8 @@ from .memory_port import burst_lengths
 
 MIN_RUNS, MIN_RUN_BEATS = 64, 256
 """A transfer of fewer runs and shorter ones is timed burst by burst, which is more exact."""
+_MIN_TRAINS = 8
+"""A transfer in fewer trains would miss how other engines delay it on the way."""
 _TRAINS_AT_ONCE = 1024
 """Bounds the arrays in which short runs are counted."""
 
@@ -36,8 +38,9 @@ def trains(op: Transfer, width_bytes: int, max_beats: int, max_bursts: int) -> I
     """The bursts of `op`. If it is long, they are grouped into trains up to these limits."""
     alignment = math.gcd(width_bytes, op.offset, *op.memory_strides)
     run_beats = math.ceil((op.size + width_bytes - alignment) / width_bytes)
-    runs_per_train = min(max_beats // max(run_beats, 1), max_bursts)
-    if math.prod(op.counts) >= MIN_RUNS and runs_per_train > 1:
+    runs = math.prod(op.counts)
+    runs_per_train = min(max_beats // max(run_beats, 1), max_bursts, runs // _MIN_TRAINS)
+    if runs >= MIN_RUNS and runs_per_train > 1:
         return _of_whole_runs(op, width_bytes, runs_per_train)
     bursts_per_train = max_beats // MAX_BURST_BEATS if run_beats >= MIN_RUN_BEATS else 1
     return _within_runs(op, width_bytes, max(bursts_per_train, 1))
