@@ -275,7 +275,7 @@ def _too_wide_for_a_byte(graph: "onnx.GraphProto") -> set[str]:
     def made_by(name: str, *kinds: str) -> bool:
         return name in producers and producers[name].op_type in kinds
 
-    wide, masks, roots = set(), set(), set()
+    wide, masks, roots = set[str](), set[str](), set[str]()
     for node in graph.node:
         kind, y, read = node.op_type, node.output[0], set(node.input) - constants - {""}
         if kind == "Cast" or (kind in (*_ELEMENTWISE, "Where") and read <= masks):

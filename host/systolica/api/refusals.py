@@ -24,7 +24,7 @@ _TAIL_SHARE = 0.1
 
 def cut_before(source: Source, refused: Collection[str]) -> list[str]:
     """The tensors at which to end a model that has these layers only in its tail, or else none."""
-    computed, made, lost, read = set(source.inputs), set(), set(), dict[str, None]()
+    computed, made, lost, read = set(source.inputs), set[str](), set[str](), dict[str, None]()
     products = {True: 0, False: 0}
     for operator in source.operators:
         in_tail = operator.layer in refused or not lost.isdisjoint(operator.inputs)

@@ -32,7 +32,7 @@ def rounded_once(
     above = np.minimum(below + 1, INT32_MAX)
     occurs = np.abs(sums - centres) <= reach
     if not np.ndim(ratio):  # one multiplier serves all channels
-        occurs = occurs.reshape(-1, halves.size).any(0)
+        occurs = np.asarray(occurs.reshape(-1, halves.size).any(0))
     misses = [
         np.sum(occurs & (shift_away(sums * each, shift) != round_away(sums * real)), axis=-1)
         for each in (below, above)

@@ -95,7 +95,7 @@ class WeightedSum(NamedTuple):
 
     @property
     def extent(self) -> tuple[float, float]:
-        ends = [np.multiply.outer(x.extent, np.float64(factor)) for x, factor in self.terms]
+        ends = [np.multiply.outer(x.extent, np.asarray(by, float)) for x, by in self.terms]
         low = sum(each.min(0) for each in ends) + np.asarray(self.constant)
         high = sum(each.max(0) for each in ends) + np.asarray(self.constant)
         return float(np.min(low)), float(np.max(high))

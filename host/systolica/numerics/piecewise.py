@@ -35,8 +35,8 @@ class Fit(NamedTuple):
 def samples(low: int, high: int, centre: int) -> np.ndarray:
     """Integers all over a range, and more of them near its `centre`."""
     distances = np.rint(2 ** np.arange(0, 32, 1 / 128))
-    points = [centre - distances, [centre], centre + distances, np.linspace(low, high, 4099)]
-    return np.unique(np.clip(np.rint(np.concatenate(points)), low, high))
+    points = np.r_[centre - distances, centre, centre + distances, np.linspace(low, high, 4099)]
+    return np.unique(np.clip(np.rint(points), low, high))
 
 
 @np.errstate(all="ignore")
@@ -51,8 +51,9 @@ def fit(x: Tensor, function: Curve, to: Quantization, tolerance: float) -> Fit:
     zero, allowed = x.grid.zero_point, max(tolerance / to.scale, 1.0 if high > 1 << 16 else 0.0)
     points = samples(*x.grid.range, zero)
     wanted = steps(points)
-    first = points[max(np.argmax(np.abs(wanted - wanted[0]) > allowed / 4) - 1, 0)]
-    last = points[::-1][max(np.argmax(np.abs(wanted[::-1] - wanted[-1]) > allowed / 4) - 1, 0)]
+    flat_below = int(np.argmax(np.abs(wanted - wanted[0]) > allowed / 4))
+    flat_above = int(np.argmax(np.abs(wanted[::-1] - wanted[-1]) > allowed / 4))
+    first, last = points[max(flat_below - 1, 0)], points[-max(flat_above, 1)]
     core = int(first), int(max(first, last))
     points = np.union1d(points, np.rint(np.linspace(*core, 4099)))
     wanted, best = steps(points), None

@@ -113,7 +113,7 @@ def _odd_fit(function: Callable[..., np.ndarray], reach: float, degree: int) -> 
         return (function(np.sqrt(square)) / np.sqrt(square) - 1) / square
 
     fit = np.polynomial.Chebyshev.interpolate(excess, degree - 1, domain=(0, reach**2))
-    return [1.0, *fit.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [1.0, *map(float, fit.convert(kind=np.polynomial.Polynomial).coef.flat)]
 
 
 def atan(x: Real) -> VectorOp:

@@ -35,7 +35,7 @@ def _convolve(window: Window, image: np.ndarray, weights: np.ndarray) -> Any:
     depth, total = weights.shape[-1], 0
     groups = image.shape[-1] // depth
     for tap, seen in window.taps(image, padding=0):
-        kernel = weights[(slice(None), *tap)].reshape(groups, -1, depth)
+        kernel = np.moveaxis(weights, 0, -2)[tap].reshape(groups, -1, depth)
         sums = np.einsum("pgi,goi->pgo", seen.reshape(-1, groups, depth), kernel)
         total = total + sums.reshape(*seen.shape[:-1], -1)
     return total
@@ -179,7 +179,7 @@ def unfold(
     along, size = window.of_axes([axis]), x.shape[axis + 1]
     (count,), (stride,), (dilation,) = along.output_shape([size]), along.stride, along.dilation
     along = along.padded_to([size], [count])
-    if any(widths := along.before + along.after):
+    if any(widths := (along.before[0], along.after[0])):
         x = builder.add(ConstantPad({axis + 1: widths}, padding + x.grid.zero_point), x)
     x = reshape(builder, x, (*x.shape[:-1], groups, x.shape[-1] // groups))
     taps = [

@@ -153,7 +153,7 @@ class ConvTranspose(Linear):
             image, counts = Tensor.constant("zeros", zeros, image.quantization), [1] * rank
             phases = [_Phases(range(1), [[0]] * len(each.taps)) for each in phases]
 
-        def kernels(whole: np.ndarray) -> np.ndarray:
+        def kernels(whole: Any) -> np.ndarray:
             boxes = itertools.product(*(each.taps for each in phases))
             return np.concatenate([whole[(slice(None), *np.ix_(*taps))] for taps in boxes])
 

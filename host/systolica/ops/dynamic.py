@@ -32,7 +32,8 @@ from .reduce import VectorReduce
 from .vector import apply
 
 UINT8 = np.dtype(np.uint8)
-_SCALES, _ZEROS = np.float32([[0.03], [0.5], [0.011]]), np.int8([[0], [-7], [100]])
+_SCALES = np.array([[0.03], [0.5], [0.011]], np.float32)
+_ZEROS = np.array([[0], [-7], [100]], INT8)
 
 
 @example((2, 3, 11), _SCALES, _ZEROS, to=INT8)
@@ -116,7 +117,7 @@ _WEIGHTS = np.arange(-10, 11, dtype=INT8).reshape(7, 3)
 
 
 @example(_A, _B, Tensor("rows", (5, 1), UINT8), Tensor("columns", (3,), INT8), product=MatMul())
-@example(_A, _WEIGHTS, Tensor("zero", (1,), UINT8), np.int8([1, -2, 3]), product=MatMul())
+@example(_A, _WEIGHTS, Tensor("zero", (1,), UINT8), _ZEROS.ravel(), product=MatMul())
 @dataclass(frozen=True)
 class IntegerProduct(Operator):
     """The int32 `product` of two tensors of 8 bits, each less its zero points, which are the third

@@ -43,9 +43,9 @@ def einsum(builder: Builder, equation: str, *tensors: Tensor) -> Tensor:
     operands = [_simplified(builder, *each) for each in zip(tensors, terms, strict=True)]
     y, *rest = operands
     while rest:
-        x, *rest = rest
+        other, *rest = rest
         needed = {*output, *(label for each in rest for label in each.labels)}
-        a, b = (x, y) if y.tensor.is_constant else (y, x)  # the array holds its right operand
+        a, b = (other, y) if y.tensor.is_constant else (y, other)  # the array holds the right one
         a, b = _summed(builder, a, {*needed, *b.labels}), _summed(builder, b, {*needed, *a.labels})
         y = _contracted(builder, a, b, needed, sizes)
     y = _summed(builder, y, output)

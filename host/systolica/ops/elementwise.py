@@ -317,7 +317,8 @@ class Clip(Pointwise):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         if x.dtype.kind == "f":
             return np.clip(x, np.float32(self.low), np.float32(self.high))
-        return np.clip(x, *self._integer_bounds(x.dtype))
+        low, high = self._integer_bounds(x.dtype)
+        return np.clip(x, low, high)
 
     def decompose(self, builder: Builder, x: Tensor) -> Tensor:
         if is_float(x.dtype):

@@ -105,7 +105,7 @@ class Compensated(Operator):
     parts: int = 2
 
     @property
-    def sensitivity(self) -> Sensitivity:  # type: ignore[override]
+    def sensitivity(self) -> Sensitivity:
         return Sensitivity.ROUNDS_AWAY if self.parts < 3 else Sensitivity.PASSES_ON
 
     def shape(self, *inputs: Tensor) -> Shape:

@@ -149,7 +149,7 @@ class Scatter(Operator):
     combine: Function | None = None
 
     @property
-    def selects(self) -> bool:  # type: ignore[override]
+    def selects(self) -> bool:
         return self.combine in (None, MAX, MIN)
 
     def shape(self, x: Tensor, indices: Tensor, updates: Tensor) -> Shape:
@@ -160,7 +160,7 @@ class Scatter(Operator):
         return x.shape
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        y, places = x.copy(), list(np.indices(updates.shape, sparse=True))
+        y, places = x.copy(), list[np.ndarray](np.indices(updates.shape, sparse=True))
         places[self.axis] = indices
         if self.combine:
             self.combine.meaning.at(y, tuple(places), updates)  # type: ignore[attr-defined]
@@ -195,7 +195,7 @@ class Scatter(Operator):
         by_row = np.argsort(rows, kind="stable")
         changed, starts, counts = np.unique(rows[by_row], return_index=True, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        values, finished = take(builder, table, 1, changed[order]), []
+        values, finished = take(builder, table, 1, changed[order]), list[Tensor]()
         for k in range(counts.max()):
             active = int(np.sum(counts > k))
             if active < values.shape[1]:

@@ -174,7 +174,7 @@ class LayerNorm(Operator):
         fits = count <= _LONGEST_ROW and 0 <= self.epsilon < math.inf and x.quantization
         if not fits or not all(term.is_constant or term.quantization for term in terms):
             return None
-        gain, bias = (*(term.magnitude for term in terms), *(1, 0)[len(terms) :])
+        gain, bias = [term.magnitude for term in terms] + [1, 0][len(terms) :]
         largest = math.sqrt(count) * gain + bias
         return Quantization.holding(-largest, largest)
 
@@ -193,7 +193,7 @@ class LayerNorm(Operator):
         if all(term.is_constant for term in terms):
             rows = _Rows(builder, x, self.axes, self.epsilon, centres=self.centres)
             length = math.sqrt(rows.count)
-            gain, bias = (*(term.values for term in terms), *(1.0, 0.0)[len(terms) :])
+            gain, bias = [term.values for term in terms] + [np.ones(()), np.zeros(())][len(terms) :]
             line = rows.scaled_to(length, lambda y: WeightedSum([(y, gain)], bias).quantized(to))
             return broadcast_to(builder, compute(builder, line, to.dtype), self.shape(x, *terms))
         y = widely(builder, self, x)
@@ -266,7 +266,7 @@ class LpNorm(Operator):
         return Quantization.holding(-1, 1) if x.quantization and fits else None
 
     def error(self, *inputs: Approximation) -> float:
-        return _relative_error(*inputs[:1])
+        return _relative_error(inputs[0])
 
     def decompose_quantized(self, builder: Builder, x: Tensor) -> Tensor | None:
         if not (to := self.quantization) or not self.wide_quantization(x):

@@ -165,7 +165,7 @@ class Linear(Operator):
         require(integers or has_reals, "its bias of integers is not one constant for each channel")
         return integers
 
-    def _sum_step(self, input_scale: Any, weight_scales: Any) -> np.ndarray:
+    def _sum_step(self, input_scale: Any, weight_scales: Any) -> Any:
         return np.float32(self.alpha) * np.float32(input_scale) * np.float32(weight_scales)
 
     def integer_product(

@@ -264,7 +264,7 @@ class LSTM(Recurrent):
         self, now: np.ndarray, h: np.ndarray, c: np.ndarray, weights: np.ndarray, *peepholes: Any
     ) -> Any:
         i, o, f, g = np.split(now + h @ weights, 4, axis=1)
-        to_i, to_o, to_f = np.split(*peepholes, 3) if peepholes else (0, 0, 0)
+        to_i, to_o, to_f = np.split(peepholes[0], 3) if peepholes else (0, 0, 0)
         i = self._meaning(0, i + to_i * c)
         f = 1 - i if self.coupled else self._meaning(0, f + to_f * c)
         c = np.clip(f * c + i * self._meaning(1, g), -self.cell_clip, self.cell_clip)

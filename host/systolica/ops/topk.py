@@ -63,7 +63,8 @@ class TopK(Operator):
         )
         falling = np.arange(size, 0, -1).reshape(-1, *[1] * (x.rank - 1 - self.axis))
         priorities = builder.constant(falling, INT32)
-        best_keys, winners = [], []
+        best_keys: list[Tensor] = []
+        winners: list[Tensor] = []
         for _ in range(self.count):
             if winners:
                 stays = integer_math.nonzero(integer_math.subtract(priorities, winners[-1]))

@@ -71,7 +71,7 @@ def test_float_remainders(floors, meaning):
 def test_integer_powers_saturate():
     bases, exponents = np.array([*ENDS, 7, -46341]), [*range(-3, 36), 100, 101]
     for n in exponents:
-        exact = [x**n if n >= 0 else x ** -n * (abs(x) == 1) for x in bases.tolist()]
+        exact = [x**n if n >= 0 else x**-n * (abs(x) == 1) for x in bases.tolist()]
         expected = [min(max(y, LEAST), MOST) for y in exact]
         assert lanes(integer_math.power, bases, np.array(n)).tolist() == expected
         assert lanes(lambda x, n=n: integer_math.power(x, n), bases).tolist() == expected

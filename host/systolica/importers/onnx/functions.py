@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -12,6 +12,9 @@ from ...ir import Unsupported, require
 from .layer import Layer
 from .reader import damaged, messages
 from .schemas import schema_of, tensor_type
+
+_Schema = Any
+"""An `onnx.defs.OpSchema`, whose type stub leaves out what it knows of functions."""
 
 _MAX_DEPTH, _MAX_OPERATORS, _MAX_BYTES = 64, 1 << 16, 1 << 28
 
@@ -55,12 +58,12 @@ class Functions:
         return Definition(body, defaults | {each.name: each for each in layer.node.attribute})
 
 
-def _body_versions(schema: onnx.defs.OpSchema) -> list[int]:
+def _body_versions(schema: _Schema) -> list[int]:
     """The operator sets that the standard has written the operator's body in."""
     return schema.function_opset_versions or schema.context_dependent_function_opset_versions
 
 
-def _standard_body(layer: Layer, schema: onnx.defs.OpSchema, opset: int) -> onnx.FunctionProto:
+def _standard_body(layer: Layer, schema: _Schema, opset: int) -> onnx.FunctionProto:
     """A body names its own operator set, so it serves a model of an older one too."""
     versions = _body_versions(schema)
     version = max((each for each in versions if each <= opset), default=min(versions))

@@ -151,7 +151,8 @@ def _dequantize(layer: Layer) -> Value:
     code = layer.attribute("output_dtype", 0)
     if not _has_one_grid(layer) and any(isinstance(x, Tensor) for x in layer.inputs):
         require(not code or element_type(code) == np.float32, "its result is not float32")
-        return layer.add(Dequantize(), x := layer.input(), *_grids(layer, x.dtype))
+        x = layer.input()
+        return layer.add(Dequantize(), x, *_grids(layer, x.dtype))
     y = _dequantized_input(layer, 0, layer.attribute("axis", 1))
     dtype = element_type(code) if code else layer.constant(1, "scale").value.dtype
     if dtype == np.float32:
@@ -175,6 +176,10 @@ def _quantize(layer: Layer) -> Value:
 
 
 @operator("DynamicQuantizeLinear", "It needs a chip with floats.", ONE_STEP)
+def _dynamic_quantize(layer: Layer) -> Sequence[Tensor]:
+    return _dynamic(layer)
+
+
 def _dynamic(layer: Layer) -> Sequence[Tensor]:
     layer.builder.float_causes[layer.builder.layer] = _DYNAMIC
     y, *grid = layer.builder.add_all(DynamicQuantize(), layer.floats())

@@ -42,7 +42,7 @@ def result_type(layer: Layer, index: int) -> np.dtype | None:
     for position, formal in enumerate(schema.inputs):
         if formal.type_str == result.type_str and layer.given(position) is not None:
             return layer.declared_type(position)
-    return _FIXED_TYPES.get(*result.types) if len(result.types) == 1 else None
+    return _FIXED_TYPES.get(min(result.types)) if len(result.types) == 1 else None
 
 
 def check(layer: Layer) -> None:

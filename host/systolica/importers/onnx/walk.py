@@ -215,7 +215,7 @@ class Walk(Builder):
 
     def _typed(self, layer: Layer, made: Results) -> list[Value | None]:
         """An entry's results, with the types that the standard gives them."""
-        results = list(made) if isinstance(made, Sequence) else [made]
+        results: list[Value | None] = [*made] if isinstance(made, Sequence) else [made]
         for index, y in enumerate(results):
             if not isinstance(y, Tensor):
                 continue

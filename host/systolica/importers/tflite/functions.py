@@ -1,5 +1,7 @@
 """Functions of each element, comparisons, selection and casts."""
 
+import numpy as np
+
 from ...ir import BOOL, FLOAT32, INT32, Operator, Quantization, Tensor, require
 from ...ir.types import INT8, INT16
 from ...ops import arithmetic, elementwise
@@ -13,7 +15,7 @@ from .layer import ELEMENTS, REALS, Layer, operator, require_type
 _BROADCAST = "Operands broadcast, and may be constants."
 _AS_STORED = "As in the runtime, it takes integers as they are stored, whatever their scales."
 _PLAIN = ("int32", "int64")
-_CAST_TYPES = {"int8": INT8, "int16": INT16, "uint8": BOOL, "float32": FLOAT32}
+_CAST_TYPES: dict[str, np.dtype] = {"int8": INT8, "int16": INT16, "uint8": BOOL, "float32": FLOAT32}
 _CAST_TYPES |= dict.fromkeys(_PLAIN, INT32)
 
 

@@ -50,8 +50,8 @@ def _pad(layer: Layer) -> Tensor:
         len(amounts) == 2 * x.rank and min(amounts, default=-1) >= 0,
         f"its padding {amounts} does not fit shape {x.shape}",
     )
-    zero_points = layer.output().zero_points[:1] if x.dtype.itemsize == 1 else []
-    value = np.array([*zero_points, 0][0]).astype(x.dtype)
+    zero_point = next(iter(layer.output().zero_points), 0) if x.dtype.itemsize == 1 else 0
+    value = np.array(zero_point).astype(x.dtype)
     if layer.has_input(2):
         value = layer.input(2, layer.type(0), role="value").stored
         layer.require_output_scale(2)
