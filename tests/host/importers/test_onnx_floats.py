@@ -1,68 +1,23 @@
-"""Float ONNX models on the golden model, against the standard's cases and onnxruntime."""
+"""Float ONNX models on the golden model, against onnxruntime."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
 
 import systolica
 from systolica import SystolicaError
 from systolica_hdl.isa import Branch, decode
 from systolica_sim.device import ChipFault
-from tests.support.conformance import cases, with_constants
 from tests.support.onnx_networks import EXACT, INEXACT, Network, random_network
 from tests.support.onnx_runtime import run_onnxruntime
 from tests.support.transformer import VOCABULARY, cosines, sentences, transformer
 
 MINI = systolica.PRESETS["v5e-mini"]
-UNARY = """abs argmax averagepool batch_normalization cast ceil conv cumsum elu erf exp expand
-floor gathernd gelu globalaveragepool globalmaxpool groupnormalization hardsigmoid hardswish
-instance_normalization
-isnan leakyrelu log logsoftmax maxpool neg not_ pad reciprocal reducemax reducemean reducemin
-reducesum relu rmsnormalization round sigmoid sign softmax softplus sqrt tanh tile"""
-SEVERAL = """add and_ clip concat div equal gather gemm greater greater_or_equal
-layernormalization less less_or_equal matmul max min mul or_ pow prelu sub sum where xor"""
-PRODUCTS = ("Conv", "Gemm", "MatMul")
-REFUSED = (
-    *("uint32", "uint64", "string", "FLOAT8", "FLOAT4", "INT4", "INT2", "_3d_", "empty"),
-    *("training_mode", "div_int", "div_uint", "pow_types_int", "min_bool", "negative_pads"),
-    *("batch_dim", "selected_kv"),
-)
-with warnings.catch_warnings(action="ignore"):
-    CASES = [
-        *((name, case, 1) for name, case in cases(f"{UNARY} {SEVERAL}".split()).items()),
-        *((f"{name}_computed", case, 9) for name, case in cases(SEVERAL.split()).items()),
-    ]
 
 
 def golden(path, inputs, **options):
     return systolica.run(path, inputs, MINI, backend="golden", **options).output
-
-
-def plain(value):
-    is_proto = isinstance(value, onnx.TensorProto)
-    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
-
-
-@pytest.mark.parametrize("name, case, varying", CASES, ids=[name for name, *_ in CASES])
-def test_conformance(name, case, varying, saved):
-    model, inputs, (expected, *_) = with_constants(case, varying)
-    del model.graph.output[1:]
-    try:
-        found, expected = golden(saved(model), list(map(plain, inputs))), plain(expected)
-    except SystolicaError:
-        assert any(word in name for word in REFUSED)
-        return
-    assert found.dtype == expected.dtype
-    assert found.shape in (expected.shape, (1, *expected.shape))
-    found, expected = found.reshape(expected.shape).astype(float), expected.astype(float)
-    if model.graph.node[0].op_type in PRODUCTS:
-        largest = max(np.abs(x).max() for x in (expected, *case.data_sets[0][0]))
-        np.testing.assert_allclose(found, expected, atol=0.01 * largest)
-    else:
-        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(16))

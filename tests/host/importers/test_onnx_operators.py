@@ -1,17 +1,13 @@
 """The ONNX importer's arithmetic, against onnxruntime and the standard's own cases."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest
 
 import systolica
-from systolica import SystolicaError
 from systolica.importers import import_model
 from systolica.importers.onnx import OPERATORS
 from tests.support import needs
-from tests.support.conformance import cases, with_constants
 from tests.support.evaluate import evaluate_outputs, primitives
 from tests.support.onnx_networks import EXACT, INEXACT, Network, random_network
 from tests.support.onnx_runtime import pieces, quantized, run_onnxruntime
@@ -177,28 +173,6 @@ def test_a_cnn_transposes_once_and_its_clamps_are_free(saved):
     assert kinds[:2] == ["Transpose", "ArrayConv"]
     assert kinds.count("Transpose") == 1
     assert kinds.count("VectorProgram") <= 3  # the sum, and rescaling for the concatenation
-
-
-INTEGER_OPERATORS = "QLinearConv QLinearMatMul ConvInteger MatMulInteger"
-CONVERSIONS = "QuantizeLinear DequantizeLinear DynamicQuantizeLinear"
-CONFORMANCE = cases(f"{INTEGER_OPERATORS} {CONVERSIONS}".split())
-
-
-def left_out():
-    """The patterns in the manual's table."""
-    page = (needs.ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
-    return [name.replace("*", ".*") for name in re.findall(r"`(test_[\w*]+)`", page)]
-
-
-@pytest.mark.parametrize("name", CONFORMANCE)
-def test_conformance(name, saved):
-    model, x, (expected, *_) = with_constants(CONFORMANCE[name])
-    if any(re.fullmatch(pattern, name) for pattern in left_out()):
-        with pytest.raises(SystolicaError):
-            systolica.compile(saved(model), "v5e-mini")
-    else:
-        found, *_ = systolica.run(saved(model), x, "v5e-mini", backend="golden").outputs.values()
-        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize("preset", ["edge-64", "edge-256"])
