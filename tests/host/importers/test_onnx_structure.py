@@ -209,6 +209,16 @@ def test_unknown_operators_in_branches_are_listed(known, saved):
     assert ("Other: not supported" in message) == ("--constant" in message) == (not known)
 
 
+def test_what_an_empty_tensor_lacks_is_refused(saved):
+    def nothing(net):
+        return net.add("Slice", "x", [0], [0], [2])
+
+    assert "ArgMax: it has no result for an empty input" in refusal(
+        built(lambda net: net.add("ArgMax", nothing(net), axis=2)), saved
+    )
+    assert "it is empty; name the others with --output-tensor" in refusal(built(nothing), saved)
+
+
 def test_a_scan_that_would_expand_without_end_is_refused(saved, monkeypatch):
     monkeypatch.setattr("systolica.importers.onnx.walk._MAX_EXPANDED", 10)
     assert "expands to more than 10 operators" in refusal(built(scan), saved)

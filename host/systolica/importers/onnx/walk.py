@@ -93,9 +93,15 @@ class Walk(Builder):
     def add_all(self, op: Operator, *inputs: Tensor) -> Sequence[Tensor]:
         """An empty tensor is a constant, whatever it is computed from."""
         types = op.result_types(*inputs)
-        if any(0 not in each.shape for each in types):
+        if all(0 in each.shape for each in types):
+            return [
+                replace(y, data=np.zeros(y.shape, y.dtype)) for y in map(self.new_tensor, types)
+            ]
+        try:
             return super().add_all(op, *inputs)
-        return [replace(y, data=np.zeros(y.shape, y.dtype)) for y in map(self.new_tensor, types)]
+        except ValueError:  # as numpy's for the largest of no elements
+            require(all(x.size for x in inputs), "it has no result for an empty input")
+            raise
 
     def should_fold(self, node: Node) -> bool:
         """An operator of constants is folded at any size, since the chip may have no floats."""
