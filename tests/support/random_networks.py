@@ -9,13 +9,16 @@ from systolica.importers.tflite import import_tflite
 from systolica.ir import Runtime
 
 from . import (
+    random_arithmetic,  # noqa: F401
     random_functions,  # noqa: F401
     random_movers,  # noqa: F401
+    random_shapes,  # noqa: F401
 )
 from .evaluate import primitives
 from .micro import run_litert, run_micro
 from .needs import need_litert
-from .random_operators import KINDS, LSTM, MAKERS, Draft
+from .random_operators import KINDS, MAKERS, Draft
+from .random_products import LSTM
 from .tflite_writer import Model, Value
 
 _WEIGHTS = {"CONV_2D": 8, "DEPTHWISE_CONV_2D": 6, "FULLY_CONNECTED": 3, "ADD": 4}

@@ -33,7 +33,7 @@ Feed = dict[str, np.ndarray]
 _PER_CHANNEL_OPSET = 13
 _ELEMENTWISE = ("Add", "Clip", "Div", "Mul", "Relu", "Sub")
 _LAYERS = (
-    *("GRU", "LSTM", "RNN", "Resize"),
+    *("GRU", "LSTM", "RNN"),
     *("AveragePool", "BatchNormalization", "Concat", "Conv", "Gemm", "GlobalAveragePool"),
     *("MatMul", "MaxPool", "ReduceMean", "ReduceSum", "Softmax", "Sum"),
     *("ConvTranspose", "Einsum", "GroupNormalization", "InstanceNormalization", "LRN"),
