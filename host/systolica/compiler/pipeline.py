@@ -24,6 +24,7 @@ from .graph.layout import assign_layouts
 from .graph.quantization import fuse_quantization
 from .graph.simplify import add_outputs, add_states, fold_padding, order_branches, remove_dead_nodes
 from .graph.support import require_supported
+from .graph.tables import fuse_activations, tabulate
 from .kernels.narrowing import narrow
 from .kernels.program import print_kernels, verify_kernels
 from .kernels.selection import select_kernels
@@ -72,7 +73,10 @@ def compile_graph(
     different programs in the chip's slice, which share a limit on their length.
     """
     graphs = _Level(verify, print_graph, on_pass)
-    graph = graphs.run(PRIMITIVE_PASSES, graphs.checked("add_outputs", add_outputs(model, taps)))
+    graph = graphs.checked("add_outputs", add_outputs(model, taps))
+    for rewrite in (tabulate, fuse_activations):
+        graph = graphs.checked(rewrite.__name__, rewrite(graph, config))
+    graph = graphs.run(PRIMITIVE_PASSES, graph)
     require_supported(graph, config)
     require_weights(graph, config)
 

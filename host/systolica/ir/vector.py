@@ -21,8 +21,9 @@ class VectorOp:
         function(clamp(round((source + bias) · multiplier / 2^shift) + offset, low, high))
 
     `source` is a tensor or an earlier op, and so may be at most one of the terms. `table` has 256
-    entries, in the order of the result's low byte. Values are 32 bits without a type, so an integer
-    op can work on a float's bits, and a term that is an `int` is always bits.
+    entries, in the order of the result's low byte, or only those up to `high` if `low` is 0. Values
+    are 32 bits without a type, so an integer op can work on a float's bits, and a term that is an
+    `int` is always bits.
     """
 
     source: "Tensor | VectorOp"
@@ -108,7 +109,8 @@ def assign_registers(ops: Sequence[VectorOp], *held: Tensor) -> dict[Tensor | Ve
 class Requantization:
     """`clamp(round(x · multiplier / 2^shift) + offset, low, high)`, which takes sums to results.
 
-    After a product on the array, the multiplier and the shift may differ by output channel.
+    After a product on the array, the multiplier and the shift may differ by output channel. With a
+    `table`, the result is its entry at the clamped value's low byte.
     """
 
     multiplier: float | np.ndarray = 1
@@ -118,6 +120,11 @@ class Requantization:
     low: float = INT32_MIN
     high: float = INT32_MAX
     arithmetic: Arithmetic = Arithmetic.INTEGER
+    table: np.ndarray | None = None
+
+    @property
+    def function(self) -> Function:
+        return Function.NONE if self.table is None else Function.LOOKUP
 
     @classmethod
     def of_floats(cls, **terms: float) -> "Requantization":
@@ -129,7 +136,8 @@ class Requantization:
     def of(self, source: Tensor | VectorOp, **terms: Any) -> VectorOp:
         """This requantization of `source` as a vector op, with any further terms."""
         make = VectorOp.of_floats if self.arithmetic else VectorOp
-        return make(source, **vars(self) | terms)
+        given: dict[str, Any] = {**vars(self), "function": self.function, **terms}
+        return make(source, **given)
 
     def for_channels(self, channels: range) -> "Requantization":
         terms: dict[str, Any] = {"multiplier": self.multiplier, "shift": self.shift}

@@ -81,7 +81,8 @@ def requantize(x: np.ndarray, how: Requantization) -> np.ndarray:
     if x.dtype.kind == "f":
         return np.clip(x * how.multiplier + how.offset, how.low, how.high)
     scaled = scale(wrap(x), how.multiplier, how.shift, how.rounding)
-    return np.clip(scaled + how.offset, how.low, how.high)
+    y = np.clip(scaled + how.offset, how.low, how.high)
+    return y if how.table is None else how.table.astype(np.int64)[y & 0xFF]
 
 
 def _integer_op(op: VectorOp, source: np.ndarray, *terms: np.ndarray) -> np.ndarray:

@@ -32,8 +32,11 @@ def next_cell(i: Tensor, f: Tensor, g: Tensor, c: Tensor, scale: float, clip: fl
 def next_hidden(o: Tensor, c: Tensor, cell_scale: float, to: Quantization) -> VectorOp:
     power = round(math.log2(cell_scale))
     require(-30 < power <= 0, f"its cell state has a scale of {cell_scale:.3g}")
-    product = _gated(o, tflite_sigmoid.tanh_of_power(c, power))
-    return tflite.requantization(_GATE_SCALE**2 / to.scale, to).of(product)
+    how = tflite.requantization(_GATE_SCALE**2 / to.scale, to)
+    # The tanh's sign goes to the multiplier, for which the tanh does not have to wait.
+    size = int(how.multiplier)
+    signed = VectorOp(c, multiplier=size, low=-size, high=size)
+    return how.of(_gated(o, tflite_sigmoid.tanh_magnitude(c, power)), multiplier=signed)
 
 
 def _gated(gate: Tensor, x: Tensor | VectorOp) -> VectorOp:

@@ -13,6 +13,7 @@ import numpy as np
 from systolica_hdl.isa import Function, Rounding
 
 from ..ir import Tensor, VectorOp, require
+from .integer_math import absolute
 
 # The runtime's table is 65536·logistic(i/24), rounded down and then raised by these amounts.
 _RAISED = (
@@ -49,11 +50,14 @@ def tanh(x: Tensor | VectorOp, scale: float) -> VectorOp:
     return _curve(*_position(x, scale, exact_powers=(-12, -11)), doublings=1)
 
 
-def tanh_of_power(x: Tensor | VectorOp, power: int) -> VectorOp:
-    """The hyperbolic tangent of `x · 2^power`, as the runtime's LSTM takes it."""
-    if power >= -12:
-        return _curve(x, 3 << (12 + power), doublings=1)
-    return _curve(VectorOp(x, multiplier=3, shift=-12 - power, rounding=Rounding.DOUBLE), 1, 1)
+def tanh_magnitude(x: Tensor | VectorOp, power: int) -> VectorOp:
+    """|tanh(x · 2^power)|, as the runtime's LSTM takes it."""
+    doublings, unit = 1 + max(12 + power, 0), 3
+    if power < -12:
+        x, unit = VectorOp(x, multiplier=3, shift=-12 - power, rounding=Rounding.DOUBLE), 1
+    elif doublings >= _FRACTION_BITS:
+        x, doublings = VectorOp(x, multiplier=1 << doublings), 0
+    return replace(_height(absolute(x), unit, doublings), shift=1, rounding=Rounding.AWAY)
 
 
 def gates(x: VectorOp, kinds: Tensor) -> VectorOp:
@@ -88,14 +92,14 @@ def _curve(x: Tensor | VectorOp, factor: int, doublings: int) -> VectorOp:
     return VectorOp(height, multiplier=sign, shift=shift, rounding=Rounding.AWAY)
 
 
-def _height(magnitude: VectorOp, unit: int) -> VectorOp:
+def _height(magnitude: VectorOp, unit: int, doublings: int = 0) -> VectorOp:
     """How far the logistic function is above 1/2, in steps of 2^−17 and rounded down, at
-    `magnitude · unit / (3·4096)`. `unit` is 1 or 3."""
+    `magnitude · unit · 2^doublings / (3·4096)`. `unit` is 1 or 3."""
     lookup: dict[str, Any] = {"high": 255, "function": Function.LOOKUP, "table": _LINES}
-    entry = VectorOp(magnitude, multiplier=unit, shift=_FRACTION_BITS, **lookup)
+    entry = VectorOp(magnitude, multiplier=unit, shift=_FRACTION_BITS - doublings, **lookup)
     slope = VectorOp(entry, multiplier=-(-unit * 2**30 // 3), shift=30 + _SLOPE_SHIFT)
     # The bias cancels the slope's bits of the entry, which saves the passes that would unpack it.
-    shift = _FRACTION_BITS - 1
+    shift = _FRACTION_BITS - 1 - doublings
     rise = VectorOp(
         magnitude, bias=-(3 // unit << _SLOPE_SHIFT + shift), multiplier=slope, shift=shift
     )

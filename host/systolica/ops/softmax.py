@@ -161,9 +161,11 @@ def _summed_exponentials(
     `exponentials[d]` is the Q0.31 exponential of an input that is d steps under its row's largest.
     """
     largest = builder.add(VectorReduce(axes=(axis,), reduction=Reduction.MAX, element=INT32), x)
-    powers = compute(
-        builder, VectorOp.lookup(x, exponentials, multiplier=-1, offset=largest), INT32
-    )
+    # Loading an entry takes a cycle, so the table ends at the first that is under 2^−20 of the
+    # largest. Such a one rounds to nothing, in the sum and in the result.
+    last = min(int(np.count_nonzero(exponentials > exponentials[0] // 2**20)), 255)
+    below = {"multiplier": -1, "offset": largest, "low": 0, "high": last}
+    powers = compute(builder, VectorOp.lookup(x, exponentials[: last + 1], **below), INT32)
     to_q19 = Requantization(shift=_SUM_INTEGER_BITS, rounding=Rounding.AWAY)
     total = builder.add(VectorReduce(axes=(axis,), each=to_q19, element=INT32), powers)
     return largest, powers, total

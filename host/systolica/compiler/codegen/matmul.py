@@ -21,6 +21,7 @@ from ..loops import ceil_div, round_up, split, tiles
 from ..memory.constants import channel_blocks, weight_planes
 from .cost import estimate
 from .emitter import Emitter, ProductTail
+from .lookup import load_table
 from .operands import OperandSlots, planes_of
 from .staging import Slots
 from .tile_search import choose_tiling
@@ -64,6 +65,8 @@ class MatrixLowering:
 
     def run(self) -> None:
         """For each output tile, multiply its K tiles into the accumulators, and drain them."""
+        if (table := self.kernel.requantization.table) is not None:
+            load_table(self.emitter, table)
         tiling, (*shape, channels) = self.tiling, self.kernel.output.shape
         box = (*[1] * (len(shape) - 3), *tiling.tiles.pixels)
         for in_pass in split(range(channels), self.width * tiling.tiles_per_pass):
@@ -226,7 +229,7 @@ class MatrixLowering:
         """The fields of the `activate` for some outputs. It stages the pass's channel blocks."""
         how, lanes, terms = self.kernel.requantization, self.lanes, self.work.channel_terms
         fields: Fields = {"rounding": how.rounding, "offset": how.offset}
-        fields |= {"low": how.low, "high": how.high}
+        fields |= {"low": how.low, "high": how.high, "function": how.function}
         if how.arithmetic:
             fields = FLOAT_TERMS | fields | {"multiplier": how.multiplier}
             fields["arithmetic"] = Arithmetic.FLOAT

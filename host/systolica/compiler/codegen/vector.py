@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from systolica_hdl.config import TABLE_ENTRIES
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import (
     FLOAT_TERMS,
@@ -24,11 +23,11 @@ from systolica_hdl.isa import (
 
 from ...ir import Tensor, VectorOp
 from ...ir.vector import assign_registers
-from ..kernels.ir import ReduceOp, VectorKernel, View, constant, terms
+from ..kernels.ir import ReduceOp, VectorKernel, View, terms
 from ..loops import Loop, balanced, ceil_div, fit, nest, tiles
-from ..memory.constants import table_entries
 from ..timing import ACTIVATE_LATENCY
 from .emitter import Emitter, element
+from .lookup import load_table, table_slot_bytes
 from .staging import Packing, Slots, Staged
 
 TILE_ITERATIONS = 512
@@ -158,13 +157,14 @@ class VectorLowering:
         self.rank = len(kernel.output.shape)
         self.shape = kernel.output.shape + kernel.reduced
         self.ops = list(kernel.ops)
-        self.tables = {op: table_entries(op) for op in self.ops if op.table is not None}
+        tables = (op.table for op in self.ops if op.table is not None)
+        self.table_bytes = max((table_slot_bytes(table, emitter) for table in tables), default=0)
         self.tile, copies = self._choose_tile()
         if self.tile[self.rank :] != kernel.reduced and isinstance(kernel.result, ReduceOp):
             self.ops.append(VectorOp(kernel.result))  # copies the total out of its temporary
         self.registers = assign_registers(self.ops)
         wanted = [(size, copies) for size in self._slot_bytes(self.tile)]
-        slots = Slots.carve(emitter, [(self._table_bytes(), 1), *wanted])
+        slots = Slots.carve(emitter, [(self.table_bytes, 1), *wanted])
         self.table_slot, self.output, *inputs = slots
         self.inputs = dict(zip(kernel.views, inputs, strict=True))
         counts = list(map(ceil_div, self.shape, self.tile))
@@ -172,11 +172,6 @@ class VectorLowering:
         stores, *loads = (size > 0 for size, _ in wanted)
         activates = sum(2 * parts - 1 if isinstance(op, ReduceOp) else 1 for op in self.ops)
         self.instructions = output_tiles * (activates + stores + parts * sum(loads))
-
-    def _table_bytes(self) -> int:
-        """The slot through which lookup tables are loaded: at most a quarter of the scratch."""
-        longest = max((table.nbytes for table in self.tables.values()), default=0)
-        return min(longest, self.emitter.staging_bytes // 16 * 4)
 
     def _slot_bytes(self, tile: Sequence[int]) -> list[int]:
         """The size of a slot for the output, then for each input. Edge tiles must fit too."""
@@ -203,7 +198,7 @@ class VectorLowering:
         """
         config, rank = self.emitter.config, self.rank
         temporaries = max(assign_registers(self.ops).values(), default=-1) + 1
-        room = self.emitter.staging_bytes - self._table_bytes()
+        room = self.emitter.staging_bytes - self.table_bytes
         tail, iterations = self.emitter.tail, TILE_ITERATIONS
         if (
             any(view.tensor is tail.output for view in self.kernel.inputs)
@@ -273,8 +268,8 @@ class VectorLowering:
 
     def _emit_op(self, op: VectorOp, box: tuple[range, ...], result: Operand) -> None:
         """Compute `op` on one output tile. A split reduction accumulates into `result`."""
-        if op in self.tables:
-            self._load_table(self.tables[op])
+        if op.table is not None:
+            load_table(self.emitter, op.table, self.table_slot)
         if not isinstance(op, ReduceOp):
             self._emit_activate(op, box + (range(1),) * len(self.kernel.reduced), result)
             return
@@ -307,15 +302,3 @@ class VectorLowering:
         sizes = [len(r) for r in box]
         shape, width, reduced = sizes[: self.rank - 1], sizes[self.rank - 1], sizes[self.rank :]
         activate(self.emitter, shape, source, result, second, reduced, width=width, **formula)
-
-    def _load_table(self, table: np.ndarray) -> None:
-        """Copy `table` into the vector unit's lookup table, unless it is there already."""
-        if self.emitter.table == (key := table.astype(np.int32).tobytes()):
-            return
-        self.emitter.table = key
-        entries = constant("table", table)
-        for (part,) in tiles([TABLE_ENTRIES], [self._table_bytes() // table.itemsize]):
-            address = self.table_slot.load(entries.box([part])).address
-            source = Vectors(address=address, element=element(entries.tensor), broadcast=True)
-            result = Operand(Vectors(address=part.start, space=Space.TABLE), (1,))
-            activate(self.emitter, [len(part)], Operand(source, entries.strides), result, width=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from systolica_hdl.isa import Channels, Element
 
-from ...ir import Tensor, VectorOp
+from ...ir import Tensor
 from ..kernels.ir import (
     GatherKernel,
     Kernel,
@@ -47,10 +47,9 @@ def channel_blocks(kernel: MatrixKernel, lanes: int) -> View:
     return constant("channels", np.hstack(parts))
 
 
-def table_entries(op: VectorOp) -> np.ndarray:
+def table_entries(table: np.ndarray) -> np.ndarray:
     """The table's entries, in the narrowest type that holds them."""
-    assert op.table is not None
-    entries = op.table.astype(np.int32)
+    entries = table.astype(np.int32)
     narrowed = (entries.astype(each.name.lower()) for each in Element)
     return next(table for table in narrowed if np.array_equal(table, entries))
 
@@ -100,6 +99,6 @@ def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
         if channel_terms(kernel) != Channels.NONE:
             tensors.append(channel_blocks(kernel, lanes).tensor)
     elif isinstance(kernel, VectorKernel):
-        tables = (table_entries(s) for s in kernel.ops if s.table is not None)
+        tables = (table_entries(s.table) for s in kernel.ops if s.table is not None)
         tensors += [constant("table", table).tensor for table in tables]
     return list(dict.fromkeys(tensor.content for tensor in tensors))
