@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby, islice
 
 import numpy as np
 
@@ -67,8 +67,9 @@ def _layers(text: str) -> Iterator[tuple[Node, str]]:
     header: list[str] = []
     columns: dict[str, int] = {}
     names = set[str]()
-    rows = list(_rows(text))
-    for line, cells in rows[_preamble_length([cells for _, cells in rows]) :]:
+    rows = _rows(text)
+    first = list(islice(rows, MAX_ROWS))  # a table far over the limit is never parsed to its end
+    for line, cells in chain(first[_preamble_length([cells for _, cells in first]) :], rows):
         try:
             _require_one_row(cells)
             if cells == header or _is_section_title(cells):
