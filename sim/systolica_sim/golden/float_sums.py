@@ -42,20 +42,19 @@ class FloatWeights:
         `a` has the axes group, pixel, kernel position, weight row and column; the first and the
         last may be broadcast. Where `unpadded` is false, `a` is 0 and the product is +0.
         """
-        if not self._is_ordinary(a):
+        least_product = _least_magnitude(a) * self._least
+        if np.isnan(least_product):  # then a column of zeros can give NaN too
             return self._add_tiles(totals, a, self._values, unpadded)
         used = np.s_[..., : self._used_columns]
-        totals = floats.add(totals, np.zeros_like(totals))  # all that a column of zeros does
-        totals[used] = self._add_tiles(totals[used], a[used], self._values[used], None)
-        return totals
-
-    def _is_ordinary(self, a: np.ndarray) -> bool:
-        """Whether all operands are finite, and no product or sum in a tile can be subnormal.
-
-        Then numpy's own arithmetic is the chip's, and several times as fast as flushing each
-        result. A tile's sum starts at +0 and is never -0, so a product with a zero changes nothing.
-        """
-        return _least_magnitude(a) * self._least >= _LEAST_SAFE_PRODUCT
+        # Operands are ordinary if no product or sum in a tile can be subnormal. Then numpy's own
+        # arithmetic is the chip's, and several times as fast as flushing each result. A tile's sum
+        # starts at +0 and is never -0, so a product with padding changes nothing.
+        is_ordinary = least_product >= _LEAST_SAFE_PRODUCT
+        results = floats.add(totals, np.zeros_like(totals))  # all that a column of zeros does
+        results[used] = self._add_tiles(
+            totals[used], a[used], self._values[used], None if is_ordinary else unpadded[used]
+        )
+        return results
 
     def _add_tiles(
         self, totals: np.ndarray, a: np.ndarray, w: np.ndarray, unpadded: np.ndarray | None

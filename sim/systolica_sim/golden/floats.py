@@ -1,4 +1,4 @@
-"""The chip's float arithmetic: IEEE 754's, with subnormals flush_subnormals and a single NaN."""
+"""The chip's float arithmetic: IEEE 754's, with subnormals flushed and a single NaN."""
 
 import numpy as np
 
