@@ -40,12 +40,12 @@ def predicted_and_timed(model, config):
     """The cost model's cycles for each layer that has products, and the timing model's result."""
     predicted = Counter()
 
-    def recorded(kernel, *arguments):
-        tiling = tile_search.choose_tiling(kernel, *arguments)
-        predicted[kernel.layer] += cost.estimate(tiling).total
-        return tiling
+    def recorded(tiling):
+        terms = cost.estimate(tiling)
+        predicted[tiling.work.kernel.layer] += terms.total
+        return terms
 
-    with patch.object(matmul, "choose_tiling", recorded):
+    with patch.object(matmul, "estimate", recorded):
         return predicted, systolica.estimate(model, config)
 
 

@@ -38,10 +38,11 @@ from .memory.aliases import remove_copies
 from .memory.allocation import allocate, print_placement
 from .memory.constants import share_weights
 from .memory.epilogues import fuse_epilogues
+from .strips.rewriting import run_in_strips
 
 OPERATOR_PASSES = (restore_dilations, fuse_quantization, relax_rounding, decompose, assign_layouts)
 PRIMITIVE_PASSES = (add_states, fold_padding, remove_dead_nodes, merge_floats, order_branches)
-KERNEL_PASSES = (narrow, remove_copies, share_weights, fuse_epilogues)
+KERNEL_PASSES = (narrow, remove_copies, share_weights, fuse_epilogues, run_in_strips)
 MACHINE_PASSES = (find_dependencies, schedule, place_waits)
 
 OnPass = Callable[[str, str], None] | None

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from systolica.compiler import compile_graph
+from systolica.compiler.strips.planning import Planner
 from systolica.ir import (
     VectorOp,
     Window,
@@ -21,6 +22,12 @@ JOINS = {
     "both scaled": lambda y, x: VectorOp(VectorOp(x, shift=1), bias=VectorOp(y, shift=2)),
     "sums twice": lambda y, x: VectorOp(VectorOp(y, multiplier=x, shift=7), offset=y),
 }
+
+
+@pytest.fixture(autouse=True)
+def _whole_layers(monkeypatch):
+    """In strips, these tensors would not spill at all."""
+    monkeypatch.setattr(Planner, "plans", lambda self: [])
 
 
 def residual(join, channels=12, groups=1, **requantization):

@@ -21,8 +21,8 @@ from .collectives import CollectiveLowering
 from .copies import CopyLowering
 from .emitter import Emitter
 from .gather import GatherLowering
-from .matmul import MatrixLowering
 from .staging import load_constant
+from .tile_cache import TileCache
 from .vector import VectorLowering
 
 
@@ -40,12 +40,12 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
     kernels, config = program.kernels, program.config
     emitter = Emitter(config, placement)
     scopes = list(zip(kernels, placement.scratch_starts, placement.resident_constants, strict=True))
-    lowerings, count = deque[Lowering](), 0
+    lowerings, products, count = deque[Lowering](), TileCache(emitter), 0
     for (kernel, scratch_start, constants), follower in zip(
         scopes, (*kernels[1:], None), strict=False
     ):
         emitter.begin(kernel.layer, scratch_start, constants)
-        lowerings.append(_tiled(kernel, follower, emitter))
+        lowerings.append(_tiled(kernel, follower, emitter, products))
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
@@ -62,10 +62,12 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
     return MachineProgram(config, emitter.tasks, bytes(emitter.constants))
 
 
-def _tiled(kernel: Kernel, follower: Kernel | None, emitter: Emitter) -> Lowering:
+def _tiled(
+    kernel: Kernel, follower: Kernel | None, emitter: Emitter, products: TileCache
+) -> Lowering:
     match kernel:
         case MatrixKernel():
-            return MatrixLowering(kernel, emitter, _beats(follower, kernel))
+            return products.lowering(kernel, _beats(follower, kernel))
         case GatherKernel():
             return GatherLowering(kernel, emitter)
         case CollectiveKernel():

@@ -25,7 +25,7 @@ from .lookup import load_table
 from .operands import OperandSlots, planes_of
 from .staging import Slots
 from .tile_search import choose_tiling
-from .tiling import Staging
+from .tiling import Staging, Tiling
 from .vector import Operand, activate, activate_fields
 
 Box = Sequence[range]
@@ -37,8 +37,10 @@ Fields = dict[str, Any]
 class MatrixLowering:
     """Generates one `MatrixKernel`'s code. Making it chooses the tiling, and `run` emits."""
 
-    def __init__(self, kernel: MatrixKernel, emitter: Emitter, follower_beats: int) -> None:
-        self.tiling = tiling = choose_tiling(kernel, emitter, follower_beats)
+    def __init__(
+        self, kernel: MatrixKernel, emitter: Emitter, follower_beats: int, known: Tiling | None
+    ) -> None:
+        self.tiling = tiling = known or choose_tiling(kernel, emitter, follower_beats)
         self.emitter, self.instructions = emitter, tiling.instructions
         self.work = work = tiling.work
         self.mapping, self.kernel, self.lanes = work.mapping, work.kernel, emitter.config.lanes

@@ -20,6 +20,7 @@ class KernelProgram:
 
     `inputs` and `outputs` hold the bytes of the model's, in the same order. `aliases` maps each
     tensor that has no bytes of its own to the tensor that holds it, and its offset there.
+    `arenas` hold the strips of kernels that take turns, and must lie in the buffer.
     """
 
     config: Config
@@ -28,6 +29,7 @@ class KernelProgram:
     outputs: tuple[Tensor, ...]
     states: tuple[State, ...] = ()
     aliases: Mapping[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+    arenas: tuple[Tensor, ...] = ()
 
     @property
     def state_tensors(self) -> set[Tensor]:

@@ -41,7 +41,7 @@ class Placement:
     resident_constants: list[dict[bytes, int]]
 
 
-class _Allocator:
+class Allocator:
     """A first-fit allocator for one memory, whose blocks each live for a range of kernels."""
 
     def __init__(self) -> None:
@@ -69,21 +69,29 @@ class _Allocator:
         for margin, room in ((1, limit / 2), (0, limit)):
             address = self.first_fit(size, first - margin, last + margin)
             if address + size <= room:
-                self.begun[first].append(block := (address, address + size))
-                for at in range(first, last + 1):
-                    self.blocks[at].append(block)
+                self.take(address, size, first, last)
                 return address
         return None
+
+    def take(self, address: int, size: int, first: int, last: int) -> None:
+        self.begun[first].append(block := (address, address + size))
+        for at in range(first, last + 1):
+            self.blocks[at].append(block)
 
     def top(self, at: int) -> int:
         """The end of the highest block that is live at kernel `at`."""
         return max((stop for _, stop in self.blocks[at]), default=0)
 
 
-def staging_reserve(config: Config) -> int:
+def staging_reserve(config: Config, fraction: int = 4) -> int:
     """The buffer bytes that no tensor takes, so that every kernel has some scratch space."""
-    wanted = max(config.buffer_bytes // 4, 32 * config.lanes * config.operand_bytes, 512)
+    wanted = max(config.buffer_bytes // fraction, 32 * config.lanes * config.operand_bytes, 512)
     return min(wanted, config.buffer_bytes)
+
+
+def arena_limit(config: Config) -> int:
+    """The bytes for an arena and the tensors beside it. Strips stage little but their constants."""
+    return config.buffer_bytes - staging_reserve(config, 16)
 
 
 def _live_ranges(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
@@ -96,7 +104,7 @@ def _live_ranges(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
 
 
 def _allocate_constants(
-    kernels: Sequence[Kernel], buffer: _Allocator, limit: int, config: Config
+    kernels: Sequence[Kernel], buffer: Allocator, limits: Sequence[int], config: Config
 ) -> list[dict[bytes, int]]:
     """Allocate the constants that several kernels read: the most read first, then by size."""
     uses = [reusable_constants(kernel, config.lanes) for kernel in kernels]
@@ -105,14 +113,16 @@ def _allocate_constants(
     for data in sorted(readers, key=lambda data: (-readers[data], len(data))):
         if readers[data] > 1:
             size = round_up(len(data), config.row_bytes)
-            addresses[data] = buffer.allocate(size, *live[data], limit)
+            first, last = live[data]
+            addresses[data] = buffer.allocate(size, first, last, min(limits[first : last + 1]))
     return [{data: at for data in used if (at := addresses.get(data)) is not None} for used in uses]
 
 
 def allocate(program: KernelProgram) -> Placement:
     """Place the largest tensors first, each at the lowest address that is free while it lives.
 
-    Inputs, outputs and states are always in external memory, as are the tables of gathers.
+    Inputs, outputs and states are always in external memory, as are the tables of gathers. The
+    tensors that live beside an arena come first, since they must leave room for it above them.
     """
     kernels, config, holder = program.kernels, program.config, program.holder
     places: dict[Tensor, Place] = {}
@@ -130,18 +140,28 @@ def allocate(program: KernelProgram) -> Placement:
         return [tensor for tensor in roots if tensor.data is None and tensor not in places]
 
     tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
-    buffer, work, live = _Allocator(), _Allocator(), _live_ranges(map(holders, kernels))
+    buffer, work, live = Allocator(), Allocator(), _live_ranges(map(holders, kernels))
     limit = config.buffer_bytes - staging_reserve(config)
+    limits = [limit] * len(kernels)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.
-    constants = _allocate_constants(kernels, buffer, limit - config.buffer_bytes // 32, config)
-    for tensor in sorted(live, key=size_bytes, reverse=True):
+    constant_limits = [limit - config.buffer_bytes // 32] * len(kernels)
+    arenas = {arena: live.pop(arena) for arena in program.arenas}
+    for arena, (first, last) in arenas.items():
+        below = min(arena_limit(config) - size_bytes(arena), limit)
+        limits[first : last + 1] = constant_limits[first : last + 1] = [below] * (last + 1 - first)
+    constants = _allocate_constants(kernels, buffer, constant_limits, config)
+    rooms = {x: 0 if x in tables else min(limits[a : b + 1]) for x, (a, b) in live.items()}
+    for tensor in sorted(live, key=lambda x: (rooms[x] == limit, -size_bytes(x))):
         size = round_up(size_bytes(tensor), config.port_bytes)
-        room = 0 if tensor in tables else limit
-        if (address := buffer.allocate(size, *live[tensor], room)) is not None:
+        if (address := buffer.allocate(size, *live[tensor], rooms[tensor])) is not None:
             places[tensor] = Place(None, address)
         elif (address := work.allocate(size, *live[tensor], math.inf)) is not None:
             places[tensor] = Place(Segment.WORK, state_bytes + address)
             sizes[Segment.WORK] = max(sizes[Segment.WORK], state_bytes + address + size)
+    for arena, (first, last) in arenas.items():
+        address = round_up(max(map(buffer.top, range(first, last + 1))), config.row_bytes)
+        buffer.take(address, size_bytes(arena), first, last)
+        places[arena] = Place(None, address)
     for tensor, (root, offset) in program.aliases.items():
         places[tensor] = Place(places[root].segment, places[root].address + offset)
     for segment, size in sizes.items():

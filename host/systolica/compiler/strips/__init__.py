@@ -1,0 +1,1 @@
+"""Running neighbouring kernels strip by strip, so that the tensors between them stay on chip."""

@@ -1,0 +1,127 @@
+"""A quick estimate of kernels' cycles, whole or in strips, by which groups are chosen.
+
+It knows no tilings. It only has to tell when the memory port holds the array up, and what short
+strips lose.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from systolica_hdl.config import TABLE_ENTRIES, Config
+from systolica_hdl.isa.geometry import vector_beats
+
+from ...ir import Tensor, VectorOp
+from .. import timing
+from ..kernels.ir import Kernel, MatrixKernel, VectorKernel, View, operand_bytes, plane_count
+from ..kernels.program import KernelProgram
+from ..loops import ceil_div, nest
+from ..memory.constants import channel_terms
+
+CONTENTION = 1 / 8
+"""The share of a transfer's time that is lost even if the port has time for it: a load takes the
+buffer's write port, and a store one of its read ports."""
+COPY_EXPOSED = 1 / 2
+"""The share of a halo's copy that does not fit into the vector unit's idle time."""
+HANDOVER_TILES = 1 / 2
+"""A product's strip starts when the strip before has been drained. That idles the array for about
+this part of an output tile, beside the latencies."""
+
+
+class Work(NamedTuple):
+    """The busy cycles of the vector unit and of the memory port, and the cycles that elapse.
+
+    Work that is added up runs one after the other.
+    """
+
+    vector: float = 0
+    port: float = 0
+    elapsed: float = 0
+
+    def then(self, other: "Work") -> "Work":
+        return Work(*map(sum, zip(self, other, strict=True)))
+
+
+class KernelCost:
+    """What one kernel costs with its operands in the buffer."""
+
+    def __init__(self, kernel: Kernel, config: Config) -> None:
+        self.kernel, self.config = kernel, config
+        self.array = self.vector = self.weights = self.block_bytes = self.vectors = self.tables = (
+            0.0
+        )
+        if isinstance(kernel, VectorKernel):
+            self.vector = _vector_cycles(kernel, config)
+            self.tables = sum(op.table is not None for op in kernel.ops)
+        elif isinstance(kernel, MatrixKernel):
+            self._price_product(kernel)
+
+    def _price_product(self, kernel: MatrixKernel) -> None:
+        config, (*_, outputs, height, width, depth) = self.config, kernel.weights.shape
+        groups, dtype = ceil_div(outputs, config.lanes), kernel.weights.tensor.dtype
+        self.vectors = math.prod(kernel.output.shape[:-1]) * groups
+        if depth == 1 and outputs == kernel.groups:
+            passes, rows = height * min(width, kernel.window.stride[1]), height * width
+        else:
+            depth *= min(kernel.groups, ceil_div(config.lanes * kernel.groups, outputs))
+            passes = height * ceil_div(width * depth, config.array_size)
+            rows = height * width * depth
+        planes = plane_count(dtype)
+        self.array = self.vectors * passes * planes * plane_count(kernel.image.tensor.dtype)
+        fetches = sum(len(op.operands) for op in kernel.epilogue.ops) if kernel.epilogue else 0
+        self.vector = self.vectors * (vector_beats(kernel.output.itemsize, config) + fetches)
+        self.weights = timing.weight_cycles(rows * groups * planes, operand_bytes(dtype), config)
+        self.tables = kernel.requantization.table is not None
+        self.block_bytes = groups * channel_terms(kernel).block_bytes(config.lanes)
+
+    def in_strips(self, strips: int) -> Work:
+        """Each strip fetches the weights and tables again, and fills and drains the pipelines."""
+        config, weights = self.config, self.weights * strips
+        if isinstance(self.kernel, VectorKernel):
+            latency: float = len(self.kernel.ops) * timing.ACTIVATE_LATENCY
+        else:
+            tile = min(self.vectors / max(strips, 1), config.bank_rows)
+            latency = timing.product_latency(config) + timing.ACTIVATE_LATENCY
+            latency += HANDOVER_TILES * tile
+        latency += self.tables * TABLE_ENTRIES
+        port = 0 if config.has_weight_port else weights
+        elapsed = max(self.array, self.vector, weights) + strips * latency + port * CONTENTION
+        return Work(self.vector, port, elapsed)
+
+
+def _vector_cycles(kernel: VectorKernel, config: Config) -> float:
+    views, rank = (kernel.output, *kernel.inputs), len(kernel.output.shape)
+    loops = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
+    iterations = math.prod(kernel.output.shape + kernel.reduced)
+    if loops and all(loops[0].strides[k] in (0, v.itemsize) for k, v in enumerate(views)):
+        run = loops[0].iterations
+        iterations = iterations // run * ceil_div(run, config.lanes)
+
+    def beats(operand: Tensor | VectorOp) -> int:
+        return vector_beats(operand.dtype.itemsize, config) if isinstance(operand, Tensor) else 1
+
+    return iterations * sum(beats(operand) for op in kernel.ops for operand in op.operands)
+
+
+def moved_bytes(
+    views: Iterable[View], external: Collection[Tensor], program: KernelProgram
+) -> float:
+    """The bytes of `views` that cross the memory port, if the `external` tensors are outside."""
+    return sum(
+        min(math.prod(view.shape), view.tensor.size) * view.itemsize
+        for view in views
+        if program.holder(view.tensor) in external
+    )
+
+
+def with_transfers(work: Work, loaded: float, stored: float, config: Config) -> Work:
+    """`work`, while so many bytes are loaded and stored. The busiest resource sets the pace."""
+    loads, stores = loaded / timing.port_rate(config), stored / timing.port_rate(config)
+    vector, port = work.vector + loads, work.port + loads + stores
+    return Work(vector, port, max(work.elapsed, vector, port) + (loads + stores) * CONTENTION)
+
+
+def halo_copies(size: float, copies: int, config: Config) -> Work:
+    """So many copies within the buffer, of `size` bytes in all."""
+    cycles = size / config.lanes + copies * timing.ACTIVATE_LATENCY
+    return Work(vector=cycles, elapsed=cycles * COPY_EXPOSED)
