@@ -21,10 +21,12 @@ from .graph.dilation import restore_dilations
 from .graph.exactness import relax_rounding
 from .graph.fusion import merge_floats
 from .graph.layout import assign_layouts
+from .graph.padding import fold_padding
 from .graph.quantization import fuse_quantization
-from .graph.simplify import add_outputs, add_states, fold_padding, order_branches, remove_dead_nodes
+from .graph.simplify import add_outputs, add_states, order_branches, remove_dead_nodes
 from .graph.support import require_supported
 from .graph.tables import fuse_activations, tabulate
+from .kernels.dot_products import fuse_reductions
 from .kernels.narrowing import narrow
 from .kernels.program import print_kernels, verify_kernels
 from .kernels.selection import select_kernels
@@ -42,7 +44,14 @@ from .strips.rewriting import run_in_strips
 
 OPERATOR_PASSES = (restore_dilations, fuse_quantization, relax_rounding, decompose, assign_layouts)
 PRIMITIVE_PASSES = (add_states, fold_padding, remove_dead_nodes, merge_floats, order_branches)
-KERNEL_PASSES = (narrow, remove_copies, share_weights, fuse_epilogues, run_in_strips)
+KERNEL_PASSES = (
+    fuse_reductions,
+    narrow,
+    remove_copies,
+    share_weights,
+    fuse_epilogues,
+    run_in_strips,
+)
 MACHINE_PASSES = (find_dependencies, schedule, place_waits)
 
 OnPass = Callable[[str, str], None] | None

@@ -78,8 +78,12 @@ def add(to: Quantization, a: Tensor, b: Tensor, sign: int = 1) -> VectorOp:
             term = replace(term, shift=shift - left, rounding=Rounding.AWAY)
         else:
             term = VectorOp.lookup(fine, exact)
-    total = VectorOp(coarse, bias=-coarse.grid.zero_point, multiplier=coarse_factor, offset=term)
-    return requantization(to_output, to).of(total)
+    other = VectorOp(coarse, bias=-coarse.grid.zero_point, multiplier=coarse_factor)
+    how = requantization(to_output, to)
+    if a.size == b.size:
+        return how.of(replace(other, offset=term))
+    # The term of an operand that is broadcast is an op of its own, which is then seldom computed.
+    return how.of(other, bias=term) if fine.size < coarse.size else how.of(term, bias=other)
 
 
 def subtract(to: Quantization, a: Tensor, b: Tensor) -> VectorOp:
@@ -88,9 +92,12 @@ def subtract(to: Quantization, a: Tensor, b: Tensor) -> VectorOp:
 
 def multiply(to: Quantization, a: Tensor, b: Tensor) -> VectorOp:
     ratio = a.grid.scale * b.grid.scale / to.scale
-    a, b = (a, b) if a.grid.zero_point else (b, a)  # with no zero point, b needs no pass of its own
+    # b takes a pass of its own, which is short if it is broadcast, and needless with no zero point.
+    if a.size < b.size or (a.size == b.size and not a.grid.zero_point):
+        a, b = b, a
     # With zero points, a product of 16-bit operands could pass 32 bits.
-    require(a.dtype.itemsize == 1 or not a.grid.zero_point, "an int16 input has a zero point")
+    centred = not (a.grid.zero_point or b.grid.zero_point)
+    require(a.dtype.itemsize == 1 or centred, "an int16 input has a zero point")
     factor = VectorOp(b, bias=-b.grid.zero_point) if b.grid.zero_point else b
     product = VectorOp(a, bias=-a.grid.zero_point, multiplier=factor)
     return requantization(ratio, to).of(product)

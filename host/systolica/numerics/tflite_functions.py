@@ -9,7 +9,7 @@ import numpy as np
 
 from systolica_hdl.isa import INT32_MAX, INT32_MIN, Rounding
 
-from ..ir import INT16, INT32, Quantization, Tensor, VectorOp, require
+from ..ir import INT8, INT16, INT32, Quantization, Tensor, VectorOp, require
 from . import fixed_point, formula, integer_math, interpolation, litert
 from .fixed_point import Integers, product, shifted
 from .gemmlowp import quantize_multiplier
@@ -53,7 +53,10 @@ def absolute(to: Quantization, x: Tensor) -> VectorOp:
 
 
 def prelu(to: Quantization, x: Tensor, slope: Tensor) -> VectorOp:
-    """Each branch is zero on the other's side, so that their sum is the function."""
+    """Each branch is zero on the other's side, so that their sum is the function.
+
+    Constant slopes often allow a pass less, which is proved by trying each with every input.
+    """
     zero, scale = x.grid.zero_point, x.grid.scale
     above = requantization(scale / to.scale, to)
     below = requantization(scale * slope.grid.scale / to.scale, to)
@@ -61,7 +64,23 @@ def prelu(to: Quantization, x: Tensor, slope: Tensor) -> VectorOp:
     sloped = VectorOp(
         slope, bias=-slope.grid.zero_point, multiplier=VectorOp(x, bias=-zero, high=0)
     )
-    return below.of(sloped, offset=positive)
+    general = below.of(sloped, offset=positive)
+    if not slope.is_constant or x.dtype.itemsize > 1 or slope.dtype.itemsize > 1:
+        return general
+    factors = slope.stored.astype(INT16) - slope.grid.zero_point
+    narrowest = INT8 if np.abs(factors).max() < 128 else INT16
+    factor = Tensor.constant(slope.name, factors.astype(narrowest))
+    both_sides = VectorOp(x, bias=-zero, multiplier=factor)
+    quicker = (
+        below.of(both_sides, low=x),  # for slopes up to 1, if the grids are the same
+        below.of(both_sides, low=above.of(x, bias=-zero)),  # for slopes up to 1
+        below.of(replace(both_sides, high=0), offset=positive),  # for slopes from 0
+    )
+    slopes, places = np.unique(slope.stored, return_index=True)
+    every = {x: np.arange(256).astype(x.dtype)[:, None], slope: slopes}
+    every[factor] = factors.ravel()[places]
+    expected = formula.run(general, every)
+    return next((y for y in quicker if np.array_equal(formula.run(y, every), expected)), general)
 
 
 def squared_difference(to: Quantization, a: Tensor, b: Tensor) -> VectorOp:

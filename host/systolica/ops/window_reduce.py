@@ -53,6 +53,7 @@ class WindowReduce(Primitive):
     """The sum or the maximum of `each` element of a window that lies inside an NHWC image.
 
     `finish` then requantizes it, by the number of those elements. The result is `element`.
+    With a `padding`, the integers outside the image count too, and have that value.
     """
 
     window: Window
@@ -60,17 +61,27 @@ class WindowReduce(Primitive):
     each: Requantization
     finish: Mapping[int, Requantization] | None = None
     element: np.dtype
+    padding: int | None = None
 
     def shape(self, image: Tensor) -> Shape:
         require(image.rank == 4, f"its input has shape {image.shape}, not four axes")
-        counts = _counts(self.window, image)
+        counts = set(map(self.counted, _counts(self.window, image)))
         require(not self.finish or counts <= self.finish.keys(), "a window has no requantization")
         return pooled_shape(self.window, image)
 
     def dtype(self, image: Tensor) -> np.dtype:
         return self.element
 
+    def counted(self, inside: int) -> int:
+        """The number of elements that count, in a window that has so many inside the image."""
+        return inside if self.padding is None else math.prod(self.window.size)
+
     def evaluate(self, image: np.ndarray) -> np.ndarray:
+        if self.padding is not None:
+            widths = (0, 0), *zip(self.window.before, self.window.after, strict=True), (0, 0)
+            inner = replace(self.window, before=(0, 0), after=(0, 0))
+            padded = np.pad(image, widths, constant_values=self.padding)
+            return replace(self, window=inner, padding=None).evaluate(padded)
         combine = window_sums if self.reduction == Reduction.SUM else window_maxima
         result = totals = combine(self.window, formula.requantize(image, self.each))
         counts = window_sums(self.window, np.ones((1, *image.shape[1:3], 1), int))

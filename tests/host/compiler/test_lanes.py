@@ -157,7 +157,7 @@ def test_softmax(config, shape, dtype, resident):
 
 
 def test_what_the_chip_cannot_do_is_refused():
-    x = tensor((4,))
+    x = tensor((4,), "int16")
 
     def compile_step(step, config):
         compile_graph(graph_of(graphs.program(step)), config)

@@ -29,6 +29,8 @@ class ProductTail:
     output: Tensor | None = None
     late_channel: int = 0
     vector_gap: float = 0
+    tile: tuple[int, int] | None = None
+    """The pixels and the channels of its output tiles."""
 
 
 def element(tensor: Tensor) -> Element:

@@ -63,7 +63,8 @@ class MatrixLowering:
         last_channels = (work.channels - 1) // self.width * self.width
         vector_gap = (cost.steady_state - cost.vector) / tiling.output_tiles
         self.tail = emitter.tail
-        emitter.tail = ProductTail(kernel.output.tensor, last_channels, vector_gap)
+        tile = math.prod(tiling.tiles.pixels), self.width
+        emitter.tail = ProductTail(kernel.output.tensor, last_channels, vector_gap, tile)
 
     def run(self) -> None:
         """For each output tile, multiply its K tiles into the accumulators, and drain them."""

@@ -22,19 +22,30 @@ from systolica_hdl.isa import (
 )
 
 from ...ir import Tensor, VectorOp
-from ...ir.vector import assign_registers
+from ..kernels.broadcasts import (
+    ChannelOp,
+    fill_lanes,
+    hold_wide_broadcasts,
+    normalized,
+    use_channel_blocks,
+)
 from ..kernels.ir import ReduceOp, VectorKernel, View, terms
-from ..loops import Loop, balanced, ceil_div, fit, nest, tiles
+from ..loops import balanced, ceil_div, fit, nest, tiles
 from ..timing import ACTIVATE_LATENCY
 from .emitter import Emitter, element
 from .lookup import load_table, table_slot_bytes
 from .staging import Packing, Slots, Staged
+from .temporaries import Temporaries
 
 TILE_ITERATIONS = 512
 """The most vectors in a tile: enough to hide an `activate`'s latency, few enough that the loads
 and stores of neighbouring tiles overlap it."""
 _MAX_REPEATS = 32
 """With more rows than this in a tile, its runs in memory would be short."""
+_ROOM_TO_PREPARE = 512
+"""The scratch space, in vectors of bytes, below which operands are fetched as they are."""
+_BLOCK_SLOTS = 2
+"""For the channel blocks of different ops."""
 GAP_ITERATIONS = range(32, 129)
 """The tile sizes, in vectors, that are worth running between the requantizations of the product
 that makes the kernel's input."""
@@ -117,33 +128,6 @@ def activate_fields(
     return source, second, formula
 
 
-def _normalized(kernel: VectorKernel) -> VectorKernel:
-    """The same kernel over the fewest axes, with the output's last axis along the lanes.
-
-    Lanes can read elements that are contiguous or all the same. Where the last axis offers neither,
-    as in a transposition, an axis of size 1 is added, and one lane does all the work.
-    """
-    views, rank = (kernel.output, *kernel.inputs), len(kernel.output.shape)
-    outer = nest(kernel.output.shape, *(view.strides[:rank] for view in views))
-    if not outer or any(outer[0].strides[k] not in (0, v.itemsize) for k, v in enumerate(views)):
-        outer.insert(0, Loop(1, (0,) * len(views)))
-    still = (0,) * len(kernel.reduced)  # the output does not move along the reduced axes
-    reduced = nest(kernel.reduced, still, *(view.strides[rank:] for view in kernel.inputs))
-
-    def reshaped(k: int, loops: list[Loop]) -> View:
-        shape, strides = zip(
-            *((loop.iterations, loop.strides[k]) for loop in loops[::-1]), strict=True
-        )
-        return replace(views[k], shape=shape, strides=strides)
-
-    return replace(
-        kernel,
-        output=reshaped(0, outer),
-        views={tensor: reshaped(k, reduced + outer) for k, tensor in enumerate(kernel.views, 1)},
-        reduced=tuple(loop.iterations for loop in reduced[::-1]),
-    )
-
-
 class VectorLowering:
     """The tiles, scratch space and instructions of one vector kernel.
 
@@ -153,19 +137,32 @@ class VectorLowering:
 
     def __init__(self, kernel: VectorKernel, emitter: Emitter) -> None:
         self.emitter, self.lanes = emitter, emitter.config.lanes
-        self.kernel = kernel = _normalized(kernel)
+        kernel, config = normalized(kernel), emitter.config
+        if emitter.staging_bytes >= _ROOM_TO_PREPARE * self.lanes:
+            for rewrite in (fill_lanes, use_channel_blocks, hold_wide_broadcasts):
+                kernel = rewrite(kernel, config)
+        self.kernel = kernel
         self.rank = len(kernel.output.shape)
         self.shape = kernel.output.shape + kernel.reduced
-        self.ops = list(kernel.ops)
+        self.ops = kernel.ops
         tables = (op.table for op in self.ops if op.table is not None)
         self.table_bytes = max((table_slot_bytes(table, emitter) for table in tables), default=0)
+        kinds = [op.channels for op in self.ops if isinstance(op, ChannelOp)]
+        self.blocks: dict[tuple[VectorOp, range], View] = {}
+        self.block_count = min(len(kinds), _BLOCK_SLOTS)
+        self.block_bytes = max((kind.block_bytes(self.lanes) for kind in kinds), default=0)
+        self.block_bytes *= ceil_div(self.shape[-1], self.lanes)
+        self.temporaries = self.when_split = Temporaries(kernel, self.ops, config, spare=False)
+        if kernel.reduced:  # a last op must then copy the total out of its temporary
+            copy = [VectorOp(kernel.result)] if isinstance(kernel.result, ReduceOp) else []
+            self.when_split = Temporaries(kernel, self.ops + copy, config, spare=True)
         self.tile, copies = self._choose_tile()
-        if self.tile[self.rank :] != kernel.reduced and isinstance(kernel.result, ReduceOp):
-            self.ops.append(VectorOp(kernel.result))  # copies the total out of its temporary
-        self.registers = assign_registers(self.ops)
+        if self.tile[self.rank :] != kernel.reduced:
+            self.temporaries, self.ops = self.when_split, self.when_split.ops
         wanted = [(size, copies) for size in self._slot_bytes(self.tile)]
-        slots = Slots.carve(emitter, [(self.table_bytes, 1), *wanted])
-        self.table_slot, self.output, *inputs = slots
+        blocks = [(self.block_bytes, self.block_count)]
+        slots = Slots.carve(emitter, [(self.table_bytes, 1), *blocks, *wanted])
+        self.table_slot, self.block_slots, self.output, *inputs = slots
         self.inputs = dict(zip(kernel.views, inputs, strict=True))
         counts = list(map(ceil_div, self.shape, self.tile))
         output_tiles, parts = math.prod(counts[: self.rank]), math.prod(counts[self.rank :])
@@ -197,8 +194,7 @@ class VectorLowering:
         resort does a tile use fewer than all the lanes.
         """
         config, rank = self.emitter.config, self.rank
-        temporaries = max(assign_registers(self.ops).values(), default=-1) + 1
-        room = self.emitter.staging_bytes - self.table_bytes
+        room = self.emitter.staging_bytes - self.table_bytes - self.block_bytes * self.block_count
         tail, iterations = self.emitter.tail, TILE_ITERATIONS
         if (
             any(view.tensor is tail.output for view in self.kernel.inputs)
@@ -215,7 +211,7 @@ class VectorLowering:
             rows = config.bank_rows if vectors > 1 else config.accumulator_rows
             return (
                 vectors * math.prod(tile[rank:]) <= iterations
-                and vectors * (max(temporaries, partial) + partial) <= rows
+                and (self.when_split if partial else self.temporaries).rows(tile) <= rows
                 and copies * sum(self._slot_bytes(tile)) <= room
             )
 
@@ -233,7 +229,7 @@ class VectorLowering:
         if self._repeats_rows():
             cuts[rank - 2 : rank] = cuts[rank - 1], cuts[rank - 2]
         for copies in (2, 1):
-            tile = list(self.shape)
+            tile = self._following_tile() or list(self.shape)
             for axis, unit in (*cuts, (rank - 1, 1)):
                 cut(tile, axis, unit, copies)
                 if fits(tile, copies):
@@ -242,6 +238,21 @@ class VectorLowering:
             f"layer {self.kernel.layer} has too many operands or temporaries for this chip; "
             "raise buffer_bytes or accumulator_rows"
         )
+
+    def _following_tile(self) -> list[int] | None:
+        """A pool over all pixels takes them in the tiles of the product before it. It then runs
+        between that product's requantizations, and only its last tile is left at the end."""
+        tail = self.emitter.tail
+        if (self.rank, len(self.shape)) != (1, 2) or tail.tile is None or tail.output is None:
+            return None
+        channels, pixels = self.shape
+        if (channels, channels * pixels) != (tail.output.shape[-1], tail.output.size):
+            return None
+        # A kernel between the two, such as a residual sum, finishes all channels together.
+        is_next = self.kernel.inputs[0].tensor is tail.output
+        tile = [min(tail.tile[1], channels) if is_next else channels, min(tail.tile[0], pixels)]
+        vectors = self._vectors(tile) * tile[1]
+        return tile if ACTIVATE_LATENCY <= vectors <= tail.vector_gap - ACTIVATE_LATENCY else None
 
     def _repeats_rows(self) -> bool:
         """Whether a few rows of the output in turn read the same rows of the inputs, as in a
@@ -252,19 +263,25 @@ class VectorLowering:
         return not any(view.strides[rows] and view.strides[lanes] for view in self.kernel.inputs)
 
     def run(self) -> None:
-        rank = self.rank
+        rank, computed = self.rank, dict[VectorOp, tuple[range, ...]]()
+        *ops, last = self.temporaries.ops
         for box in tiles(self.shape[:rank], self.tile[:rank]):
-            for op in self.ops[:-1]:
-                self._emit_op(op, box, self._temporary(self.registers[op], box))
+            for op in ops:
+                # A hoisted value is still there if the tile before needed the same part of it.
+                if computed.get(op) != (part := self.temporaries.box(op, box)):
+                    self._emit_op(op, part, self._temporary(op, box))
+                    computed[op] = part
             view = self.kernel.output.box(box)
             with self.output.store(view) as staged:
                 result = Operand.staged(view.tensor, staged, rank - 1, self.lanes)
-                self._emit_op(self.ops[-1], box, result)
+                self._emit_op(last, box, result)
 
-    def _temporary(self, register: int, box: Sequence[range]) -> Operand:
-        """The rows of a temporary. Registers count down from the last accumulator row."""
-        first = self.emitter.config.accumulator_rows - (register + 1) * self._vectors(self.tile)
-        return Operand.rows(first, [len(r) for r in box[:-1]])
+    def _temporary(self, op: VectorOp, box: Sequence[range]) -> Operand:
+        """The rows that hold the value of `op` on an output tile."""
+        shape = [len(r) for r in self.temporaries.box(op, box)[:-1]]
+        rows = Operand.rows(self.temporaries.first_row(op, self.tile, box[-1].start), shape)
+        strides = (stride * (size > 1) for stride, size in zip(rows.strides, shape, strict=True))
+        return replace(rows, strides=tuple(strides))
 
     def _emit_op(self, op: VectorOp, box: tuple[range, ...], result: Operand) -> None:
         """Compute `op` on one output tile. A split reduction accumulates into `result`."""
@@ -276,7 +293,7 @@ class VectorLowering:
         first, *rest = tiles(self.kernel.reduced, self.tile[self.rank :])
         self._emit_activate(op, box + first, result)
         for reduced_box in rest:
-            part = self._temporary(max(self.registers.values()) + 1, box)
+            part = self._temporary(self.temporaries.spare, box)
             self._emit_activate(op, box + reduced_box, part)
             term = Term.OFFSET if op.reduction == Reduction.SUM else Term.LOW
             formula: dict[str, Any] = {"term": term, "width": len(box[-1])}
@@ -289,7 +306,7 @@ class VectorLowering:
 
         def find(value: Tensor | VectorOp) -> Operand:
             if isinstance(value, VectorOp):
-                return self._temporary(self.registers[value], box[: self.rank])
+                return self._temporary(value, box[: self.rank])
             view = self.kernel.views[value].box(box)
             staged = self.inputs[value].load(view)
             found = Operand.staged(view.tensor, staged, self.rank - 1, self.lanes)
@@ -299,6 +316,11 @@ class VectorLowering:
         source, second, formula = activate_fields(op, find)
         if isinstance(op, ReduceOp):
             formula["reduction"] = op.reduction
+        if isinstance(op, ChannelOp):
+            if (key := (op, box[-1])) not in self.blocks:
+                self.blocks[key] = op.blocks(self.lanes, box[-1])
+            blocks = self.block_slots.load(self.blocks[key])
+            formula |= {"channels": op.channels, "channel_address": blocks.address}
         sizes = [len(r) for r in box]
         shape, width, reduced = sizes[: self.rank - 1], sizes[self.rank - 1], sizes[self.rank :]
         activate(self.emitter, shape, source, result, second, reduced, width=width, **formula)

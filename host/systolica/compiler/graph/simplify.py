@@ -6,8 +6,7 @@ from dataclasses import replace
 from systolica_hdl.errors import unknown
 
 from ...ir import Graph, IOTensor, Node, Primitive, Tensor, VectorOp
-from ...ops.conv import ArrayConv
-from ...ops.movement import ConstantPad, Reshape
+from ...ops.movement import Reshape
 from ...ops.product import ArrayProduct
 from ...ops.vector import VectorProgram
 
@@ -65,26 +64,6 @@ def add_states(graph: Graph) -> Graph:
         updates.append(_copy(after, layer))
         states.append(replace(state, after=updates[-1].output))
     return replace(graph, nodes=(*graph.nodes, *saves, *updates), states=tuple(states))
-
-
-def fold_padding(graph: Graph) -> Graph:
-    """Let a convolution's window supply the zeros that are padded around its image."""
-    makers = {node.output: node for node in graph.nodes}
-
-    def folded(node: Node) -> Node:
-        conv, maker = node.op, makers.get(node.inputs[0])
-        if not (isinstance(conv, ArrayConv) and maker and isinstance(pad := maker.op, ConstantPad)):
-            return node
-        around_pixels = maker.inputs[0].shape[::3] == maker.output.shape[::3]
-        if pad.value != conv.input_zero or not around_pixels or conv.is_pointwise:
-            return node
-        before = (conv.window.before[k] + pad.widths.get(k + 1, (0, 0))[0] for k in (0, 1))
-        window = replace(conv.window, before=tuple(before))
-        window = window.padded_to(maker.inputs[0].shape[1:3], node.output.shape[1:3])
-        inputs = (*maker.inputs, *node.inputs[1:])
-        return folded(replace(node, op=replace(conv, window=window), inputs=inputs))
-
-    return replace(graph, nodes=tuple(map(folded, graph.nodes)))
 
 
 def remove_dead_nodes(graph: Graph) -> Graph:

@@ -11,10 +11,24 @@ from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
 
+import numpy as np
+
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.isa import Reduction
 
-from ...ir import Graph, Node, Operator, Tensor, VectorOp, Window, is_float, require_operations
+from ...ir import (
+    Graph,
+    Node,
+    Operator,
+    Requantization,
+    Tensor,
+    VectorOp,
+    Window,
+    is_float,
+    require_operations,
+)
+from ...numerics import formula
 from ...ops.collective import AllGather, ReduceScatter
 from ...ops.conv import ArrayConv
 from ...ops.matmul import ArrayMatMul
@@ -175,6 +189,18 @@ def _vector_reduce(op: VectorReduce, node: Node, context: _Context) -> Iterator[
     yield from reduce_axes(op, source, node.output, node.layer, context.config.lanes)
 
 
+def _pooled(op: WindowReduce, image: Tensor, inside: int) -> VectorOp:
+    """The result of a window that has so many elements inside the image."""
+    total, count = ReduceOp.of(image, op.each, op.reduction), op.counted(inside)
+    finish = op.finish[count] if op.finish else None
+    if count > inside:
+        padding = int(formula.requantize(np.array(op.padding), op.each))
+        if op.reduction == Reduction.SUM:
+            return (finish or Requantization()).of(total, bias=(count - inside) * padding)
+        total = replace(total, low=padding)
+    return finish.of(total) if finish else total
+
+
 @_select.register
 def _window_reduce(op: WindowReduce, node: Node, context: _Context) -> Iterator[Kernel]:
     """A kernel for each rectangle of the output whose windows the image's borders clip alike."""
@@ -182,13 +208,12 @@ def _window_reduce(op: WindowReduce, node: Node, context: _Context) -> Iterator[
     (batch, _, _, channels), (per_image, down, across, item) = output.shape, image.strides
     within = (down * window.dilation[0], across * window.dilation[1])
     strides = (per_image, down * window.stride[0], across * window.stride[1], item, *within)
-    total = ReduceOp.of(image.tensor, op.each, op.reduction)
     for rows, columns in itertools.product(*(window.spans(image.shape[1:3], k) for k in (0, 1))):
         region = output.box([range(batch), rows.outputs, columns.outputs, range(channels)])
         taps, offset = (rows.taps, columns.taps), rows.start * down + columns.start * across
         yield VectorKernel(
             layer=node.layer,
-            result=op.finish[math.prod(taps)].of(total) if op.finish else total,
+            result=_pooled(op, image.tensor, math.prod(taps)),
             views={image.tensor: View(image.tensor, (*region.shape, *taps), strides, offset)},
             output=region,
             reduced=taps,

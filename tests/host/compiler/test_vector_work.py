@@ -1,0 +1,128 @@
+"""What spares the vector unit work: hoisting, channel blocks, fused reductions, folded padding."""
+
+import numpy as np
+import pytest
+
+from systolica.ir import Requantization, VectorOp, Window
+from systolica.ops.movement import ConstantPad, Reshape
+from systolica.ops.reduce import VectorReduce
+from systolica.ops.window_reduce import WindowReduce
+from systolica_hdl.config import PRESETS, Config
+from systolica_hdl.isa import Activate, Reduction, geometry
+from systolica_sim.golden import Golden
+from tests.support import graphs
+from tests.support.graphs import changed, constant, conv, graph_of, node, tensor
+from tests.support.micro import run_micro
+from tests.support.needs import need_tflite_micro
+from tests.support.programs import assert_compiles_exactly, execute, random_values
+from tests.support.random_networks import Network
+from tests.support.tflite_writer import Model, Value
+from tests.support.tflite_writer import constant as file_constant
+
+CHIP = PRESETS["edge-256"]
+
+
+def fetches(program):
+    """The beats in which the vector unit reads operands, but for channel blocks."""
+    ops = [op for _, op, _ in program.issued() if isinstance(op, Activate)]
+    return sum(
+        geometry.iterations(op, CHIP) * geometry.operand_beats(operand, CHIP)
+        for op in ops
+        for operand in geometry.input_operands(op)
+    )
+
+
+def working_layers(program):
+    return {program.layers[index].name for index in program.instruction_layers}
+
+
+def per_channel(channels, dtype="int16"):
+    return constant(random_values(np.random.default_rng(0), channels, dtype))
+
+
+def test_an_op_on_a_broadcast_operand_is_computed_once():
+    x, gate = tensor((900, 32), name="x"), tensor((32,), "int16", name="gate")
+    factor = VectorOp(VectorOp(gate, bias=5), shift=3)
+    graph = graph_of(graphs.program(VectorOp(x, multiplier=factor, shift=9)))
+    assert fetches(assert_compiles_exactly(graph, CHIP)) == 2 * 1800 + 6
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x, c: VectorOp(x, bias=3, multiplier=c, shift=14),
+        lambda x, c: VectorOp(c, bias=3, multiplier=x, shift=14),
+        lambda x, c: VectorOp(x, bias=VectorOp(c, shift=9), multiplier=3, shift=2),
+    ],
+)
+@pytest.mark.parametrize("channels", [3, 32])
+def test_constants_for_each_channel_take_no_fetch_and_leave_no_lane_idle(op, channels):
+    graph = graph_of(graphs.program(op(tensor((640, channels)), per_channel(channels))))
+    assert fetches(assert_compiles_exactly(graph, CHIP)) == 640 * channels // 16
+
+
+def test_broadcasts_along_different_axes_are_exact(config):
+    x, rows = tensor((3, 37, 21), name="x"), tensor((3, 1, 21), "int32", name="rows")
+    columns = VectorOp(tensor((37, 1), name="columns"), multiplier=3)
+    scaled = VectorOp(x, multiplier=per_channel(21), shift=7)
+    result = VectorOp(VectorOp(scaled, bias=columns), bias=rows, shift=3)
+    assert_compiles_exactly(graph_of(graphs.program(result, "int32")), config)
+
+
+@pytest.mark.parametrize("reduction", [Reduction.SUM, Reduction.MAX])
+def test_a_dot_product_stores_no_terms(reduction, config):
+    x = tensor((1, 8, 64))
+    terms = graphs.program(VectorOp(x, bias=2, multiplier=per_channel(x.shape, "int8")), "int32")
+    op = VectorReduce(axes=(1,), reduction=reduction, element=np.dtype("int32"))
+    program = assert_compiles_exactly(graph_of(terms, node(op, terms.output)), config)
+    assert config != CHIP or fetches(program) == 2 * 32
+
+
+def test_a_pool_in_the_tiles_of_the_product_before_it():
+    first = conv(np.random.default_rng(0), tensor((1, 25, 5, 160)), 64)
+    pool = node(VectorReduce(axes=(1, 2), element=np.dtype("int32")), first.output, layer="pool")
+    program = assert_compiles_exactly(graph_of(first, pool), CHIP)
+    layers = [program.layers[layer].name for *_, layer in program.issued()]
+    assert "conv" in layers[layers.index("pool") :]
+
+
+@pytest.mark.parametrize("reduction", [Reduction.SUM, Reduction.MAX])
+@pytest.mark.parametrize(("widths", "folds"), [((1, 2), True), ((3, 0), False)])
+def test_a_pool_supplies_its_padding(reduction, widths, folds):
+    pad = node(ConstantPad({1: widths, 2: (0, 1)}, 77), tensor((2, 8, 7, 5)), layer="pad")
+    op = WindowReduce(
+        window=Window(size=(3, 3), stride=(2, 1)),
+        reduction=reduction,
+        each=Requantization(offset=-4),
+        finish={9: Requantization(multiplier=3, shift=1)},
+        element=np.dtype("int16"),
+    )
+    program = assert_compiles_exactly(graph_of(pad, node(op, pad.output)), Config())
+    assert ("pad" not in working_layers(program)) == folds
+
+
+def test_a_convolution_supplies_padding_from_before_a_reshape_and_of_channels():
+    image = tensor((1, 1, 14, 9))
+    product = conv(np.random.default_rng(0), image, 6, Window(size=(1, 3)))
+    pad = node(ConstantPad({1: (2, 0), 2: (1, 3)}, product.op.input_zero), tensor((1, 12, 5)))
+    reshape = node(Reshape(image.shape), pad.output)
+    graph = graph_of(pad, reshape, changed(product, reshape.output))
+    assert working_layers(assert_compiles_exactly(graph, Config())) == {"conv"}
+
+
+@pytest.mark.parametrize(
+    ("slopes", "scale", "passes"),
+    [((-99, 50), 0.03, 3), ((-99, 50), 0.02, 4), ((0, 128), 0.02, 4), ((-99, 128), 0.02, 5)],
+)
+def test_a_prelu_takes_the_fewest_fetches_that_its_slopes_allow(slopes, scale, passes):
+    need_tflite_micro()
+    x, y = (Value((1, 16, 16, 32), "int8", each, 7) for each in (0.03, scale))
+    slope = file_constant(np.linspace(*slopes, 32, endpoint=False), "int8", scale=0.02)
+    model = Model([x], [y])
+    model.add("PRELU", [x, slope], y)
+    graph = Network(model, []).graph()
+    program = assert_compiles_exactly(graph, CHIP)
+    assert fetches(program) == passes * 512
+    every = np.arange(256).astype(np.int8).repeat(32).reshape(x.shape)
+    (found,), _ = execute(Golden(CHIP), program, every)
+    np.testing.assert_array_equal(found, run_micro(model, [every])[y])
