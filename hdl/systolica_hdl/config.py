@@ -90,6 +90,7 @@ class Config:
     extension_registers: bool = _key(
         True, "registers that list the extensions; any other extension brings them too"
     )
+    compact_code: bool = _key(True, "one word can set an operand, wait and issue")
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -235,7 +236,7 @@ class Config:
     @property
     def required_extensions(self) -> frozenset[str]:
         """Those of `extensions` that code for this config may use, and so needs in a chip."""
-        return frozenset(key for key in self.extensions if EXTENSIONS[key].used_by)
+        return frozenset(key for key in self.extensions if EXTENSIONS[key].can_be_needed)
 
     def with_extensions(self, keys: Collection[str]) -> "Config":
         """A copy that has these extensions on, and all others off."""
@@ -275,6 +276,7 @@ _V5E: dict[str, Any] = {
     "transposer": True,
     "scalar_unit": True,
     "links": True,
+    "compact_code": False,
 }
 
 CURRENT_PRESETS: Mapping[str, Config] = {
@@ -297,6 +299,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         float_requantization=False,
         memory_latency_cycles=7,
         clock_mhz=90,
+        compact_code=False,
     ),
     "v1": Config(
         array_size=256,
@@ -307,6 +310,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         memory_bytes_per_cycle=22.5,  # PCIe Gen3 x16, 15.75 GB/s
         weight_bytes_per_cycle=48.6,  # 34 GB/s
         clock_mhz=700,
+        compact_code=False,
     ),
     "v5e-mini": Config(
         **_V5E,

@@ -19,16 +19,28 @@ EXTENSION_BITS = 24
 class Extension:
     """`bit` is its place in the `extensions` register, which never changes once released.
 
-    `used_by(instruction)` says whether an instruction needs it. It is None for an extension that
-    no program can depend on, such as one that only makes the chip faster.
+    `used_by(instruction)` says whether an instruction needs it, and `encoded_by(located)` whether
+    the words that it was decoded from do. Both are None for an extension that no program can depend
+    on, such as one that only makes the chip faster.
     """
 
     bit: int
     used_by: Callable[[Any], bool] | None = None
+    encoded_by: Callable[[Any], bool] | None = None
+
+    @property
+    def can_be_needed(self) -> bool:
+        return bool(self.used_by or self.encoded_by)
+
+    def is_needed(self, located: Any) -> bool:
+        """Whether a decoded instruction needs it."""
+        used = self.used_by and self.used_by(located.instruction)
+        return bool(used or (self.encoded_by and self.encoded_by(located)))
 
 
 EXTENSIONS: dict[str, Extension] = {
     "extension_registers": Extension(bit=0),
+    "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
 }
 """Every extension, by its config key."""
 
@@ -54,9 +66,8 @@ def extensions_in(mask: int) -> frozenset[str]:
     return frozenset(key for key, extension in EXTENSIONS.items() if mask >> extension.bit & 1)
 
 
-def extensions_used(instructions: Iterable[Any]) -> frozenset[str]:
-    """The extensions that at least one of the instructions needs."""
-    tests = {key: extension.used_by for key, extension in EXTENSIONS.items() if extension.used_by}
-    if not tests:
-        return frozenset()
-    return frozenset(key for op in instructions for key, used_by in tests.items() if used_by(op))
+def extensions_used(decoded: Iterable[Any]) -> frozenset[str]:
+    """The extensions that at least one of the decoded instructions needs."""
+    return frozenset(
+        key for located in decoded for key, each in EXTENSIONS.items() if each.is_needed(located)
+    )

@@ -24,13 +24,13 @@ MAX_DISTANCE = 15
 def _narrowed(source):
     """The same logic with short counters, as the solver is slow to reorder sums of 25 bits."""
     source.TICKET_BITS -= source.PC_BITS - PC_BITS
-    source.PC_BITS, source.MAX_DISTANCE = PC_BITS, MAX_DISTANCE
+    source.PC_BITS, source.DISTANCE_BITS = PC_BITS, MAX_DISTANCE.bit_length()
     source.RETIRED = data.ArrayLayout(source.TICKET_BITS, len(Engine))
     return source
 
 
 def tokens(h):
-    config = load_config("tiny", queue_words=4)
+    config = load_config("tiny", queue_words=4, compact_code=False)
     sequencers, queues = (_narrowed(h.source(f"control.{name}")) for name in ("sequencer", "queue"))
     sequencer, queue = sequencers.Sequencer(config), queues.InstructionQueue(config, OWN)
     front, back = h.place(sequencer, "sequencer"), h.place(queue, "queue")

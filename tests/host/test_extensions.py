@@ -80,8 +80,9 @@ def test_a_config_file_has_only_the_extensions_that_it_or_its_preset_names(tmp_p
 
 
 def test_a_program_that_uses_no_extension_is_a_file_of_release_1_0():
-    program = systolica.compile(systolica.digits_graph(), "tiny")
-    assert (program.config, program.target) == (TINY_1_0, TINY)
+    chip = TINY_1_0.updated({KEY: True})
+    program = systolica.compile(systolica.digits_graph(), chip)
+    assert (program.config, program.target) == (TINY_1_0, chip)
     today, released = map(
         description, (program_bytes(program), (STORED / "digits.tpu").read_bytes())
     )
@@ -119,10 +120,20 @@ def test_assembly_needs_what_its_code_uses_whichever_preset_it_names(extension):
         systolica.assemble(text + "interrupt\nhalt", "tiny-1.0")
 
 
+def test_only_code_with_a_compact_word_needs_compact_code():
+    assert not systolica.assemble("read_weights\nhalt", "tiny").config.extensions
+    compact, ordinary = (systolica.assemble(COPY + "halt", chip) for chip in (TINY, TINY_1_0))
+    assert (compact.config.extensions, ordinary.config.extensions) == ({"compact_code"}, set())
+    assert (len(compact.image.code), len(ordinary.image.code)) == (8 * 5, 8 * 8)
+    for program in (compact, ordinary.for_target(TINY)):
+        assert systolica.assemble(systolica.disassemble(program)) == program
+
+
 def test_a_slices_chips_all_have_its_target():
     program = systolica.compile(systolica.digits_graph(), "tiny", slice="2x2", batch=4)
     for each in (program, *program.chips):
-        assert (each.config.extensions, each.target) == (set(), TINY.updated({"links": True}))
+        assert each.target == TINY.updated({"links": True})
+        assert {"compact_code"} <= each.config.extensions < TINY.extensions
 
 
 def test_an_extension_from_a_later_version_is_named(tmp_path):

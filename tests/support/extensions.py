@@ -24,4 +24,4 @@ def register_extension(monkeypatch):
 
 def copying_program(config, *, uses_extension):
     ending = "interrupt\nhalt\n" if uses_extension else "halt\n"
-    return systolica.assemble(COPY + ending, config)
+    return systolica.assemble(COPY + ending, config, compact_code=False).for_target(config)

@@ -162,7 +162,8 @@ class ScalarUnit(Block):
         """Drive `pc`, and the signals that tell a working program from an endless loop."""
         word, current = _WORD(head.payload.word), head.payload
         idle_iterations = Signal(range(MAX_IDLE_ITERATIONS + 2))
-        with m.If(fires(head) & (word.opcode == Opcode.ISSUE)):
+        issuing = (Opcode.ISSUE, Opcode.RUN) if self._config.compact_code else (Opcode.ISSUE,)
+        with m.If(fires(head) & word.opcode.matches(*issuing)):
             m.d.sync += idle_iterations.eq(0)
         with m.Elif(
             loop_buffer.resume & loop_buffer.taken & (loop_buffer.jump < 0) & ~self.spinning

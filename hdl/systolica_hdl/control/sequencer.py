@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.lib import data
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from ..interfaces.engine import FAULT, report_fault
 from ..interfaces.memory import ADDRESS_BITS
-from ..isa import MAX_DISTANCE, WORD_BYTES, Engine, Fault
+from ..isa import WORD_BYTES, Engine, Fault
 from ..isa.fields import word_count
 from ..isa.instructions import engines
-from ..isa.words import PC_BITS, WORD_FIELDS, Opcode
+from ..isa.words import DISTANCE_BITS, PC_BITS, WORD_FIELDS, Opcode
 from ..parts.block import Block
 from ..parts.pipeline import one_hot_mux, registered
 from ..parts.streams import SkidBuffer, fires, fork, stream_of
+from .expander import Expander
 from .fetch import FETCHED
 from .loop_buffer import WORD_WITH_PC
 from .queue import ENTRY, RETIRED, TICKET_BITS
@@ -29,6 +30,7 @@ _DECODED = {
     "halt": 1,
     "cause": FAULT["cause"].shape,
     "awaited": len(Engine),  # one-hot
+    "more": 1,  # the next one comes from the same word of compact code
 }
 
 
@@ -44,6 +46,8 @@ class Sequencer(Block):
     A wait word names an instruction by its distance back among an engine's instructions. The
     sequencer counts those, and replaces the distance with a ticket: the count in `retired` that
     satisfies the wait.
+
+    With `compact_code`, a `RUN` word takes a cycle for each word that it stands for.
 
     With a scalar unit, words arrive with their program counters and faults, and `empty` says that
     every word so far has passed, barriers included.
@@ -73,7 +77,9 @@ class Sequencer(Block):
         m.submodules.decoded = decoded = SkidBuffer(data.StructLayout(fields))
         m.submodules.numbered = numbered = SkidBuffer(data.StructLayout(fields))
         stopped = Signal()  # by a halt or a fault
-        self._decode(m, decoded.i)
+        words, more = self._expand(m)
+        m.d.comb += decoded.i.payload.more.eq(more)
+        self._decode(m, words, decoded.i)
         self._number(m, decoded.o, numbered.i, stopped)
         self._report_progress(m, decoded.o, stopped)
         self._dispatch(m, numbered.o)
@@ -111,7 +117,7 @@ class Sequencer(Block):
             m.d.comb += self.empty.eq(~words.valid & ~stopped)
         else:
             pc = self.pc
-            with m.Elif(step):  # so it stays at a word that stops the chip
+            with m.Elif(step & ~word.more):  # so it stays at a word that stops the chip
                 m.d.sync += self.pc.eq(self.pc + 1)
         report_fault(m, self.fault, (step & word.cause.any(), word.cause, pc))
 
@@ -125,27 +131,36 @@ class Sequencer(Block):
                 queue.payload.eq(word.entry),
             ]
 
-    def _accept(self, m: Module, out: Any) -> tuple[Value, list[tuple[Value, Any]]]:
+    def _expand(self, m: Module) -> tuple[Any, Value]:
+        """The stream of ordinary words, and whether the next has the same program counter."""
+        if not self._config.compact_code:
+            return self.words, Const(0)
+        m.submodules.expander = expander = Expander(self.words.payload.shape())
+        connect(m, flipped(self.words), expander.i)
+        return expander.o, expander.more
+
+    def _accept(self, m: Module, words: Any, out: Any) -> tuple[Value, list[tuple[Value, Any]]]:
         """Accept the next word. Returns its `pc`, and (condition, cause) for its faults."""
-        given = self.words.payload
+        given = words.payload
         if self._config.scalar_unit:
-            m.d.comb += [out.valid.eq(self.words.valid), self.words.ready.eq(out.ready)]
+            m.d.comb += [out.valid.eq(words.valid), words.ready.eq(out.ready)]
             m.d.comb += out.payload.pc.eq(given.pc)
             return given.pc, [(given.cause.any(), given.cause)]
         pc = Signal(PC_BITS)
         last_pc = registered(m, self.code_bytes[WORD_BYTES.bit_length() - 1 :] - 1)
         past_end = Signal()
-        m.d.comb += [out.valid.eq(self.words.valid | past_end), self.words.ready.eq(out.ready)]
-        with m.If(fires(out)):
+        m.d.comb += [out.valid.eq(words.valid | past_end), words.ready.eq(out.ready)]
+        step = fires(out) & ~out.payload.more
+        with m.If(step):
             m.d.sync += pc.eq(pc + 1)
-        with m.If(fires(out) & ((pc == last_pc) | pc.all()) | (last_pc < 0)):
+        with m.If(step & ((pc == last_pc) | pc.all()) | (last_pc < 0)):
             m.d.sync += past_end.eq(1)
         return pc, [(past_end, Fault.CODE_ADDRESS), (given.error, Fault.BUS_ERROR)]
 
-    def _decode(self, m: Module, out: Any) -> None:
+    def _decode(self, m: Module, words: Any, out: Any) -> None:
         """Check each word, and work out its queue and its entry there."""
-        word, decoded = _WORD(self.words.payload.word), out.payload
-        pc, faults = self._accept(m, out)
+        word, decoded = _WORD(words.payload.word), out.payload
+        pc, faults = self._accept(m, words, out)
 
         def opcode(*choices: Opcode) -> Value:
             return word.opcode.matches(*choices)
@@ -171,7 +186,7 @@ class Sequencer(Block):
                 decoded.halt.eq(opcode(Opcode.HALT)),
             ]
 
-        entry, distance = decoded.entry, word.payload[: MAX_DISTANCE.bit_length()]
+        entry, distance = decoded.entry, word.payload[: DISTANCE_BITS]
         m.d.comb += [
             decoded.awaited.eq(Cat(word.index == engine for engine in self._engines)),
             entry.wait.eq(opcode(Opcode.WAIT)),

@@ -3,6 +3,7 @@
 Each engine keeps its operands in registers, which are zero at the start of a program. An
 instruction is a `CONFIGURE` word for each operand word that is indexed or may differ from that
 engine's previous instruction, a `WAIT` word for each of its dependencies, and one `ISSUE` word.
+For a chip with `compact_code`, `compact.py` then merges the last of them.
 """
 
 import struct
@@ -14,6 +15,7 @@ from typing import Any
 
 from ..config import Config
 from ..errors import SystolicaError
+from .compact import compacted, expanded
 from .enums import Engine, Fault
 from .fields import indexable, slots, word_count
 from .instructions import (
@@ -67,11 +69,15 @@ class IllegalWord(SystolicaError):
 
 @dataclass(frozen=True)
 class Located:
-    """A decoded instruction, its program counter, and the number of words that it took."""
+    """A decoded instruction, its program counter, and the number of words that it took.
+
+    In compact code, `implied_words` more reach its queue.
+    """
 
     instruction: Instruction
     pc: int
     words: int
+    implied_words: int = 0
 
 
 def _word(**values: int) -> int:
@@ -165,7 +171,7 @@ def _emit(
         if isinstance(op, ScalarInstruction):
             code.append(scalar_word(op, config))
         elif isinstance(op, EngineInstruction):
-            engine, indexed = op.engine, indexed_words(op, config)
+            engine, indexed, start = op.engine, indexed_words(op, config), len(code)
             for index, (old, new) in enumerate(zip(known[engine], words, strict=True)):
                 if (register := indexed.get(index, 0)) or old != new:
                     place = {"engine": engine, "index": index, "register": register}
@@ -178,6 +184,8 @@ def _emit(
                     )
                 code.append(_word(opcode=Opcode.WAIT, engine=engine, index=other, payload=distance))
             code.append(_word(opcode=Opcode.ISSUE, engine=engine))
+            if config.compact_code:
+                code[start:] = compacted(code[start:])
         else:
             code.append(_word(opcode=_CONTROL_OPCODES[type(op)]))
     return code, control_flow
@@ -218,7 +226,7 @@ def decode(code: bytes, config: Config) -> Iterator[Located]:
         if instruction := decoder.take(pc):
             if isinstance(instruction, Branch):
                 decoder.target(pc)
-            yield Located(instruction, pc, pc + 1 - start)
+            yield decoder.located(instruction, start, pc)
             start = pc + 1
 
 
@@ -241,12 +249,22 @@ class Decoder:
         self._indexed: dict[int, dict[int, tuple[str, int]]] = {engine: {} for engine in Engine}
         self._waits: dict[int, list[tuple[Engine, int]]] = {engine: [] for engine in Engine}
         self._decoded: dict[int, ScalarInstruction] = {}
+        self._implied_words = 0
 
     def take(self, pc: int) -> Instruction | None:
         """Decode the word at `pc`, and return the instruction that it completes, if any."""
+        words = expanded(self.words[pc]) if self._config.compact_code else [self.words[pc]]
+        self._implied_words = len(words) - 1
+        return [self._take(word, pc) for word in words][-1]
+
+    def located(self, instruction: Instruction, start: int, pc: int) -> Located:
+        """The instruction that `take(pc)` has just completed, whose first word is at `start`."""
+        return Located(instruction, pc, pc + 1 - start, self._implied_words)
+
+    def _take(self, word: int, pc: int) -> Instruction | None:
         if pc in self._decoded:
             return self._decoded[pc]
-        opcode, engine, index, register, payload = split(WORD_FIELDS, self.words[pc])
+        opcode, engine, index, register, payload = split(WORD_FIELDS, word)
         if opcode in _SCALAR_CLASSES and self._config.scalar_unit:
             return self._decoded.setdefault(pc, self._scalar(_SCALAR_CLASSES[opcode], pc))
         if engine not in self._operands or (register and opcode != Opcode.CONFIGURE):

@@ -91,7 +91,7 @@ def follow(
                         raise IllegalWord(Fault.BRANCH, pc, reason)
                     if next_pc < pc:
                         loops.iterate(pc, pc + 1 - next_pc, registers)
-        yield Located(op, pc, pc + 1 - start)
+        yield decoder.located(op, start, pc)
         if isinstance(op, Halt):
             return
         pc = start = next_pc

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from ..config import Config
 from ..errors import SystolicaError
+from .enums import Engine
 from .fields import OPERAND_WORD_BITS
 from .scalar import Branch, Label, ReadScalar, Scalar, ScalarInstruction
 
@@ -13,7 +14,8 @@ WORD_BYTES = 8
 WORD_FIELDS = {"opcode": 4, "engine": 3, "index": 5, "register": 4, "payload": OPERAND_WORD_BITS}
 PC_BITS = 24
 """The program counter counts words. An instruction's is that of its last word."""
-MAX_DISTANCE = (1 << 16) - 1
+DISTANCE_BITS = 16
+MAX_DISTANCE = (1 << DISTANCE_BITS) - 1
 
 
 class Opcode(IntEnum):
@@ -30,7 +32,16 @@ class Opcode(IntEnum):
     READ_SCALAR = 9
     LABEL = 10
     BRANCH = 11
+    RUN = 12  # with compact code: `CONFIGURE`, the wait that `register` names, and `ISSUE`
 
+
+SHORT_WAITS: dict[int, tuple[Engine, int]] = {
+    3 * engine + distance: (engine, distance)
+    for engine in Engine
+    if engine < Engine.SEND
+    for distance in (1, 2, 3)
+}
+"""The engine and distance that each `register` of a `RUN` word waits for. Zero is no wait."""
 
 SCALAR_OPCODES: dict[type[ScalarInstruction], Opcode] = {
     Scalar: Opcode.SCALAR,

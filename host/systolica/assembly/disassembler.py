@@ -64,7 +64,9 @@ def describe_config(config: Config) -> list[str]:
 
 
 def _header(program: Program) -> Iterator[str]:
-    yield wrap([".config", *describe_config(program.target)])
+    # The assembler makes compact code wherever it may, so ordinary code must say that it is not.
+    config = program.target.updated({"compact_code": program.config.compact_code})
+    yield wrap([".config", *describe_config(config)])
     if program.batch > 1:
         yield f".batch {program.batch}"
     for segment in Segment:

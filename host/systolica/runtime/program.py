@@ -135,7 +135,7 @@ class Program:
 
     def used_extensions(self) -> frozenset[str]:
         """The extensions that the code uses, found by decoding it."""
-        return extensions_used(each.instruction for each in decode(self.image.code, self.config))
+        return extensions_used(decode(self.image.code, self.config))
 
     def without_unused_extensions(self) -> Self:
         """The same program and target, with a `config` that asks for no more than the code uses."""

@@ -83,10 +83,10 @@ class _ChipState:
             if isinstance(instruction.op, EngineInstruction):
                 state = self.engines[instruction.op.engine]
                 room = self.config.queue_words - state.pushed_words + state.popped_words
-                words = min(room, instruction.words - self.dispatched_words)
+                words = min(room, instruction.queue_words - self.dispatched_words)
                 state.pushed_words += words
                 self.dispatched_words += words
-                if self.dispatched_words < instruction.words:
+                if self.dispatched_words < instruction.queue_words:
                     name = instruction.op.engine.name.lower()
                     return f"the sequencer waits for room in the {name} queue, for {instruction}"
             elif instruction.is_barrier:
@@ -103,14 +103,14 @@ class _ChipState:
             if not state.running:
                 words, cause = self._try_start(engine, instruction)
                 state.popped_words = min(words, state.pushed_words)
-                if state.popped_words < instruction.words:
+                if state.popped_words < instruction.queue_words:
                     return cause and f"{instruction} waits for {cause}"
                 state.running = True
                 if isinstance(op := instruction.op, Message):
                     self.link_words[engine, op.link] += link_words(op.size, self.config)
             if cause := self._weight_stall(engine) or self._link_stall(instruction):
                 return f"{instruction} waits for {cause}"
-            state.pushed_words -= instruction.words
+            state.pushed_words -= instruction.queue_words
             state.retired, state.running, state.popped_words = state.retired + 1, False, 0
         return None
 
@@ -129,8 +129,8 @@ class _ChipState:
                 and self.engines[Engine.MATRIX].started_rows < weights.cumulative_rows[oldest + 1]
             ):
                 cause = f"a product to take the rows of {weights.instructions[oldest]}"
-                return instruction.words - 1, f"{cause}, as only {OPEN_WEIGHT_READS} can be open"
-        return instruction.words, None
+                return instruction.queue_words - 1, f"{cause}, as only {OPEN_WEIGHT_READS} can be open"
+        return instruction.queue_words, None
 
     def _weight_stall(self, engine: Engine) -> str | None:
         """What the engine's running instruction awaits from the weight FIFO, if anything."""

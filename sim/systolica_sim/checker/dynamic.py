@@ -50,6 +50,9 @@ class DynamicInstruction:
     pc: int
     """The address of its last word."""
     words: int
+    """How many words of the code it takes."""
+    queue_words: int
+    """How many words it puts in its engine's queue: more than `words`, in compact code."""
     earlier: tuple[int, ...]
     """For each engine, how many of that engine's instructions came before it."""
 
@@ -72,7 +75,7 @@ class DynamicInstruction:
     def configure_words(self) -> int:
         """The words of an engine instruction that precede its wait words and its issue word."""
         assert isinstance(self.op, EngineInstruction)
-        return self.words - len(self.op.after) - 1
+        return self.queue_words - len(self.op.after) - 1
 
     def problem(self, kind: str, predicate: str) -> Problem:
         """A problem whose message is a sentence with this instruction as its subject."""
@@ -84,7 +87,8 @@ def dynamic_instructions(executed: Iterable[Located]) -> list[DynamicInstruction
     program, counts, index = [], [0] * len(Engine), 0
     for located in executed:
         op = located.instruction
-        program.append(DynamicInstruction(op, index, located.pc, located.words, tuple(counts)))
+        words, queue_words = located.words, located.words + located.implied_words
+        program.append(DynamicInstruction(op, index, located.pc, words, queue_words, tuple(counts)))
         if not isinstance(op, ScalarInstruction):
             index += 1
         if isinstance(op, EngineInstruction):

@@ -127,11 +127,10 @@ class ControlModel:
                     continue
                 now = max(now + 1, offered + latency.SEQUENCER_CYCLES)
                 if isinstance(op, EngineInstruction):
-                    queue = self.queues[op.engine]
-                    words_to_drain = queue.dispatched.total + 1 - self._queue_capacity
-                    room = yield from queue.consumed.wait_for(words_to_drain)
-                    now = max(now, room + CREDIT_CYCLES)
-                    queue.dispatched.add(1, now)
+                    now = yield from self._dispatch(op.engine, now)
+                    if pc == instruction.pc:  # a word of compact code stands for several
+                        for _ in range(instruction.queue_words - instruction.words):
+                            now = yield from self._dispatch(op.engine, now + 1)
                 elif instruction.is_barrier:
                     for queue, count in zip(self.queues, instruction.earlier, strict=True):
                         retired = yield from queue.retired.wait_for(count)
@@ -142,6 +141,14 @@ class ControlModel:
             if isinstance(op, Halt):
                 self.total_cycles = now + _HALT_CYCLES
                 return
+
+    def _dispatch(self, engine: Engine, earliest: float) -> Timed:
+        """Put a word in an engine's queue once that has room, and return the cycle."""
+        queue = self.queues[engine]
+        room = yield from queue.consumed.wait_for(queue.dispatched.total + 1 - self._queue_capacity)
+        now = max(earliest, room + CREDIT_CYCLES)
+        queue.dispatched.add(1, now)
+        return now
 
     def _fetched(self, pc: int) -> Timed:
         """The cycle in which instruction fetch offers the word at `pc`."""

@@ -36,7 +36,7 @@ def event_count(instruction: DynamicInstruction, config: Config) -> float:
             work = max(batches_written, geometry.iterations(op, config) / WINDOW_CYCLES)
         case Message():
             work = math.ceil(link_words(op.size, config) / batch_words(config))
-    return instruction.words + work
+    return instruction.queue_words + work
 
 
 def check_event_limit(counts: Iterable[float]) -> None:

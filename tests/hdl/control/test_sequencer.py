@@ -4,20 +4,23 @@ from types import SimpleNamespace
 import pytest
 
 from systolica_hdl import isa
+from systolica_hdl.control.queue import TICKET_BITS
 from systolica_hdl.control.sequencer import Sequencer
 from systolica_hdl.isa import Engine, Fault, latency
+from systolica_hdl.isa.words import PC_BITS, SHORT_WAITS
 from tests.support.bench import SMALL, Bench
 
 RETIRED_AT = 30
+ORDINARY = SMALL.updated({"compact_code": False})
 
 
-def words_of(*program):
-    return [{"word": word} for (word,) in struct.iter_unpack("<Q", isa.encode(program, SMALL))]
+def words_of(*program, config=ORDINARY):
+    return [{"word": word} for (word,) in struct.iter_unpack("<Q", isa.encode(program, config))]
 
 
-def run(words, stall=0):
+def run(words, stall=0, config=SMALL):
     """One load retires in cycle `RETIRED_AT`, and nothing else ever does."""
-    block = Sequencer(SMALL)
+    block = Sequencer(config)
     bench = Bench(block)
     bench.drive(block.code_bytes, [8 * len(words)])
     bench.pulse(block.retiring, RETIRED_AT, value=1 << Engine.LOAD)
@@ -28,7 +31,7 @@ def run(words, stall=0):
         interrupts=bench.pulses(block.interrupting),
         faults=bench.watch(block.fault, block.fault.cause),
     )
-    bench.run(100)
+    bench.run(250)
     return logs
 
 
@@ -48,6 +51,29 @@ def test_words_reach_their_queues_with_tickets_and_program_counters(stall):
         assert dealt == [
             logs.sent.cycles[0] + pc + latency.SEQUENCER_CYCLES for pc in range(9) if pc != 3
         ]
+
+
+@pytest.mark.parametrize("stall", [0, 0.5])
+def test_a_compact_word_gives_the_queue_what_ordinary_words_do(stall):
+    waits = [(), *((wait,) for wait in SHORT_WAITS.values())]
+    program = [isa.ReadWeights(offset=8 + 8 * k, after=after) for k, after in enumerate(waits)]
+    words = words_of(*program, config=SMALL)
+    assert len(words) == len(program)
+    compact = run(words, stall).queues[Engine.WEIGHTS]
+    ordinary = run(words_of(*program), stall).queues[Engine.WEIGHTS]
+    assert [e.payload & (1 << PC_BITS) - 1 for e in compact if e.issue] == [*range(len(words))]
+
+    def entries(log):
+        return [e.issue or (e.wait, e.index, e.payload & (1 << TICKET_BITS) - 1) for e in log]
+
+    assert entries(compact) == entries(ordinary)
+    if not stall:
+        assert compact.cycles == ordinary.cycles
+
+
+def test_a_chip_without_compact_code_refuses_it():
+    logs = run(words_of(isa.ReadWeights(offset=8), config=SMALL), config=ORDINARY)
+    assert [(fault.cause, fault.pc) for fault in logs.faults] == [(Fault.ILLEGAL_INSTRUCTION, 0)]
 
 
 @pytest.mark.parametrize("barrier", [isa.Sync(), isa.Interrupt(), isa.Halt()])
