@@ -1,10 +1,12 @@
 """The flow on single blocks. Whole chips take minutes, and are in `benchmarks/fpga.py`."""
 
 import importlib.util
+import json
 
 import pytest
 
-from systolica import export_verilog
+from systolica import export_verilog, synthesis
+from systolica.cli import main
 from systolica.synthesis import TARGETS, synthesize
 from systolica.synthesis.mapping import map_design
 from systolica.synthesis.routing import route
@@ -52,3 +54,32 @@ def test_what_cannot_fit_is_refused_at_once(target, settings, message, tmp_path)
     with pytest.raises(SystolicaError, match=message):
         synthesize(target, load_config(**settings), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """Stands in for Yosys, with a count that fits a Zynq-7020 and not an Artix-7 35T."""
+    usage = {"luts": 21_000, "ffs": 9, "dsps": 96, "brams": 3.5}
+    monkeypatch.setattr(synthesis, "verilog", lambda config: "")
+    monkeypatch.setattr(synthesis, "map_design", lambda *_: {"shell": usage})
+
+
+def test_a_design_is_counted_against_the_chosen_part(counted, tmp_path):
+    assert synthesize("xc7", "tiny", tmp_path).target.part == "AMD Zynq-7020"
+    with pytest.raises(SystolicaError, match=r"21,000 LUTs .* 35T has 20,800.* 96 multipliers"):
+        synthesize("xc7", "tiny", tmp_path, part="XC7A35TICSG324-1L")
+    assert not synthesize("xc7", "tiny", tmp_path, part="xc7a35t", must_fit=False).fits
+    with pytest.raises(SystolicaError, match="unknown part 'xc7a35t'"):
+        synthesize("ulx3s", part="xc7a35t")
+    with pytest.raises(SystolicaError, match="65,536 multipliers"):
+        synthesize("xc7", "v1", tmp_path, must_fit=False)
+
+
+def test_a_design_that_does_not_fit_still_gets_its_table(counted, tmp_path, capsys):
+    stats = tmp_path / "stats.json"
+    options = ["--target=xc7", "--part=xc7a35t", f"--stats={stats}", f"--output={tmp_path}/out"]
+    assert main(["synth", *options]) == 1
+    printed = capsys.readouterr()
+    assert "101%" in printed.out
+    assert "21,000 LUTs" in printed.err
+    assert json.loads(stats.read_text()).items() >= {"luts": 21_000, "fits": False}.items()

@@ -12,6 +12,7 @@ from .options import Settings, Stats, chosen_config
 
 EXAMPLE = """\
 systolica synth --target xc7 --config edge-64
+systolica synth --target xc7 --config arty --part xc7a35t
 systolica synth --target ulx3s"""
 
 
@@ -24,6 +25,14 @@ def command(
         Option(metavar="NAME|FILE.toml", help="The hardware. Default: edge-64 on xc7, else ulx3s."),
     ] = None,
     settings: Settings = None,
+    part: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The FPGA to count against. On xc7: xc7a35t, xc7a100t, xc7z010, or xc7z020, "
+            "the default.",
+        ),
+    ] = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="DIR", help="For logs and products. Default: build/NAME."),
@@ -42,7 +51,7 @@ def command(
     with Outputs() as staging, console.progress() as report:
         chosen = chosen_config(config or TARGETS[target].preset, settings)
         stats_file = stats and staging.file(stats)
-        result = synthesize(target, chosen, output, routing=route, seed=seed, on_progress=report)
+        result = synthesize(target, chosen, output, part=part, must_fit=False, routing=route, seed=seed, on_progress=report)
         if stats_file:
             write_stats(stats_file, result.stats())
 
@@ -52,6 +61,7 @@ def command(
         rows.append([name, *(f"{usage[resource]:,g}" for resource in RESOURCES)])
     rows.append([f"of the {result.target.part}", *(f"{total[r] / capacity[r]:.0%}" for r in total)])
     console.print_table("<>>>>", rows)
+    result.require_fit()
     if result.timing:
         print(f"\nRouted at {result.timing.fmax_mhz:.1f} MHz, speed grade 6. The critical path:")
         console.print_table(

@@ -16,6 +16,8 @@ from .tools import require_tools, run_tool
 
 BITSTREAM = "systolica.bit"
 _PRODUCT_SUFFIXES = (".v", ".ys", ".json", ".lpf", ".config", ".log", ".bit")
+_MAX_OVERSIZE = 8
+"""A design that needs this many times what its part has is not even counted: that takes hours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +34,19 @@ class Synthesis:
     def total(self) -> Usage:
         return {name: sum(usage[name] for usage in self.blocks.values()) for name in RESOURCES}
 
+    @property
+    def fits(self) -> bool:
+        return not _shortfall(self.total, self.target)
+
+    def require_fit(self) -> None:
+        """Raise an error that names each resource of which the part has too little."""
+        _require_fit(self.total, self.target)
+
     def stats(self) -> dict[str, object]:
         """The figures as plain values, for JSON."""
         routed = {"fmax_mhz": self.timing.fmax_mhz} if self.timing else {}
-        return {**self.total, **routed, "blocks": self.blocks}
+        part = {"part": self.target.part_number, "fits": self.fits}
+        return {**self.total, **routed, **part, "blocks": self.blocks}
 
 
 @protecting_inputs()
@@ -44,27 +55,38 @@ def synthesize(
     config: ConfigSource | None = None,
     folder: PathSource | None = None,
     *,
+    part: str | None = None,
+    must_fit: bool = True,
     routing: bool = True,
     seed: int = 1,
     on_progress: OnProgress | None = None,
 ) -> Synthesis:
     """Build the chip for one of `TARGETS`, leaving logs and products in `folder`.
 
-    `config` is by default the target's own preset, and `folder` is `build/TARGET`. A design
-    that does not fit is refused, and so is a bitstream whose clock is faster than its routing.
+    `config` is by default the target's own preset, and `folder` is `build/TARGET`. `part`
+    chooses among the target's `parts`. A design that does not fit is refused, unless `must_fit` is
+    false: then it is counted and not routed. A bitstream whose clock is faster than its routing is
+    refused too.
     """
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     fpga, folder = TARGETS[target], Path(folder or Path("build", target))
+    if part is not None:
+        fpga = fpga.with_part(part)
     config = load_config(config or fpga.preset)
     require_tools()
     memory_bytes = config.buffer_bytes + 4 * config.lanes * config.accumulator_rows
-    _require_fit({"dsps": config.peak_macs, "brams": memory_bytes // fpga.bram_bytes}, fpga)
+    least: Usage = {"dsps": config.peak_macs, "brams": memory_bytes // fpga.bram_bytes}
+    if must_fit or any(used > _MAX_OVERSIZE * fpga.capacity[name] for name, used in least.items()):
+        _require_fit(least, fpga)
     with exclusive(folder):
         for path in folder.iterdir():  # the tools write in place
             if path.suffix in _PRODUCT_SUFFIXES:
                 Outputs().claim(path)
-        return _build(fpga, config, folder, routing, seed, on_progress or (lambda *_: None))
+        result = _build(fpga, config, folder, routing, seed, on_progress or (lambda *_: None))
+    if must_fit:
+        result.require_fit()
+    return result
 
 
 def _build(
@@ -76,8 +98,7 @@ def _build(
     (folder / f"{TOP}.v").write_text(text, encoding="utf-8")
     on_progress("mapping with Yosys", None)
     mapped = Synthesis(target=fpga, blocks=map_design(folder / f"{TOP}.v", TOP, fpga))
-    _require_fit(mapped.total, fpga)
-    if not (routing and fpga.routed):
+    if not (routing and fpga.routed and mapped.fits):
         return mapped
 
     on_progress("placing and routing with nextpnr", None)
@@ -111,11 +132,17 @@ def _design(config: Config, fpga: Target) -> tuple[str, str | None, float]:
     return to_verilog(Ulx3s(config), TOP), CONSTRAINTS, pll_settings(config.clock_mhz).mhz
 
 
+def _shortfall(usage: Usage, fpga: Target) -> Usage:
+    """The part of `usage` that exceeds what the FPGA has."""
+    return {name: used for name, used in usage.items() if used > fpga.capacity[name]}
+
+
 def _require_fit(usage: Usage, fpga: Target) -> None:
     remedies = {"brams": "buffer_bytes or accumulator_rows"}
-    for name, used in usage.items():
-        if used > fpga.capacity[name]:
-            raise SystolicaError(
-                f"the design needs at least {used:,g} {RESOURCES[name]} and the {fpga.part} has "
-                f"{fpga.capacity[name]:,}; lower {remedies.get(name, 'array_size')}"
-            )
+    complaints = [
+        f"needs at least {used:,g} {RESOURCES[name]} and the {fpga.part} has "
+        f"{fpga.capacity[name]:,}; lower {remedies.get(name, 'array_size')}"
+        for name, used in _shortfall(usage, fpga).items()
+    ]
+    if complaints:
+        raise SystolicaError("the design " + ". It ".join(complaints))

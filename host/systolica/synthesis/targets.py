@@ -1,7 +1,9 @@
 """The FPGAs that `synthesize` knows: how Yosys maps to each, and what each one holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from systolica_hdl.errors import unknown
 
 RESOURCES = {"luts": "LUTs", "ffs": "flip-flops", "dsps": "multipliers", "brams": "block RAMs"}
 
@@ -28,23 +30,63 @@ blackbox =A:whitebox
 """
 
 
+@dataclass(frozen=True)
+class Part:
+    """One size of FPGA in a family, and how much of each resource it has."""
+
+    name: str
+    luts: int
+    ffs: int
+    dsps: int
+    brams: int
+
+
+_ECP5_PARTS = {"lfe5u-85f": Part("Lattice ECP5-85F", 83_640, 83_640, 156, 208)}
+_XC7_PARTS = {
+    "xc7a35t": Part("AMD Artix-7 35T", 20_800, 41_600, 90, 50),
+    "xc7a100t": Part("AMD Artix-7 100T", 63_400, 126_800, 240, 135),
+    "xc7z010": Part("AMD Zynq-7010", 17_600, 35_200, 80, 60),
+    "xc7z020": Part("AMD Zynq-7020", 53_200, 106_400, 220, 140),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """An FPGA. `costs` maps a pattern of cell types to the resource and amount that one uses."""
+    """A family of FPGAs, and the one of its `parts` that a design is counted against.
 
-    part: str
+    `costs` maps a pattern of cell types to the resource and amount that one uses.
+    """
+
+    parts: Mapping[str, Part]
+    part_number: str
     preset: str
     script: str
     costs: Mapping[str, tuple[str, float]]
-    capacity: Mapping[str, float]
     bram_bytes: int
     routed: bool = False
     board: bool = False
 
+    @property
+    def part(self) -> str:
+        return self.parts[self.part_number].name
+
+    @property
+    def capacity(self) -> Mapping[str, float]:
+        return {name: getattr(self.parts[self.part_number], name) for name in RESOURCES}
+
+    def with_part(self, number: str) -> "Target":
+        """The same family, counted against another part. A package and a speed grade may follow
+        the part's number, as in `xc7a35ticsg324-1L`."""
+        for known in self.parts:
+            if str(number).lower().startswith(known):
+                return replace(self, part_number=known)
+        raise unknown("part", str(number), self.parts)
+
 
 def _ecp5(*, board: bool) -> Target:
     return Target(
-        part="Lattice ECP5-85F",
+        parts=_ECP5_PARTS,
+        part_number="lfe5u-85f",
         preset="ulx3s",
         script=_ECP5,
         costs={
@@ -55,7 +97,6 @@ def _ecp5(*, board: bool) -> Target:
             "MULT18X18D": ("dsps", 1),
             "DP16KD|PDPW16KD": ("brams", 1),
         },
-        capacity={"luts": 83_640, "ffs": 83_640, "dsps": 156, "brams": 208},
         bram_bytes=2304,
         routed=True,
         board=board,
@@ -66,7 +107,8 @@ TARGETS = {
     "ecp5-85f": _ecp5(board=False),
     "ulx3s": _ecp5(board=True),
     "xc7": Target(
-        part="AMD Zynq-7020",
+        parts=_XC7_PARTS,
+        part_number="xc7z020",
         preset="edge-64",
         script=_XC7,
         costs={
@@ -78,7 +120,6 @@ TARGETS = {
             "RAMB18E1": ("brams", 0.5),
             "RAMB36E1": ("brams", 1),
         },
-        capacity={"luts": 53_200, "ffs": 106_400, "dsps": 220, "brams": 140},
         bram_bytes=4608,
     ),
 }
