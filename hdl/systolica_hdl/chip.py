@@ -137,8 +137,9 @@ class Systolica(Block):
         def store(name: str, writable_bits: int, when: Any = 1) -> Value:
             """A register that keeps what the host writes to `writable_bits` while `when` holds."""
             register = Signal(32, name=name)
-            with m.If(getattr(written, name) & when):
-                m.d.sync += register.eq((register & ~file.mask | written_ones) & writable_bits)
+            for low in range(0, len(register), 8):
+                with m.If(getattr(written, name) & when & file.mask[low]):
+                    m.d.sync += register[low : low + 8].eq((file.data & writable_bits)[low:])
             m.d.comb += getattr(values, name).eq(register)
             return register
 

@@ -78,7 +78,8 @@ def test_a_design_is_counted_against_the_chosen_part(counted, tmp_path):
 def test_a_design_that_does_not_fit_still_gets_its_table(counted, tmp_path, capsys):
     stats = tmp_path / "stats.json"
     options = ["--target=xc7", "--part=xc7a35t", f"--stats={stats}", f"--output={tmp_path}/out"]
-    assert main(["synth", *options]) == 1
+    with pytest.raises(SystemExit, match="1"):
+        main(["synth", *options])
     printed = capsys.readouterr()
     assert "101%" in printed.out
     assert "21,000 LUTs" in printed.err

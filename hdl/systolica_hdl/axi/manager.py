@@ -60,31 +60,32 @@ class ReadManager(Block):
         m.submodules.bursts = bursts = SkidBuffer(BURST)
         m.submodules.owners = owners = Fifo(count, max(2, self._beats_in_flight // 2))
         _drive_address(m, self.axi, "ar", bursts.o, self._width_bytes)
-        waiting = Signal(count)  # the clients that have a request registered
-        requests = self._register_requests(m, waiting)
-        self._arbitrate(m, waiting, requests, bursts.i, owners.i)
+        vacant = Signal(count, init=(1 << count) - 1)  # the clients with no request registered
+        requests = self._register_requests(m, vacant)
+        self._arbitrate(m, vacant, requests, bursts.i, owners.i)
         self._return_beats(m, owners.o)
-        m.d.comb += self.idle.eq(~waiting.any() & ~owners.o.valid)
+        m.d.comb += self.idle.eq(vacant.all() & ~owners.o.valid)
         return m
 
-    def _register_requests(self, m: Module, waiting: Signal) -> list[Any]:
+    def _register_requests(self, m: Module, vacant: Signal) -> list[Any]:
         """One register for each client's request, so that no `ready` depends on the arbiter."""
         requests = []
         for k, client in enumerate(self.clients):
             requests.append(Signal(BURST, name=f"request{k}", reset_less=True))
-            m.d.comb += client.request.ready.eq(~waiting[k])
-            with m.If(~waiting[k]):
+            m.d.comb += client.request.ready.eq(vacant[k])
+            with m.If(vacant[k]):
                 m.d.sync += [
-                    waiting[k].eq(client.request.valid),
+                    vacant[k].eq(~client.request.valid),
                     requests[k].eq(client.request.payload),
                 ]
         return requests
 
     def _arbitrate(
-        self, m: Module, waiting: Signal, requests: list[Any], bursts: Any, owners: Any
+        self, m: Module, vacant: Signal, requests: list[Any], bursts: Any, owners: Any
     ) -> None:
         """Grant one waiting request at a time, and note in `owners` whose it is."""
         axi, count = self.axi, len(self.clients)
+        waiting = wire(m, ~vacant)
         favoured = Signal(count)  # the client that has priority, and those after it
         eligible = wire(m, Mux((waiting & favoured).any(), waiting & favoured, waiting))
         winner = wire(m, Cat(bit & ~eligible[:k].any() for k, bit in enumerate(eligible)))
@@ -100,7 +101,7 @@ class ReadManager(Block):
         ]
         for k in range(count):
             with m.If(grant & winner[k]):
-                m.d.sync += waiting[k].eq(0)
+                m.d.sync += vacant[k].eq(1)
         granted = registered(m, grant, reset=True)
         last_beat = registered(m, bursts.payload.last_beat)
         granted_beats = wire(m, Mux(granted, last_beat + 1, 0))

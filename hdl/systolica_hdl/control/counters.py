@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux
+from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -46,6 +46,8 @@ class Counters(Block):
         }
         for name, step in steps.items():
             count = getattr(self.counts, name)
-            with m.If(self.clear | self.counting):
-                m.d.sync += count.eq(Mux(self.clear, 0, count + step))
+            with m.If(self.clear):
+                m.d.sync += count.eq(0)
+            with m.Elif(self.counting):
+                m.d.sync += count.eq(count + step)
         return m

@@ -91,14 +91,15 @@ class InstructionQueue(Block):
     def _wait(self, m: Module, head: Any) -> Value:
         """High from a wait word until the awaited engine's count has reached the ticket."""
         entry = head.payload
-        waiting = Signal()
+        clear = Signal(init=1)
+        waiting = wire(m, ~clear)
         count_valid = Signal()  # `count` is that of the engine now awaited
-        awaited = registered(m, entry.index[: len(self.state.awaited)], enable=~waiting)
-        ticket = registered(m, entry.payload[:TICKET_BITS], enable=~waiting)
+        awaited = registered(m, entry.index[: len(self.state.awaited)], enable=clear)
+        ticket = registered(m, entry.payload[:TICKET_BITS], enable=clear)
         count = registered(m, self.retired[awaited])
         met = count_valid & ~(count - ticket)[TICKET_BITS - 1]  # count >= ticket, with wrap-around
         m.d.sync += [
-            waiting.eq(waiting & ~met | fires(head) & entry.wait),
+            clear.eq((clear | met) & ~(fires(head) & entry.wait)),
             count_valid.eq(waiting & ~met),
         ]
         m.d.comb += [self.state.waiting.eq(waiting), self.state.awaited.eq(awaited)]

@@ -186,7 +186,7 @@ class Sequencer(Block):
                 decoded.halt.eq(opcode(Opcode.HALT)),
             ]
 
-        entry, distance = decoded.entry, word.payload[: DISTANCE_BITS]
+        entry, distance = decoded.entry, word.payload[:DISTANCE_BITS]
         m.d.comb += [
             decoded.awaited.eq(Cat(word.index == engine for engine in self._engines)),
             entry.wait.eq(opcode(Opcode.WAIT)),

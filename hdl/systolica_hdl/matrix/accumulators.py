@@ -15,7 +15,7 @@ from ..config import ACCUMULATOR_BANKS
 from ..interfaces.accumulators import SUMS_LAG_CYCLES, array_port, vector_port
 from ..parts import floats
 from ..parts.block import Block, shared
-from ..parts.pipeline import delayed, one_hot_mux, registered, wire
+from ..parts.pipeline import binary_mux, delayed, registered, wire
 from ..parts.ram import Ram
 from ..parts.streams import fires
 
@@ -67,12 +67,15 @@ class Accumulators(Block):
         self._write_banks(m, banks, valid, update, total)
         return m
 
+    def _bank(self, row: Value) -> Value:
+        return row[self._row_bits :]
+
     def _bank_mask(self, row: Value) -> Value:
         """The bank that holds `row`, one-hot."""
-        return (1 << row[self._row_bits :])[:ACCUMULATOR_BANKS]
+        return (1 << self._bank(row))[:ACCUMULATOR_BANKS]
 
     def _in_different_banks(self, row: Value, other_row: Value) -> Value:
-        return row[self._row_bits :] != other_row[self._row_bits :]
+        return self._bank(row) != self._bank(other_row)
 
     def _read_banks(
         self, m: Module, banks: list[Ram], valid: list[Value], update: list[Any]
@@ -90,10 +93,9 @@ class Accumulators(Block):
                 m.d.sync += bank.read_row.eq(Mux(array_reads[k], update[0].row, read.payload))
             bank_data.append(delayed(m, bank.read_data, 1, f"bank{k}_data"))
 
-        vector_bank = delayed(m, vector_reads, 3, "vector_bank")
-        vector_row = registered(
-            m, one_hot_mux(zip(vector_bank, bank_data, strict=True)), enable=vector_bank.any()
-        )
+        vector_bank = delayed(m, self._bank(read.payload), 3, "vector_bank")
+        arriving = delayed(m, fires(read), 3, "vector_reading")
+        vector_row = registered(m, binary_mux(vector_bank, bank_data), enable=arriving)
         m.d.comb += self.vector.data.eq(delayed(m, vector_row, 1, "vector_data"))
         return bank_data
 
@@ -108,19 +110,20 @@ class Accumulators(Block):
         same_row = registered(
             m, Cat(valid[k] & (update[k].row == update[1].row) for k in range(2, 6))
         )
-        # `x & -x` keeps the lowest set bit, which is the latest update.
-        latest = wire(m, Mux(update[2].accumulate, same_row & -same_row, 0)[:4])
-        in_bank = update[2].accumulate & (same_row == 0)
-        # One-hot: the result of 1, 2, 3 or 4 updates ago, or else one of the banks.
-        source = registered(m, Cat(latest, Mux(in_bank, self._bank_mask(update[2].row), 0)))
-
-        results = [total, delayed(m, total, 1, "previous_total")]
-        results.append(delayed(m, results[-1], 1, "oldest_total"))
-        old = registered(
-            m, one_hot_mux(zip(source[1:], results + bank_data, strict=True)), enable=valid[3]
-        )
+        # The result of 2, 3 or 4 updates ago is source 0, 1 or 2, and the bank is source 3.
+        source = registered(m, Mux(same_row[1], 0, Mux(same_row[2], 1, Mux(same_row[3], 2, 3))))
+        previous_total = registered(m, total)
+        oldest_total = registered(m, previous_total)
+        stored = binary_mux(self._bank(update[3].row), bank_data)
+        newest = binary_mux(source, [total, previous_total, oldest_total, stored])
+        overwriting = registered(m, ~update[2].accumulate)
+        old = Signal.like(total, reset_less=True)
+        with m.If(overwriting):
+            m.d.sync += old.eq(0)
+        with m.Elif(valid[3]):
+            m.d.sync += old.eq(newest)
         # The result of the update just before exists only a cycle later, so it has its own mux.
-        back_to_back = registered(m, source[0])
+        back_to_back = delayed(m, update[2].accumulate & same_row[0], 2, "back_to_back")
         addend = wire(m, Mux(back_to_back, total, old))
         return addend
 

@@ -20,6 +20,7 @@ from amaranth.lib.wiring import In, Out
 from ..interfaces.operands import OPERAND, WIDE_OPERAND
 from ..parts import floats
 from ..parts.block import Block
+from ..parts.pipeline import masked
 
 
 class Cell(Block):
@@ -70,7 +71,7 @@ class Cell(Block):
         # The activation and its flags move east.
         value = Signal(self.operand, reset_less=True)
         flags = Signal(len(self.flags), reset_less=True)
-        m.d.sync += value.eq(Mux(west.valid, Mux(west.depthwise, self.tap, west.value), 0))
+        m.d.sync += value.eq(masked(Mux(west.depthwise, self.tap, west.value), west.valid))
         m.d.sync += flags.eq(Cat(west[flag] for flag in self.flags))
         m.d.comb += self.east.eq(Cat(value, flags))
 

@@ -18,7 +18,7 @@ from ..interfaces.buffer import (
 )
 from ..isa.geometry import BANKS_PER_PARITY
 from ..parts.block import Block
-from ..parts.pipeline import delayed, mask_below, one_hot_mux, registered, wire
+from ..parts.pipeline import binary_mux, delayed, index_of, mask_below, registered, wire
 from ..parts.ram import Ram
 from ..parts.streams import fires
 
@@ -27,7 +27,7 @@ def _rotated(
     m: Module, value: Value, distance: Any, lane_bits: int, *, left: bool = False
 ) -> Value:
     """A barrel rotator: `value` rotated by `distance` lanes of `lane_bits`, right unless `left`."""
-    for k, bit in enumerate(distance):
+    for k, bit in reversed(list(enumerate(distance))):
         shifted = value.rotate_right((-lane_bits if left else lane_bits) << k)
         rotated = wire(m, Mux(bit, shifted, value))
         value = rotated
@@ -103,47 +103,20 @@ class UnifiedBuffer(Block):
     def _align(
         self, m: Module, name: str, valid: Value, location: Any, bank_data: list[Value]
     ) -> Value:
-        """Pick the even and the odd row of a request from the banks, merge them, and rotate its
-        first byte to lane 0.
-        """
-        size = self._config.row_bytes
-        valid, location = (
-            delayed(m, valid, 2, f"{name}_valid"),
-            delayed(m, location, 2, f"{name}_location"),
-        )
-        odd_lanes = delayed(m, self._odd_lanes(location), 1, f"{name}_odd_lanes")
-        valid, location = (
-            delayed(m, valid, 1, f"{name}_mux_valid"),
-            delayed(m, location, 1, f"{name}_mux_location"),
-        )
-        even, odd = (Signal(8 * size, name=f"{name}_{parity}") for parity in ("even", "odd"))
-        m.d.comb += [
-            even.eq(
-                one_hot_mux(
-                    zip(
-                        location.banks[:BANKS_PER_PARITY], bank_data[:BANKS_PER_PARITY], strict=True
-                    )
-                )
-            ),
-            odd.eq(
-                one_hot_mux(
-                    zip(
-                        location.banks[BANKS_PER_PARITY:], bank_data[BANKS_PER_PARITY:], strict=True
-                    )
-                )
-            ),
-        ]
-        lanes = Signal(8 * size, name=f"{name}_lanes", reset_less=True)
-        rotation = Signal.like(location.rotation, name=f"{name}_rotation", reset_less=True)
-        with m.If(valid):
-            m.d.sync += rotation.eq(location.rotation)
-            m.d.sync += lanes.eq(
-                Cat(
-                    Mux(odd_lanes[k], odd.word_select(k, 8), even.word_select(k, 8))
-                    for k in range(size)
-                )
-            )
-        return delayed(m, _rotated(m, lanes, rotation, 8), 1, f"{name}_data")
+        """Pick a request's even and odd row from the banks, and rotate its first byte to lane 0."""
+        rows = []
+        for parity, kind in enumerate(("even", "odd")):
+            own = slice(parity * BANKS_PER_PARITY, (parity + 1) * BANKS_PER_PARITY)
+            banks = delayed(m, location.banks[own], 1, f"{name}_{kind}_banks")
+            bank = delayed(m, index_of(banks), 2, f"{name}_{kind}_bank")
+            rows.append(binary_mux(bank, bank_data[own]))
+        first_byte = delayed(m, Cat(location.rotation, location.odd_first), 3, f"{name}_first_byte")
+        both_rows = Signal(len(Cat(rows)), name=f"{name}_rows", reset_less=True)
+        rotation = Signal.like(first_byte, name=f"{name}_rotation", reset_less=True)
+        with m.If(delayed(m, valid, 3, f"{name}_valid")):
+            m.d.sync += [both_rows.eq(Cat(rows)), rotation.eq(first_byte)]
+        aligned = _rotated(m, both_rows, rotation, 8)[: len(rows[0])]
+        return delayed(m, aligned, 1, f"{name}_data")
 
     def _odd_lanes(self, location: Any) -> Value:
         """A mask of the byte lanes in the odd row. Lanes below `rotation` are in the second row."""

@@ -97,17 +97,18 @@ class BurstGenerator(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        held = Signal()  # a run waits to be cut
+        empty = Signal(init=1)
+        held = wire(m, ~empty)  # a run waits to be cut
         take = Signal()  # the cutter can take it
         m.submodules.runs = runs = LoopNest(self._last_indices, **self._variables)
         window = registered(m, self.window)
-        run = self._hold_run(m, runs.o.payload, window, enable=~held)
+        run = self._hold_run(m, runs.o.payload, window, enable=empty)
         m.d.comb += [
             runs.start.eq(self.start),
-            runs.o.ready.eq(~held),
+            runs.o.ready.eq(empty),
             self.done.eq(held & take & run.final),
         ]
-        m.d.sync += held.eq(Mux(held, ~take, runs.o.valid))
+        m.d.sync += empty.eq(Mux(empty, ~runs.o.valid, take))
         self._cut(m, run, window, held, take)
         return m
 

@@ -9,7 +9,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from .block import Block
-from .pipeline import one_hot_mux, registered, wire
+from .pipeline import binary_mux, index_of, one_hot_mux, registered, wire
 from .streams import stream_of
 
 
@@ -59,27 +59,28 @@ class LoopNest(Block):
         m.d.comb += [out.first.eq(firsts), out.last.eq(lasts), out.final.eq(final)]
 
         # As in an odometer, loop k gets a carry when all the loops inside it are at their ends.
-        # The one loop that gets a carry and is not at its own end increments.
-        carries = registered(m, Cat(last[:k].all() for k in self._loops), enable=advance)
-        increments = registered(
-            m, Cat(last[:k].all() & ~last[k] for k in self._loops), enable=advance
-        )
+        # The one loop that gets a carry and is not at its own end increments. While the nest is
+        # idle all loops get a carry and none increments, which sets each variable to its start.
+        carries = registered(m, Cat(last[:k].all() | ~running for k in self._loops), enable=advance)
+        increments = wire(m, Cat(running & last[:k].all() & ~last[k] for k in self._loops))
         for name, variable in self._variables.items():
-            m.d.comb += out[name].eq(self._track(m, name, variable, carries, increments))
+            m.d.comb += out[name].eq(self._track(m, name, variable, advance, carries, increments))
         return m
 
     def _count(self, m: Module, advance: Value) -> tuple[Signal, Signal, Signal]:
-        """A down-counter for each loop. Returns whether they run, and their first and last bits."""
+        """A counter for each loop. Returns whether they run, and their first and last bits."""
         running = Signal()
         first = Signal(len(self._loops), reset_less=True)
         last = Signal(len(self._loops), reset_less=True)
         for k, last_index in enumerate(self._last_indices):
-            left = Signal(max(1, len(last_index)), name=f"left_{k}", reset_less=True)
-            with m.If(~running | advance & last[:k].all()):
-                with m.If(~running | last[k]):
-                    m.d.sync += [left.eq(last_index), first[k].eq(1), last[k].eq(last_index == 0)]
-                with m.Else():
-                    m.d.sync += [left.eq(left - 1), first[k].eq(0), last[k].eq(left == 1)]
+            # Counting up from a constant takes less logic than loading a count to go down from.
+            next_index = Signal(max(1, len(last_index)), name=f"next_index_{k}", reset_less=True)
+            carry = wire(m, advance & last[:k].all())
+            with m.If(~running | carry & last[k]):
+                m.d.sync += [next_index.eq(1), first[k].eq(1), last[k].eq(last_index == 0)]
+            with m.Elif(carry):
+                m.d.sync += [next_index.eq(next_index + 1), first[k].eq(0)]
+                m.d.sync += last[k].eq(next_index == last_index)
         with m.If(self.start):
             m.d.sync += running.eq(1)
         with m.Elif(advance & last.all()):
@@ -87,23 +88,30 @@ class LoopNest(Block):
         return running, first, last
 
     def _track(
-        self, m: Module, name: str, variable: LoopVariable, carries: Value, increments: Value
+        self,
+        m: Module,
+        name: str,
+        variable: LoopVariable,
+        advance: Value,
+        carries: Value,
+        increments: Value,
     ) -> Value:
         """A variable's current value, computed with one adder and no multiplier."""
         # Each loop with a stride saves the value at which its current iteration began. A loop
-        # without one began where the next such loop outside it did.
+        # without one began where the next such loop outside it did, or else at the start.
         strided = sorted(variable.strides)
-        saved = {k: Signal(variable.shape, name=f"{name}_{k}", reset_less=True) for k in strided}
-        began = [next((saved[j] for j in strided if j >= k), variable.start) for k in self._loops]
+        saved = [Signal(variable.shape, name=f"{name}_{k}", reset_less=True) for k in strided]
+        began = [next((n for n, j in enumerate(strided, 1) if j >= k), 0) for k in self._loops]
 
+        # The next value is where the loop that increments began, plus that loop's stride.
+        origin = registered(m, one_hot_mux(zip(increments, began, strict=True)), enable=advance)
+        stride = registered(m, index_of([0, *(increments[k] for k in strided)]), enable=advance)
         next_value = Signal(variable.shape, name=f"{name}_next")
         m.d.comb += next_value.eq(
-            one_hot_mux((increments[k], began[k]) for k in self._loops)
-            + one_hot_mux((increments[k], variable.strides[k]) for k in strided)
+            binary_mux(origin, [variable.start, *saved])
+            + binary_mux(stride, [0, *(variable.strides[k] for k in strided)])
         )
-        for k, register in saved.items():
-            with m.If(~self.o.valid):
-                m.d.sync += register.eq(variable.start)
-            with m.Elif(self.o.ready & carries[k]):
+        for k, register in zip(strided, saved, strict=True):
+            with m.If(advance & carries[k]):
                 m.d.sync += register.eq(next_value)
-        return began[0]
+        return saved[0] if saved else variable.start

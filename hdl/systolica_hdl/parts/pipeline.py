@@ -1,8 +1,13 @@
 """Pipeline registers, delay lines, and small combinational helpers.
 
 Data registers have no reset, which saves area. The valid bits beside them ask for one with `reset`.
+
+A 7-series flip-flop's enable and reset are active high, and Yosys gives each bit of a register its
+own inverter if they are not. So a flag that enables or clears a wide register is stored in that
+sense, as `empty` and not `full`, and `masked` zeroes a value whose flag is not.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
@@ -85,12 +90,36 @@ class Skew(Block):
         return m
 
 
+def masked(value: Any, keep: Value) -> Value:
+    """`value` if `keep`, and else 0: a gate that can share a LUT with the logic before it."""
+    value = Value.cast(value)
+    return value.as_unsigned() & keep.replicate(len(value))
+
+
 def one_hot_mux(cases: Any) -> Value:
     """An AND-OR mux of (condition, value) pairs, at most one of them true. If none is, 0."""
     terms = [Mux(condition, value, 0) for condition, value in cases]
     while len(terms) > 1:
         terms = [*terms[2:], terms[0] | terms[1]]
     return terms[0]
+
+
+def binary_mux(index: Value, values: Sequence[Any]) -> Value:
+    """`values[index]`, as a tree of muxes. An index past the end gives any of them.
+
+    A 6-input LUT holds four values and their index, but only three with one-hot conditions and
+    then needs another to join them. So a wide mux is smallest with an index from a register.
+    """
+    level = list(values)
+    for bit in index:
+        pairs = [level[k : k + 2] for k in range(0, len(level), 2)]
+        level = [Mux(bit, pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
+    return Value.cast(level[0])
+
+
+def index_of(one_hot: Any) -> Value:
+    """The position of the bit that is set. If none is, 0."""
+    return one_hot_mux((bit, k) for k, bit in enumerate(one_hot))
 
 
 def wrapping_counter(m: Module, period: int, step: Value, name: str) -> tuple[Value, Value]:

@@ -51,7 +51,16 @@ def command(
     with Outputs() as staging, console.progress() as report:
         chosen = chosen_config(config or TARGETS[target].preset, settings)
         stats_file = stats and staging.file(stats)
-        result = synthesize(target, chosen, output, part=part, must_fit=False, routing=route, seed=seed, on_progress=report)
+        result = synthesize(
+            target,
+            chosen,
+            output,
+            part=part,
+            must_fit=False,
+            routing=route,
+            seed=seed,
+            on_progress=report,
+        )
         if stats_file:
             write_stats(stats_file, result.stats())
 

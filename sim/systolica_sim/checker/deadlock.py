@@ -129,7 +129,10 @@ class _ChipState:
                 and self.engines[Engine.MATRIX].started_rows < weights.cumulative_rows[oldest + 1]
             ):
                 cause = f"a product to take the rows of {weights.instructions[oldest]}"
-                return instruction.queue_words - 1, f"{cause}, as only {OPEN_WEIGHT_READS} can be open"
+                return (
+                    instruction.queue_words - 1,
+                    f"{cause}, as only {OPEN_WEIGHT_READS} can be open",
+                )
         return instruction.queue_words, None
 
     def _weight_stall(self, engine: Engine) -> str | None:
