@@ -12,13 +12,14 @@ from tests.support.fuzz.programs import Generator
 
 MAX_CYCLES = 30_000
 GUARD_BYTES = 1 << 16
+DAMAGE_WEIGHTS = {"operand": 12, "bit": 2, "payload": 3, "word": 1, "move": 2, "drop": 4}
 
 
 def damaged(code, rng):
     words = np.frombuffer(code, np.uint64).tolist()
     for _ in range(rng.randint(1, 4)):
         at = rng.randrange(len(words))
-        match rng.choices(["operand", "bit", "payload", "word", "move"], [12, 2, 3, 1, 2])[0]:
+        match rng.choices(list(DAMAGE_WEIGHTS), list(DAMAGE_WEIGHTS.values()))[0]:
             case "operand":
                 words[at] ^= 1 << rng.randrange(16, 64)
             case "bit":
@@ -29,6 +30,8 @@ def damaged(code, rng):
                 words[at] = rng.getrandbits(64)
             case "move":
                 words.insert(rng.randrange(len(words)), words.pop(at))
+            case "drop":
+                del words[at]
     return np.array(words, np.uint64).tobytes()
 
 
