@@ -104,7 +104,8 @@ class LoopNest(Block):
         began = [next((n for n, j in enumerate(strided, 1) if j >= k), 0) for k in self._loops]
 
         # The next value is where the loop that increments began, plus that loop's stride.
-        origin = registered(m, one_hot_mux(zip(increments, began, strict=True)), enable=advance)
+        origins = ((increments[k], began[k]) for k in self._loops)
+        origin = registered(m, one_hot_mux(origins), enable=advance)
         stride = registered(m, index_of([0, *(increments[k] for k in strided)]), enable=advance)
         next_value = Signal(variable.shape, name=f"{name}_next")
         m.d.comb += next_value.eq(

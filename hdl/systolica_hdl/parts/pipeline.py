@@ -104,7 +104,7 @@ def one_hot_mux(cases: Any) -> Value:
     return terms[0]
 
 
-def binary_mux(index: Value, values: Sequence[Any]) -> Value:
+def binary_mux(index: Any, values: Sequence[Any]) -> Value:
     """`values[index]`, as a tree of muxes. An index past the end gives any of them.
 
     A 6-input LUT holds four values and their index, but only three with one-hot conditions and
