@@ -29,7 +29,7 @@ from systolica_hdl.isa import (
 from systolica_sim.device import Image
 from systolica_sim.rtl.amaranth_backend import AmaranthChip
 
-CONFIG = load_config("tiny", array_size=2, buffer_bytes=1024, scalar_unit=True)
+CONFIG = load_config("tiny", array_size=2, buffer_bytes=1024, scalar_unit=True, compact_code=False)
 TABLE = np.random.default_rng(0).integers(0, 256, (20, 12), np.uint8)
 EDGES = (0, 1, -1, 31, 32, INT32_MAX, INT32_MIN)
 
