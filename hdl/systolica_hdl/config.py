@@ -91,6 +91,8 @@ class Config:
         True, "registers that list the extensions; any other extension brings them too"
     )
     compact_code: bool = _key(True, "one word can set an operand, wait and issue")
+    vector_overlap: bool = _key(True, "the vector unit starts an instruction before the last ends")
+    lane_sharing: int = _key(0, "columns that share a vector lane, 2 or 4; 0 for a lane each", 0, 4)
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -107,6 +109,11 @@ class Config:
         for name in ("array_size", "arrays", "accumulator_rows", "link_words"):
             if getattr(self, name).bit_count() != 1:
                 raise SystolicaError(f"{name} must be a power of two, not {getattr(self, name)}")
+        if self.lane_sharing not in (0, 2, 4) or self.vector_lanes < 2:
+            raise SystolicaError(
+                f"lane_sharing must be 0, 2 or 4, and at most half of the {self.lanes} columns, "
+                f"not {self.lane_sharing}"
+            )
         stripe = 2 * BUFFER_BANKS * self.row_bytes
         if self.buffer_bytes % stripe:
             raise SystolicaError(
@@ -124,8 +131,18 @@ class Config:
 
     @property
     def lanes(self) -> int:
-        """Columns of all arrays together, sums in an accumulator row, and vector lanes."""
+        """Columns of all arrays together, sums in an accumulator row, and elements of a vector."""
         return self.arrays * self.array_size
+
+    @property
+    def vector_parts(self) -> int:
+        """The parts in which a vector goes through the vector unit. It only changes timing."""
+        return self.lane_sharing or 1
+
+    @property
+    def vector_lanes(self) -> int:
+        """The lanes that the vector unit really has."""
+        return self.lanes // self.vector_parts
 
     @property
     def operand_bytes(self) -> int:
@@ -297,6 +314,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         reads_in_flight=16,
         wide_operands=False,
         float_requantization=False,
+        vector_overlap=False,
         memory_latency_cycles=7,
         clock_mhz=90,
         compact_code=False,

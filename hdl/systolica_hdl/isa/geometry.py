@@ -119,13 +119,24 @@ def result_vectors(op: Activate, config: Config) -> int:
 
 def vector_beats(element_bytes: int, config: Config, lanes: int | None = None) -> int:
     """The beats that move a vector to or from the buffer. By default it fills every lane."""
-    return ceil_div((lanes or config.lanes) * element_bytes, config.row_bytes)
+    full_parts, rest = divmod(lanes or config.lanes, config.vector_lanes)
+    part_beats = ceil_div(config.vector_lanes * element_bytes, config.row_bytes)
+    return full_parts * part_beats + ceil_div(rest * element_bytes, config.row_bytes)
+
+
+def used_share(op: Activate, config: Config) -> float:
+    """The share of a full vector's beats that `op` spends on one. With `lane_sharing` it skips the
+    parts of a vector that have no lane in use."""
+    if op.result.space == Space.TABLE:
+        return 1 / config.vector_parts
+    parts = ceil_div(op.width, config.vector_lanes)
+    return parts / (group_count(op.width, config) * config.vector_parts)
 
 
 def operand_beats(vectors: Vectors, config: Config) -> int:
     """The beats that move one full vector of an operand, wherever it lies."""
     if vectors.space != Space.BUFFER or vectors.broadcast:
-        return 1
+        return config.vector_parts
     return vector_beats(vectors.element.bytes, config)
 
 

@@ -119,22 +119,34 @@ WRITEBACK_CYCLES = 2
 RESULTS_IN_FLIGHT = 32
 """Results whose operands may have been requested and that are not yet written. It exceeds the
 pipeline's depth, so that the engine sustains one result a cycle."""
+VECTOR_GAP_CYCLES = 7
+"""With `vector_overlap`, the cycles without a read request between two instructions."""
+VECTOR_DRAINING_INSTRUCTIONS = 3
+"""With `vector_overlap`, how many earlier instructions may be unfinished when one starts."""
+INTERLOCK_CYCLES = 3
+"""From a write being accepted to the request of a read that waited for it."""
 
 
 def scale_cycles(float_rounding: bool) -> int:
     """Through a lane's multiplier and rounding shifter."""
-    return 8 if float_rounding else 5
+    return 9 if float_rounding else 6
 
 
 def lane_cycles(float_rounding: bool) -> int:
     """From a lane loading its source operand to its result."""
-    return 9 + scale_cycles(float_rounding)
+    return 8 + scale_cycles(float_rounding)
 
 
 def vector_retire_cycles(config: Config) -> int:
     """From issue to retirement, for an `activate` of one beat. Each further beat adds a cycle."""
     lane = lane_cycles(config.float_requantization)
     return VECTOR_FIRST_OPERAND_CYCLES + lane + WRITEBACK_CYCLES + 1
+
+
+def dependent_vector_cycles(config: Config) -> int:
+    """With `vector_overlap`, from an operand's read request to that of a read of its result."""
+    lane = lane_cycles(config.float_requantization)
+    return BUFFER_READ_CYCLES + 1 + lane + WRITEBACK_CYCLES + INTERLOCK_CYCLES
 
 
 # The links between chips.

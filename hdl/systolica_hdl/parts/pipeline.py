@@ -43,13 +43,18 @@ def wire(m: Module, value: Any) -> Any:
     return wire
 
 
-def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
-    """`value` after a delay line of `cycles` registers, called NAME_1, NAME_2 and so on."""
+def delay_taps(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> list[Any]:
+    """A delay line of registers called NAME_1, NAME_2 and so on. Item k is `value` k cycles ago."""
+    taps = [value]
     for cycle in range(cycles):
-        later = Signal.like(value, name=f"{name}_{cycle + 1}", reset_less=not reset)
-        m.d.sync += later.eq(value)
-        value = later
-    return value
+        taps.append(Signal.like(value, name=f"{name}_{cycle + 1}", reset_less=not reset))
+        m.d.sync += taps[-1].eq(taps[-2])
+    return taps
+
+
+def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
+    """`value` after a delay line of `cycles` registers."""
+    return delay_taps(m, value, cycles, name, reset=reset)[-1]
 
 
 class Delay(Block):
@@ -120,6 +125,10 @@ def binary_mux(index: Any, values: Sequence[Any]) -> Value:
 def index_of(one_hot: Any) -> Value:
     """The position of the bit that is set. If none is, 0."""
     return one_hot_mux((bit, k) for k, bit in enumerate(one_hot))
+def four_way_mux(select: Value, *choices: Any) -> Value:
+    """The choice that two bits select. Each of its bits is one 6-input LUT."""
+    a, b, c, d = choices
+    return Mux(select[1], Mux(select[0], d, c), Mux(select[0], b, a))
 
 
 def wrapping_counter(m: Module, period: int, step: Value, name: str) -> tuple[Value, Value]:

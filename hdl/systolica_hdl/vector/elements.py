@@ -1,54 +1,62 @@
 """Conversion between a vector's 32-bit lanes and its packed 8-, 16- or 32-bit elements in the
 buffer.
+
+The hardware names an element's size by its `size_code`: 0, 1 or 2 for 1, 2 or 4 bytes.
 """
 
 from amaranth import Cat, Module, Mux, Value
 
 from ..config import Config
-from ..isa import Element
-from ..parts.pipeline import one_hot_mux, wire
+from ..parts.pipeline import four_way_mux, wire
 
-INTEGERS = [element for element in Element if element <= Element.INT32]
-"""The elements that are moved. A float is moved as the integer of its size."""
-
-
-def beats_of(config: Config, element: Element) -> int:
-    """The accesses to the buffer that one vector takes."""
-    return -(-config.lanes * element.bytes // config.row_bytes)
+BYTE, HALF_WORD, WORD = range(3)
+"""The size codes."""
+BROADCAST = 3
+"""In place of a size code: every lane takes the first lane's element."""
 
 
-def _has_size(element: Value, size: int) -> Value:
-    return element[1:] == size.bit_length() - 1
+def size_code(element: Value) -> Value:
+    """The size of an `Element`. A float is moved as the integer of its size."""
+    return Cat(element[1], element[2] & ~element[1])
 
 
-def _by_size(element: Value, values: dict[int, Value]) -> Value:
-    return one_hot_mux((_has_size(element, size), value) for size, value in values.items())
+def beats_of(config: Config, size: int) -> int:
+    """The accesses to the buffer that fill the lanes with elements of this size code."""
+    return -(-(config.vector_lanes << size) // config.row_bytes)
 
 
-def last_byte(last_lane: Value, element: Value) -> Value:
-    """The index of the last byte of lane `last_lane`."""
-    return _by_size(element, {1: last_lane, 2: Cat(1, last_lane), 4: Cat(1, 1, last_lane)})
+def by_size(size: Value, byte: Value, half_word: Value, word: Value) -> Value:
+    return Mux(size[1], word, Mux(size[0], half_word, byte))
 
 
-def unpack(m: Module, raw: Value, element: Value) -> Value:
-    """32-bit lanes from the elements at the start of `raw`."""
-    extend = wire(m, (element == Element.INT8) | (element == Element.INT16))
-
-    def widened(bits: int) -> Value:
-        items = [raw.word_select(lane, bits) for lane in range(len(raw) // 32)]
-        signs = wire(m, Mux(extend, Cat(item[-1] for item in items), 0))
-        return Cat(Cat(item, signs[lane].replicate(32 - bits)) for lane, item in enumerate(items))
-
-    unpacked = wire(m, _by_size(element, {1: widened(8), 2: widened(16), 4: raw}))
-    return unpacked
+def first_byte(lane: Value, size: Value) -> Value:
+    """The index of the first byte of lane `lane`."""
+    return by_size(size, lane, Cat(0, lane), Cat(0, 0, lane))
 
 
-def pack(words: Value, element: Value) -> Value:
+def last_byte(lane: Value, size: Value) -> Value:
+    """The index of the last byte of lane `lane`."""
+    return by_size(size, lane, Cat(1, lane), Cat(1, 1, lane))
+
+
+def unpack(m: Module, raw: Value, size: Value, is_signed: Value, layout: Value) -> list[Value]:
+    """32-bit lanes from the elements at the start of `raw`. `layout` is `size` or `BROADCAST`."""
+
+    def choices(lane: int) -> list[Value]:
+        byte, half_word, word = (raw.word_select(lane, bits) for bits in (8, 16, 32))
+        sign = wire(m, is_signed & Mux(size[0], half_word[-1], byte[-1]))
+        return [Cat(byte, sign.replicate(24)), Cat(half_word, sign.replicate(16)), word]
+
+    first = wire(m, by_size(size, *choices(0)))
+    others = range(1, len(raw) // 32)
+    return [first, *(four_way_mux(layout, *choices(lane), first) for lane in others)]
+
+
+def pack(words: Value, size: Value) -> Value:
     """The low bytes of 32-bit lanes, side by side. What follows them has no meaning."""
     lanes = [words.word_select(lane, 32) for lane in range(len(words) // 32)]
     packed = words
-    for size in (2, 1):
-        narrow = Cat(lane[: 8 * size] for lane in lanes)
-        chosen = Mux(_has_size(element, size), narrow, packed[: len(narrow)])
-        packed = Cat(chosen, packed[len(narrow) :])
+    for bits, is_wider in ((16, size[1]), (8, size.any())):
+        narrow = Cat(lane[:bits] for lane in lanes)
+        packed = Cat(Mux(is_wider, packed[: len(narrow)], narrow), packed[len(narrow) :])
     return packed

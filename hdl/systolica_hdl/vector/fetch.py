@@ -7,51 +7,50 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import TABLE_ENTRIES, Config
-from ..interfaces.accumulators import int32_lanes
-from ..interfaces.buffer import locate, location_layout, read_port
+from ..interfaces.buffer import locate, location_layout
 from ..interfaces.engine import FAULT, operand_layout, report_fault
-from ..isa import VECTOR_LOOPS, Activate, Channels, Element, Fault, Reduction, Space, Term
-from ..isa.latency import BUFFER_READ_CYCLES
+from ..isa import VECTOR_LOOPS, Activate, Channels, Fault, Function, Reduction, Space, Term
 from ..isa.words import PC_BITS
 from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, mask_through, one_hot_mux, registered, wire
-from ..parts.streams import SkidBuffer, fires, stream_of
-from .elements import INTEGERS, beats_of, last_byte, unpack
-from .lane import OPERANDS, SLOTS
+from ..parts.streams import SkidBuffer, fires, flow, stream_of
+from .elements import BYTE, HALF_WORD, WORD, beats_of, first_byte, last_byte, size_code
+from .interlock import read_layout
+from .operand_bus import SLOTS, beat_layout
 from .writeback import target_layout
 
+OPERANDS = ("source", "second", "result")
 _GROUP = VECTOR_LOOPS
 """The number of the outermost loop, which runs over the groups of lanes."""
 
 
 class VectorFetch(Block):
-    """Fetches an `activate`'s operands, one beat a cycle, from the buffer or the accumulators.
+    """Requests an `activate`'s operands, one beat a cycle, from the buffer or the accumulators.
 
     A group of lanes first fetches its channel block: the per-channel bias, multiplier and shift.
-    Each loop iteration then fetches `second` and `source`. A complete vector appears on `words`,
-    and `load` names the lanes' register for it. The first appears 12 cycles after `start`.
+    Each loop iteration then fetches `second` and `source`. With `lane_sharing` it does so for each
+    part of the vector in turn. The first request comes 6 cycles after `start`, and `beat` describes
+    each as it is accepted.
 
     An iteration that writes a result first sends its destination to `target`. Fetching stalls while
-    `target` is full or a memory is busy, so the lanes behind it never need to stall.
+    `target` is full or a memory is busy, so the lanes behind it never need to stall. It also stalls
+    while the read that was on `next_read` a cycle ago is `blocked`.
     """
 
     def __init__(self, config: Config) -> None:
-        lanes = config.lanes
         super().__init__(
             {
                 "op": In(operand_layout(Activate, config)),
                 "start": In(1),
                 "pc": In(PC_BITS),
                 "fault": Out(FAULT),
-                "buffer": Out(read_port(config)),
+                "buffer": Out(stream_of(location_layout(config))),
                 "row": Out(stream_of(range(config.accumulator_rows))),
-                "row_data": In(int32_lanes(lanes)),
+                "beat": Out(flow(beat_layout(config))),
                 "target": Out(stream_of(target_layout(config))),
-                "words": Out(int32_lanes(lanes)),
-                "load": Out(SLOTS),
-                "restart": Out(1),
-                "writes": Out(1),
+                "next_read": Out(flow(read_layout(config))),
+                "blocked": In(1),
             }
         )
         self._config = config
@@ -59,22 +58,15 @@ class VectorFetch(Block):
         self._beats = [
             (slot, beat)
             for slot, _ in SLOTS
-            for beat in reversed(range(1 if slot == "shift" else beats_of(config, Element.INT32)))
+            for beat in reversed(range(beats_of(config, BYTE if slot == "shift" else WORD)))
         ]
-        self._beat = data.StructLayout(
-            {
-                "slot": SLOTS,
-                "index": range(Element.INT32.bytes),
-                "from_buffer": 1,
-                "restart": 1,
-                "writes": 1,
-            }
-        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        beat, taken = self._request(m, self._iterate(m))
-        self._assemble_vectors(m, beat, taken)
+        iterations = self._iterate(m)
+        if self._config.vector_parts > 1:
+            iterations = self._repeat_for_parts(m, iterations)
+        self._request(m, iterations)
         return m
 
     def _iterate(self, m: Module) -> Any:
@@ -113,6 +105,29 @@ class VectorFetch(Block):
         ]
         return iterations
 
+    def _repeat_for_parts(self, m: Module, iterations: Any) -> Any:
+        """Each iteration, once for each part of its vector that has lanes in use."""
+        whole, lane_bits = iterations.payload, self._config.vector_lanes.bit_length() - 1
+        fields = {**whole.shape().members, "part": range(self._config.vector_parts), "last_part": 1}
+        parts = stream_of(data.StructLayout(fields)).create(path=("next_part",))
+        part = Signal(range(self._config.vector_parts))
+        to_table = registered(m, self.op.result.space == Space.TABLE)  # which takes only lane 0
+        last_part = wire(m, to_table | (part == whole.last_lane[lane_bits:]))
+        with m.If(fires(parts)):
+            m.d.sync += part.eq(Mux(last_part, 0, part + 1))
+        m.d.comb += [
+            parts.valid.eq(iterations.valid),
+            iterations.ready.eq(parts.ready & last_part),
+            parts.payload.eq(Cat(whole, part, last_part)),
+            parts.payload.final.eq(whole.final & last_part),
+        ]
+        return parts
+
+    def _part_offset(self, iteration: Any, size: Value) -> Value:
+        """The bytes from the start of a vector in the buffer to this iteration's part of it."""
+        lane_bits = self._config.vector_lanes.bit_length() - 1
+        return first_byte(iteration.part.shift_left(lane_bits), size)
+
     def _check_bounds(self, m: Module, serving: Value, iteration: Any) -> None:
         """Fault if an operand or the result of the current iteration lies outside its memory."""
         config, op = self._config, self.op
@@ -143,7 +158,9 @@ class VectorFetch(Block):
         for name, used in zip(OPERANDS, (1, op.term != Term.NONE, iteration.writes), strict=True):
             vectors = op[name]
             last_lane = Mux(vectors.broadcast, 0, iteration.last_lane)
-            span = Mux(vectors.space == Space.BUFFER, last_byte(last_lane, vectors.element), 0)
+            span = Mux(
+                vectors.space == Space.BUFFER, last_byte(last_lane, size_code(vectors.element)), 0
+            )
             check(name, used, span, vectors.space)
         report_fault(m, self.fault, *cases)
 
@@ -155,7 +172,8 @@ class VectorFetch(Block):
         vectors, present = op[slot], (op.term != Term.NONE) | (slot == "source")
         if beat == 0:
             return present
-        long = Cat(vectors.element == e for e in INTEGERS if beats_of(self._config, e) > beat).any()
+        sizes = [size for size in (HALF_WORD, WORD) if beats_of(self._config, size) > beat]
+        long = size_code(vectors.element).matches(*sizes)
         return present & long & (vectors.space == Space.BUFFER) & ~vectors.broadcast
 
     def _sequence_beats(
@@ -187,28 +205,36 @@ class VectorFetch(Block):
             ]
         with m.Elif(step):
             m.d.sync += [pending.eq(pending & ~pick), at_last.eq((pending & ~pick)[:-1] == 0)]
-        m.d.comb += [
-            self.target.valid.eq(step & at_last & iteration.writes),
-            self.target.payload.address.eq(iteration.result),
-            self.target.payload.last_lane.eq(iteration.last_lane),
-            self.target.payload.final.eq(iteration.final),
-        ]
+        m.d.comb += self.target.valid.eq(step & at_last & iteration.writes)
+        self._describe_target(m, iteration)
         self._check_bounds(m, serving, iteration)
         return iteration, pick, step
 
-    def _request(self, m: Module, iterations: Any) -> tuple[Any, Value]:
-        """Request each beat from its memory. Returns the beat, and whether it is accepted."""
+    def _describe_target(self, m: Module, iteration: Any) -> None:
+        result, target = self.op.result, self.target.payload
+        to_buffer = registered(m, result.space == Space.BUFFER)
+        size = registered(m, Mux(to_buffer, size_code(result.element), WORD))
+        m.d.comb += [
+            target.address.eq(iteration.result),
+            target.to_buffer.eq(to_buffer),
+            target.to_accumulators.eq(result.space == Space.ACCUMULATORS),
+            target.last_lane.eq(iteration.last_lane),
+            target.size.eq(size),
+            target.final.eq(iteration.final),
+        ]
+        if self._config.vector_parts > 1:
+            offset = Mux(to_buffer, self._part_offset(iteration, size), 0)
+            m.d.comb += [
+                target.part.eq(iteration.part),
+                target.address.eq(iteration.result + offset),
+            ]
+            with m.If(~iteration.last_part):
+                m.d.comb += target.last_lane.eq(self._config.vector_lanes - 1)
+
+    def _address_beat(self, m: Module, iteration: Any, picked: Any) -> tuple[Any, Value]:
+        """The beat that is `picked` of this iteration, and its address."""
         config, op = self._config, self.op
-        request = data.StructLayout(
-            {"beat": self._beat, "location": location_layout(config), "row": len(self.row.payload)}
-        )
-        m.submodules.requests = requests = SkidBuffer(request)
-        advance = requests.i.ready
-        iteration, pick, step = self._sequence_beats(m, iterations, advance)
-        picked = registered(m, pick, enable=advance)
-        picked_iteration = registered(m, iteration, enable=advance)
-        picking = registered(m, step, enable=advance, reset=True)
-        beat: Any = Signal(self._beat)
+        beat: Any = Signal(beat_layout(config))
         choices = list(zip(picked, self._beats, strict=True))
         for name, _ in SLOTS:
             m.d.comb += beat.slot[name].eq(Cat(bit for bit, (s, _) in choices if s == name).any())
@@ -218,63 +244,68 @@ class VectorFetch(Block):
             beat.from_buffer.eq(
                 ~Cat(slot[name] & (op[name].space != Space.BUFFER) for name in OPERANDS[:2]).any()
             ),
-            beat.restart.eq(picked_iteration.restart),
-            beat.writes.eq(picked_iteration.writes),
+            beat.restart.eq(iteration.restart),
+            beat.writes.eq(iteration.writes),
+            beat.final.eq(iteration.final & picked[-1]),
         ]
         # A channel block holds int32 biases, then int32 multipliers, then one byte for each shift.
         in_block = {"multiplier": 4 * config.lanes, "shift": 8 * config.lanes}
         base = Mux(
-            slot.source,
-            picked_iteration.source,
-            Mux(slot.second, picked_iteration.second, picked_iteration.block),
+            slot.source, iteration.source, Mux(slot.second, iteration.second, iteration.block)
         )
         offset = one_hot_mux(
             (bit, in_block.get(s, 0) + k * config.row_bytes) for bit, (s, k) in choices
         )
-        address = registered(m, base + offset, enable=advance)
-        addressed = registered(m, beat, enable=advance)
-        with m.If(advance):
-            m.d.sync += requests.i.valid.eq(picking)
+        if config.vector_parts > 1:
+            m.d.comb += beat.part.eq(iteration.part)
+            size = Signal(2, init=WORD)
+            is_one_element = Signal()
+            with m.If(slot.shift):
+                m.d.comb += size.eq(BYTE)
+            for name in OPERANDS[:2]:
+                with m.If(slot[name]):
+                    m.d.comb += size.eq(size_code(op[name].element))
+                    m.d.comb += is_one_element.eq(op[name].broadcast)
+            offset |= Mux(beat.from_buffer & ~is_one_element, self._part_offset(iteration, size), 0)
+        beat_address = wire(m, (base + offset)[: config.address_bits].as_signed())
+        return beat, beat_address
 
-        head = requests.o.payload
+    def _request(self, m: Module, iterations: Any) -> None:
+        """Request each beat from its memory. Three stages pick, address and locate it."""
+        config = self._config
+        request = data.StructLayout(
+            {
+                "beat": beat_layout(config),
+                "location": location_layout(config),
+                "row": len(self.row.payload),
+            }
+        )
+        m.submodules.requests = requests = SkidBuffer(request)
+        advance = wire(m, requests.i.ready & ~self.blocked)
+        iteration, pick, step = self._sequence_beats(m, iterations, advance)
+        picked = registered(m, pick, enable=advance)
+        picked_iteration = registered(m, iteration, enable=advance)
+        picking = registered(m, step, enable=advance, reset=True)
+        beat, beat_address = self._address_beat(m, picked_iteration, picked)
+        address = registered(m, beat_address, enable=advance)
+        addressed = registered(m, beat, enable=advance)
+        addressing = registered(m, picking, enable=advance, reset=True)
+
+        head, next_read = requests.o.payload, self.next_read.payload
         m.d.comb += [
+            self.next_read.valid.eq(Mux(advance, picking, addressing)),
+            next_read.address.eq(Mux(advance, beat_address, address)),
+            next_read.from_buffer.eq(Mux(advance, beat.from_buffer, addressed.from_buffer)),
+            next_read.looks_up.eq(self.op.function == Function.LOOKUP),
+            requests.i.valid.eq(addressing & ~self.blocked),
             requests.i.payload.beat.eq(addressed),
             requests.i.payload.location.eq(locate(m, config, address)),
             requests.i.payload.row.eq(address),
-            self.buffer.request.valid.eq(requests.o.valid & head.beat.from_buffer),
-            self.buffer.request.payload.eq(head.location),
+            self.buffer.valid.eq(requests.o.valid & head.beat.from_buffer),
+            self.buffer.payload.eq(head.location),
             self.row.valid.eq(requests.o.valid & ~head.beat.from_buffer),
             self.row.payload.eq(head.row),
-            requests.o.ready.eq(
-                Mux(head.beat.from_buffer, self.buffer.request.ready, self.row.ready)
-            ),
+            requests.o.ready.eq(Mux(head.beat.from_buffer, self.buffer.ready, self.row.ready)),
+            self.beat.valid.eq(fires(requests.o)),
+            self.beat.payload.eq(head.beat),
         ]
-        return head.beat, fires(requests.o)
-
-    def _assemble_vectors(self, m: Module, beat: Any, taken: Value) -> None:
-        """Collect beats into vectors. Both memories have equal latency, so beats stay in order."""
-        config, op = self._config, self.op
-        beat = delayed(m, beat, BUFFER_READ_CYCLES, "beat")
-        arrived = delayed(m, taken, BUFFER_READ_CYCLES, "arrived", reset=True)
-        raw = Signal(32 * config.lanes, reset_less=True)
-        with m.If(arrived & ~beat.from_buffer):
-            m.d.sync += raw.eq(self.row_data)
-        for index, first in enumerate(range(0, len(raw), len(self.buffer.data))):
-            with m.If(arrived & beat.from_buffer & (beat.index == index)):
-                m.d.sync += raw[first : first + len(self.buffer.data)].eq(self.buffer.data)
-
-        element = Signal(len(op.source.element), reset_less=True)
-        broadcast = Signal(reset_less=True)
-        with m.If(arrived):
-            m.d.sync += [element.eq(Mux(beat.slot.shift, Element.UINT8, Element.INT32))]
-            m.d.sync += broadcast.eq(0)
-            for name in OPERANDS[:2]:
-                with m.If(beat.slot[name] & beat.from_buffer):
-                    m.d.sync += [element.eq(op[name].element), broadcast.eq(op[name].broadcast)]
-        m.d.sync += [
-            self.load.eq(Mux(arrived & (beat.index == 0), beat.slot, 0)),
-            self.restart.eq(beat.restart),
-            self.writes.eq(beat.writes),
-        ]
-        words = unpack(m, raw, element)
-        m.d.comb += self.words.eq(Mux(broadcast, words[:32].replicate(config.lanes), words))

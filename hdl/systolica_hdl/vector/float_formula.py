@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ..isa import Arithmetic, Function
 from ..parts import floats
 from ..parts.block import Block
-from ..parts.pipeline import delayed, registered
+from ..parts.pipeline import delay_taps, delayed, registered
 
 FLOAT_CYCLES = 7
 TERMS = ("bias", "multiplier", "offset", "low", "high")
@@ -17,9 +17,8 @@ TERMS = ("bias", "multiplier", "offset", "low", "high")
 class FloatFormula(Block):
     """Computes `activate`'s formula in float32, all but the table lookup, for one element a cycle.
 
-    It takes `source` and the five terms together, has a latency of 7 cycles, and never stalls.
-    `arithmetic` and `function` must be stable meanwhile. In integer arithmetic its input registers
-    are disabled.
+    It takes all its inputs together, has a latency of 7 cycles, and never stalls. In integer
+    arithmetic its input registers are disabled.
     """
 
     def __init__(self) -> None:
@@ -34,7 +33,8 @@ class FloatFormula(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        used, function = self.arithmetic != Arithmetic.INTEGER, self.function
+        used = self.arithmetic != Arithmetic.INTEGER
+        functions = delay_taps(m, self.function, FLOAT_CYCLES - 1, "function")
 
         def term(name: str, cycles: int) -> Any:
             taken = registered(m, getattr(self, name), enable=used)
@@ -49,16 +49,16 @@ class FloatFormula(Block):
 
         low, high = term("low", 4), term("high", 5)
         less, equal = floats.compare(m, with_offset, low)
-        comparison = registered(m, Mux(function == Function.LESS, less, equal))
+        comparison = registered(m, Mux(functions[4] == Function.LESS, less, equal))
         raised = registered(m, floats.extreme(m, with_offset, low))
-        is_comparison = function.matches(Function.LESS, Function.EQUAL)
+        is_comparison = functions[5].matches(Function.LESS, Function.EQUAL)
         clamped = registered(
             m,
             Mux(
                 is_comparison, Mux(comparison, high, 0), floats.extreme(m, raised, high, least=True)
             ),
         )
-        to_integer = function == Function.TO_INTEGER
+        to_integer = functions[6] == Function.TO_INTEGER
         result = registered(m, Mux(to_integer, floats.to_integer(m, clamped), clamped))
         m.d.comb += self.result.eq(result)
         return m

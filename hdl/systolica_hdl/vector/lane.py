@@ -11,37 +11,33 @@ from ..isa import Function, Reduction, Term
 from ..isa.latency import scale_cycles
 from ..parts import floats
 from ..parts.block import Block
-from ..parts.pipeline import delayed, registered, wire
+from ..parts.pipeline import delay_taps, delayed, registered, wire
 from ..parts.ram import Ram
 from .float_formula import FLOAT_CYCLES, FloatFormula
-from .scale import Scale
+from .scale import Scale, sum_with_carry
 
 INT32 = signed(32)
 
-SLOTS = data.StructLayout({"bias": 1, "multiplier": 1, "shift": 1, "second": 1, "source": 1})
-"""A lane's input registers, in the order in which they are fetched."""
+TERMS = tuple(term.name.lower() for term in Term if term != Term.NONE)
+
+LOADS = data.StructLayout(dict.fromkeys((*TERMS, "source"), 1))
+"""A bit for each of a lane's input registers."""
 
 TABLE_WRITE = data.StructLayout({"valid": 1, "entry": range(TABLE_ENTRIES), "data": INT32})
 
-OPERANDS = ("source", "second", "result")
 
+def mode_layout(bfloat16: bool = False, parts: int = 1) -> data.StructLayout:
+    """What to do with an element. It travels down the pipeline beside it.
 
-def formula_layout(bfloat16: bool = False) -> data.StructLayout:
-    """What all lanes share during one instruction. A `narrow` operand is a bfloat16."""
-    for_floats = {"function": 3, "arithmetic": 2, **{f"narrow_{name}": 1 for name in OPERANDS}}
-    return data.StructLayout(
-        {
-            **dict.fromkeys(("bias", "multiplier", "offset", "low", "high"), INT32),
-            "shift": 6,
-            "from_second": len(Term),  # one bit for each `Term`
-            "channel_bias": 1,
-            "channel_scale": 1,
-            "rounding": 2,
-            "function": 2,
-            "reduction": 2,
-            **(for_floats if bfloat16 else {}),
-        }
-    )
+    `restart` begins a reduction, and `narrow_result` rounds to bfloat16. A lane that serves several
+    `parts` of a vector is told which `part` a word belongs to, or that it is for `every_part`.
+    """
+    fields: dict[str, Any] = {"rounding": 2, "function": 2, "reduction": 2, "restart": 1}
+    if bfloat16:
+        fields |= {"function": 3, "arithmetic": 2, "narrow_result": 1}
+    if parts > 1:
+        fields |= {"part": range(parts), "every_part": 1}
+    return data.StructLayout(fields)
 
 
 def _leading_zeros(m: Module, value: Value) -> Value:
@@ -60,60 +56,77 @@ class Lane(Block):
     function, and reduces. With `bfloat16`, a float32 pipeline of the same latency runs beside the
     integer one.
 
-    `load` says which input register takes `word`. Loading `source` starts an element, with the
-    other registers as they are. Its `result` comes 14 cycles later, or 17 with `float_rounding`,
-    and holds until the next. One cycle before that, `arriving` must be high, and `restart` too if
-    the element begins a reduction. `formula` must be stable meanwhile.
+    Each term has a register, and `load` says which takes `word`. Loading `source` starts an
+    element, with this cycle's `mode` and the terms that were loaded before it. Its `result` comes
+    14 cycles later, or 17 with `float_rounding`. Words and modes travel down the pipeline in order,
+    so the next element may have another formula.
+
+    A lane that serves several `parts` of a vector keeps the per-channel terms and the running
+    reduction of each.
     """
 
-    def __init__(self, *, float_rounding: bool, bfloat16: bool = False) -> None:
+    def __init__(self, *, float_rounding: bool, bfloat16: bool = False, parts: int = 1) -> None:
         super().__init__(
             {
-                "formula": In(formula_layout(bfloat16)),
                 "word": In(INT32),
-                "load": In(SLOTS),
-                "arriving": In(1),
-                "restart": In(1),
+                "load": In(LOADS),
+                "mode": In(mode_layout(bfloat16, parts)),
                 "result": Out(INT32),
                 "table_write": In(TABLE_WRITE),
             }
         )
-        self._float_rounding, self._bfloat16 = float_rounding, bfloat16
+        self._float_rounding, self._bfloat16, self._parts = float_rounding, bfloat16, parts
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        formula, load = self.formula, self.load
-        source = registered(m, self._widened("source"), enable=load.source)
-        second = registered(m, self._widened("second"), enable=load.second)
-        channel_bias = registered(m, self.word, enable=load.bias)
-        channel_multiplier = registered(m, self.word, enable=load.multiplier)
-        channel_shift = registered(m, self.word[:6], enable=load.shift)
+        # A stage is numbered by the cycles since its element's `source` was loaded.
+        scaled_stage = 2 + scale_cycles(self._float_rounding)
+        clamped_stage, reduction_stage = scaled_stage + 2, scaled_stage + 5
+        self._words = delay_taps(m, self.word, clamped_stage - 1, "word")
+        self._loads = delay_taps(m, self.load, reduction_stage, "load")
+        self._modes = delay_taps(m, self.mode, reduction_stage + 1, "mode")
 
-        # A term comes from `second`, or else from the channel block, or else from the instruction.
-        own_bias = Mux(formula.channel_bias, channel_bias, formula.bias)
-        own_multiplier = Mux(formula.channel_scale, channel_multiplier, formula.multiplier)
-        own_shift = Mux(formula.channel_scale, channel_shift, formula.shift)
-        bias = self._term(Term.BIAS, second, own_bias)
-        multiplier = self._term(Term.MULTIPLIER, second, own_multiplier)
-        shift = self._term(Term.SHIFT, second[:6], own_shift)
-
-        scale = self._bias_and_scale(m, source, bias, multiplier, shift)
-        clamped = self._offset_and_clamp(m, scale, second)
+        bias, multiplier = self._channel_term(m, "bias"), self._channel_term(m, "multiplier")
+        scale = self._bias_and_scale(m, bias, multiplier, self._channel_term(m, "shift", 6))
+        clamped = self._offset_and_clamp(m, scale, scaled_stage)
         if self._bfloat16:
-            float_result = self._float_pipeline(m, source, second, bias, multiplier)
-            clamped = wire(m, Mux(formula.arithmetic.any(), float_result.as_signed(), clamped))
-        self._reduce(m, self._function(m, clamped))
+            float_result = delayed(
+                m, self._in_floats(m, bias, multiplier), clamped_stage - 1 - FLOAT_CYCLES, "float"
+            )
+            is_float = self._modes[clamped_stage].arithmetic.any()
+            clamped = wire(m, Mux(is_float, float_result.as_signed(), clamped))
+        self._reduce(m, self._function(m, clamped, clamped_stage), reduction_stage)
         return m
 
-    def _term(self, which: Term, second: Value, otherwise: Value) -> Value:
-        """`second` if the instruction takes this term from its second operand."""
-        return Mux(self.formula.from_second[which], second, otherwise)
+    def _term(self, m: Module, name: str, stage: int) -> Value:
+        """A term's register. An element finds its own value there in `stage` and the one before,
+        because that was loaded at least a cycle before the element, and the next a cycle after."""
+        register = Signal(INT32, name=f"{name}_at_{stage}", reset_less=True)
+        with m.If(self._loads[stage - 1][name]):
+            m.d.sync += register.eq(self._words[stage - 1])
+        return register
 
-    def _bias_and_scale(
-        self, m: Module, source: Value, bias: Value, factor: Value, distance: Value
-    ) -> Scale:
+    def _channel_term(self, m: Module, name: str, bits: int = 32) -> Value:
+        """A term in stage 1 that may differ by channel, and so has a register for each part."""
+        if self._parts == 1:
+            return self._term(m, name, 1)[:bits].as_signed()
+        registers = [Signal(bits, name=f"{name}{k}", reset_less=True) for k in range(self._parts)]
+        for part, register in enumerate(registers):
+            with m.If(self.load[name] & (self.mode.every_part | (self.mode.part == part))):
+                m.d.sync += register.eq(self.word)
+        return self._of_part(m, registers, 1)
+
+    def _of_part(self, m: Module, registers: list[Signal], stage: int) -> Value:
+        """The register of the part that is in `stage`."""
+        choices: list[Value] = list(registers)
+        for bit in self._modes[stage].part if self._parts > 1 else ():
+            choices = [Mux(bit, b, a) for a, b in zip(choices[::2], choices[1::2], strict=True)]
+        chosen = wire(m, choices[0].as_signed())
+        return chosen
+
+    def _bias_and_scale(self, m: Module, bias: Value, factor: Value, distance: Value) -> Scale:
         """Add the `Scale` that computes `(source + bias) · factor / 2^distance`."""
-        biased = registered(m, (source + bias)[:32])
+        biased = registered(m, (self._words[1] + bias)[:32])
         multiplier = registered(m, factor)
         shift = registered(m, distance)
         m.submodules.scale = scale = Scale(float_rounding=self._float_rounding)
@@ -121,92 +134,83 @@ class Lane(Block):
             scale.value.eq(biased),
             scale.multiplier.eq(multiplier),
             scale.shift.eq(shift),
-            scale.rounding.eq(self.formula.rounding),
+            scale.rounding.eq(self._modes[2].rounding),
         ]
         return scale
 
-    def _offset_and_clamp(self, m: Module, scale: Scale, second: Value) -> Value:
-        """`min(max(scaled + offset, low), high)`, 3 cycles after `scale`'s result."""
-        formula = self.formula
-        second_for_offset = delayed(m, second, scale_cycles(self._float_rounding), "second")
-        offset = registered(m, self._term(Term.OFFSET, second_for_offset, formula.offset))
-        second_for_clamp = registered(m, second_for_offset)
-        low = registered(m, self._term(Term.LOW, second_for_clamp, formula.low))
-        high = delayed(m, self._term(Term.HIGH, second_for_clamp, formula.high), 2, "high")
+    def _offset_and_clamp(self, m: Module, scale: Scale, stage: int) -> Value:
+        """`min(max(scaled + offset, low), high)`, 2 cycles after `scale`'s result in `stage`."""
+        offset = self._term(m, "offset", stage + 1)
+        low, high = self._term(m, "low", stage + 2), self._term(m, "high", stage + 2)
 
-        # No offset can bring a value of over 34 bits back between the clamps, so 34 bits are added.
-        low_bits, high_bits = scale.floor[:34].as_signed(), scale.floor[33:]
-        with_offset = registered(m, low_bits + offset + scale.up)
-        far_below = registered(m, high_bits[-1] & ~high_bits.all())
-        far_above = registered(m, ~high_bits[-1] & high_bits.any())
-        raised = registered(
-            m, Mux(~far_above & (far_below | (with_offset < low)), low, with_offset)
-        )
-        too_high = registered(m, far_above)
-        clamped = registered(m, Mux(too_high | (raised > high), high, raised)[:32].as_signed())
+        # No offset can bring a value that overflowed 33 bits back between the clamps.
+        with_offset = registered(m, sum_with_carry(scale.floor, offset, scale.up))
+        far_below = registered(m, scale.overflow & scale.floor[-1])
+        far_above = registered(m, scale.overflow & ~scale.floor[-1])
+        below = registered(m, far_below | (with_offset < low))
+        above = registered(m, far_above | ~far_below & (with_offset > high) | (low > high))
+        between = registered(m, with_offset[:32].as_signed())
+        clamped = wire(m, Mux(above, high, Mux(below, low, between)))
         return clamped
 
-    def _float_pipeline(
-        self, m: Module, source: Value, second: Value, bias: Value, multiplier: Value
-    ) -> Value:
-        """The same steps in float32, delayed to finish with the integer pipeline."""
-        formula = self.formula
+    def _in_floats(self, m: Module, bias: Value, multiplier: Value) -> Value:
+        """The same steps in float32, from stage 1."""
         m.submodules.floats = unit = FloatFormula()
         m.d.comb += [
-            unit.source.eq(source),
+            unit.source.eq(self._words[1]),
             unit.bias.eq(bias),
             unit.multiplier.eq(multiplier),
-            unit.offset.eq(self._term(Term.OFFSET, second, formula.offset)),
-            unit.low.eq(self._term(Term.LOW, second, formula.low)),
-            unit.high.eq(self._term(Term.HIGH, second, formula.high)),
-            unit.arithmetic.eq(formula.arithmetic),
-            unit.function.eq(formula.function),
+            unit.offset.eq(self._term(m, "offset", 1)),
+            unit.low.eq(self._term(m, "low", 1)),
+            unit.high.eq(self._term(m, "high", 1)),
+            unit.arithmetic.eq(self._modes[1].arithmetic),
+            unit.function.eq(self._modes[1].function),
         ]
-        integer_cycles = 1 + scale_cycles(self._float_rounding) + 3  # bias, scale, offset and clamp
-        return delayed(m, unit.result, integer_cycles - FLOAT_CYCLES, "float_result")
+        return unit.result
 
-    def _widened(self, operand: str) -> Value:
-        """`word`, converted to float32 if this operand is a bfloat16."""
-        if not self._bfloat16:
-            return self.word
-        return Mux(
-            self.formula[f"narrow_{operand}"], self.word.shift_left(16)[:32].as_signed(), self.word
-        )
-
-    def _reduce(self, m: Module, value: Value) -> None:
-        """Drive `result` with the running sum or maximum. Without a reduction, every value restarts
-        it.
-        """
-        formula = self.formula
-        total = Signal(INT32, reset_less=True)
-        with m.If(self.arriving):
-            with m.If(~self.restart & (formula.reduction == Reduction.SUM)):
-                m.d.sync += total.eq(total + value)
-            with m.Elif(self.restart | (value > total)):
-                m.d.sync += total.eq(value)
-        m.d.comb += self.result.eq(total)
-        if self._bfloat16:
-            added, greater = floats.add(m, total, value), floats.extreme(m, total, value)
-            with m.If(self.arriving & ~self.restart & formula.arithmetic.any()):
-                m.d.sync += total.eq(Mux(formula.reduction == Reduction.SUM, added, greater))
-            narrowed = floats.to_bfloat16(m, total)
-            with m.If(formula.narrow_result):
-                m.d.comb += self.result.eq(narrowed)
-
-    def _function(self, m: Module, clamped: Value) -> Value:
+    def _function(self, m: Module, clamped: Value, stage: int) -> Value:
         """The table's entry, the count of leading zeros or the value itself, 3 cycles later."""
-        function = self.formula.function
         m.submodules.lookup = table = Ram(rows=TABLE_ENTRIES, word_bits=32)
         m.d.comb += [
-            table.read_enable.eq(function == Function.LOOKUP),
+            table.read_enable.eq(self._modes[stage].function == Function.LOOKUP),
             table.read_row.eq(clamped),
             table.write_enable.eq(self.table_write.valid),
             table.write_row.eq(self.table_write.entry),
             table.write_data.eq(self.table_write.data),
         ]
-        plain = registered(m, clamped)
-        zeros = registered(m, _leading_zeros(m, clamped.as_unsigned()))
-        computed = registered(m, Mux(function == Function.LEADING_ZEROS, zeros, plain)[:32])
+        argument = registered(m, clamped.as_unsigned())
+        function = self._modes[stage + 1].function
+        zeros = registered(m, _leading_zeros(m, argument))
+        plain = registered(m, argument)
         entry = registered(m, table.read_data)
-        value = registered(m, Mux(function == Function.LOOKUP, entry, computed).as_signed())
+        looks_up = registered(m, function == Function.LOOKUP)
+        counts = registered(m, function == Function.LEADING_ZEROS)
+        value = registered(m, Mux(counts, zeros, Mux(looks_up, entry, plain)).as_signed())
         return value
+
+    def _reduce(self, m: Module, value: Value, stage: int) -> None:
+        """Drive `result` with the running sum or maximum. Without a reduction, every value restarts
+        it.
+        """
+        early, mode = self._modes[stage - 1], self._modes[stage]
+        adds = registered(m, ~early.restart & (early.reduction == Reduction.SUM))
+        totals = [Signal(INT32, name=f"total{k}", reset_less=True) for k in range(self._parts)]
+        total = self._of_part(m, totals, stage)
+        new_total = wire(m, (value + Mux(adds, total, 0))[:32])
+        changes = wire(m, mode.restart | adds | (value > total))
+        if self._bfloat16:
+            added, greater = floats.add(m, total, value), floats.extreme(m, total, value)
+            in_floats = wire(m, ~mode.restart & mode.arithmetic.any())
+            new_total = wire(m, Mux(in_floats, Mux(adds, added, greater), new_total)[:32])
+            changes = wire(m, changes | in_floats)
+        for part, register in enumerate(totals):
+            is_its_part = mode.part == part if self._parts > 1 else 1
+            with m.If(self._loads[stage].source & changes & is_its_part):
+                m.d.sync += register.eq(new_total)
+
+        result = self._of_part(m, totals, stage + 1)
+        if self._bfloat16:
+            result = Mux(
+                self._modes[stage + 1].narrow_result, floats.to_bfloat16(m, result), result
+            )
+        m.d.comb += self.result.eq(result)

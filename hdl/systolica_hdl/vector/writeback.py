@@ -2,50 +2,57 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from ..interfaces.accumulators import int32_lanes, vector_port
 from ..interfaces.buffer import write_port
-from ..interfaces.engine import operand_layout
-from ..isa import Element, Space, Vectors
 from ..isa.latency import RESULTS_IN_FLIGHT
 from ..parts.block import Block
-from ..parts.pipeline import mask_through, registered, wire
+from ..parts.pipeline import mask_through, wire
 from ..parts.streams import Fifo, SkidBuffer, flow, stream_of
 from .elements import last_byte, pack
 from .lane import TABLE_WRITE
 
 
 def target_layout(config: Config) -> data.StructLayout:
-    """Where a result goes, how many lanes it has, and whether it is the instruction's last."""
+    """Where a result goes, its lanes and their size code, and whether it is the instruction's last.
+
+    One that goes neither to the buffer nor to the accumulators is for the lookup table.
+    """
+    place = {"address": config.address_bits, "to_buffer": 1, "to_accumulators": 1}
+    part = {"part": range(config.vector_parts)} if config.vector_parts > 1 else {}
+    lanes = {"last_lane": range(config.vector_lanes), "size": 2}
+    return data.StructLayout({**place, **part, **lanes, "final": 1})
+
+
+def stored_layout(config: Config) -> data.StructLayout:
+    """A write that its memory has accepted, and how many bytes it is short of a whole beat."""
     return data.StructLayout(
-        {"address": config.address_bits, "last_lane": range(config.lanes), "final": 1}
+        {"address": config.address_bits, "unused_bytes": range(config.row_bytes)}
     )
 
 
 class Writeback(Block):
-    """Stores each of `results` at the address that came earlier on `target`, in the memory and type
-    that `vectors` names.
+    """Stores each of `results` at the place that came earlier on `target`.
 
     A result is offered to its memory 2 cycles after it arrives. It takes one cycle for each
     `row_bytes` in the buffer, or one cycle in the accumulators or the lookup table. While a memory
-    stalls, results queue up, and `target` stalls before that queue can overflow. `done` pulses
-    after the final result.
+    stalls, results queue up, and `target` stalls before that queue can overflow. `stored` reports
+    each write, and `done` pulses after an instruction's final one.
     """
 
     def __init__(self, config: Config) -> None:
-        lanes = config.lanes
         super().__init__(
             {
-                "vectors": In(operand_layout(Vectors, config)),
                 "target": In(stream_of(target_layout(config))),
-                "results": In(flow(int32_lanes(lanes))),
+                "results": In(flow(int32_lanes(config.vector_lanes))),
                 "buffer": Out(write_port(config)),
-                "row": vector_port(lanes, config.accumulator_rows).members["write"],
+                "row": vector_port(config.lanes, config.accumulator_rows).members["write"],
                 "table": Out(TABLE_WRITE),
+                "stored": Out(flow(stored_layout(config))),
                 "done": Out(1),
             }
         )
@@ -53,7 +60,7 @@ class Writeback(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        lanes = self._config.lanes
+        lanes = self._config.vector_lanes
         # A target comes long before its result, so it has time for a skid buffer's short `ready`.
         m.submodules.early = early = Fifo(target_layout(self._config), RESULTS_IN_FLIGHT - 2)
         m.submodules.targets = targets = SkidBuffer(target_layout(self._config))
@@ -69,14 +76,12 @@ class Writeback(Block):
 
     def _store(self, m: Module, targets: Any, results: Any) -> None:
         """Pack each result, and offer it beat by beat to the buffer, accumulators or table."""
-        lanes, width = self._config.lanes, self._config.row_bytes
-        to_buffer = registered(m, self.vectors.space == Space.BUFFER)
-        to_accumulators = registered(m, self.vectors.space == Space.ACCUMULATORS)
-        element = registered(m, Mux(to_buffer, self.vectors.element, Element.INT32))
+        lanes, width = self._config.vector_lanes, self._config.row_bytes
 
         # The result on offer. After each beat its bytes move down by one beat.
         holding = Signal()
         target: Any = Signal(target_layout(self._config), reset_less=True)
+        to_buffer, to_accumulators = target.to_buffer, target.to_accumulators
         packed = Signal(32 * lanes, reset_less=True)
         bytes_left = Signal(range(max(4 * lanes, 2 * width)), reset_less=True)  # minus one
         lane_bits = width.bit_length() - 1
@@ -88,13 +93,13 @@ class Writeback(Block):
         ]
         with m.If(results.ready):
             m.d.sync += holding.eq(results.valid)
-            last = last_byte(targets.payload.last_lane, element)
+            last = last_byte(targets.payload.last_lane, targets.payload.size)
             with m.If(results.valid):
                 m.d.sync += [
                     target.eq(targets.payload),
-                    packed.eq(pack(results.payload, element)),
+                    packed.eq(pack(results.payload, targets.payload.size)),
                     bytes_left.eq(last),
-                    more_beats.eq(to_buffer & last[lane_bits:].any()),
+                    more_beats.eq(targets.payload.to_buffer & last[lane_bits:].any()),
                 ]
         with m.Elif(taken):
             m.d.sync += [
@@ -105,6 +110,9 @@ class Writeback(Block):
             ]
 
         last_in_beat = Mux(more_beats, width - 1, bytes_left[:lane_bits])
+        parts, row_lanes = self._config.vector_parts, mask_through(target.last_lane, lanes)
+        if parts > 1:
+            row_lanes = Cat(Mux(target.part == part, row_lanes, 0) for part in range(parts))
         m.d.comb += [
             self.buffer.valid.eq(holding & to_buffer),
             self.buffer.payload.address.eq(target.address),
@@ -112,8 +120,11 @@ class Writeback(Block):
             self.buffer.payload.data.eq(packed),
             self.row.valid.eq(holding & to_accumulators),
             self.row.payload.row.eq(target.address),
-            self.row.payload.lanes.eq(mask_through(target.last_lane, lanes)),
-            self.row.payload.data.eq(packed),
+            self.row.payload.lanes.eq(row_lanes),
+            self.row.payload.data.eq(packed.replicate(parts)),
+            self.stored.valid.eq(holding & taken),
+            self.stored.payload.address.eq(target.address),
+            self.stored.payload.unused_bytes.eq(Mux(to_buffer, ~last_in_beat, 0)),
         ]
         to_table = holding & ~to_buffer & ~to_accumulators
         m.d.sync += [

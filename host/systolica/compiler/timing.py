@@ -61,4 +61,4 @@ def activate_cycles(op: Activate, config: Config) -> float:
     reads = geometry.iterations(op, config) * operands
     reads += geometry.group_count(op.width, config) * block
     writes = geometry.result_vectors(op, config) * geometry.operand_beats(op.result, config)
-    return max(reads, writes) + ACTIVATE_LATENCY
+    return max(reads, writes) * geometry.used_share(op, config) + ACTIVATE_LATENCY

@@ -32,7 +32,9 @@ def event_count(instruction: DynamicInstruction, config: Config) -> float:
         case MatrixMultiply():
             work = geometry.weight_tiles(op, config)
         case Activate():
-            batches_written = geometry.result_vectors(op, config) / BATCH_RESULTS
+            batches_written = (
+                geometry.result_vectors(op, config) * config.vector_parts / BATCH_RESULTS
+            )
             work = max(batches_written, geometry.iterations(op, config) / WINDOW_CYCLES)
         case Message():
             work = math.ceil(link_words(op.size, config) / batch_words(config))

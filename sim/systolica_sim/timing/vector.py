@@ -9,7 +9,8 @@ from systolica_hdl.isa import Activate, Space, Vectors, geometry, latency
 from ..checker.dynamic import DynamicInstruction
 from .contention import Contender, OnChipTraffic, OwnAccesses, contend
 from .control import QueueModel
-from .events import EventCounter, Process
+from .events import EventCounter, Process, Timed
+from .interlock import InterlockModel
 
 BATCH_RESULTS = latency.RESULTS_IN_FLIGHT // 4
 """Results that are timed together: so few that a batch never waits for room that it must free."""
@@ -18,8 +19,8 @@ BATCH_RESULTS = latency.RESULTS_IN_FLIGHT // 4
 class _Accesses(NamedTuple):
     """An instruction's reads or its writes: the beats in all, and those in the unified buffer."""
 
-    beats: int
-    buffer_beats: int
+    beats: float
+    buffer_beats: float
     contenders: list[Contender]
 
 
@@ -29,6 +30,7 @@ class _Batch(NamedTuple):
     results: int
     share: float
     writes: _Accesses
+    final: bool
 
 
 class VectorModel:
@@ -39,47 +41,65 @@ class VectorModel:
         # Both count results.
         self._fetched, self._written = EventCounter(), EventCounter()
         self._in_flight: deque[_Batch] = deque()
+        self._interlock = InterlockModel(config, self._written) if config.vector_overlap else None
 
     def read_operands(self, instructions: list[DynamicInstruction]) -> Process:
-        queue = self._queue
+        queue, interlock = self._queue, self._interlock
         for instruction in instructions:
             op = instruction.op
             assert isinstance(op, Activate)
             now = (yield from queue.issue(instruction)) + latency.VECTOR_FIRST_READ_CYCLES
-            total = geometry.result_vectors(op, self._config)
-            reads, writes = self._reads(op), self._writes(op)
-            own = OwnAccesses(self._traffic.vector_reads, reads.buffer_beats / reads.beats)
-            for first in range(0, total, BATCH_RESULTS):
-                results = min(BATCH_RESULTS, total - first)
-                share = results / total
-                # A result can start once the one `RESULTS_IN_FLIGHT` before it has been written.
-                oldest = self._fetched.total - latency.RESULTS_IN_FLIGHT
-                start = max(now, (yield from self._written.wait_for(oldest + 1)))
-                now = yield from contend(start, reads.beats * share, reads.contenders, own)
-                now = max(now, (yield from self._written.wait_for(oldest + results)))
-                self._in_flight.append(_Batch(results, share, writes))
-                self._fetched.add(results, now, now - start)
-            queue.released = yield from self._written.wait_for(self._fetched.total)
-            queue.retired.add(1, queue.released)
+            if interlock:
+                now = yield from self._read(op, now, (yield from interlock.stalls(op, now)))
+                queue.released = yield from interlock.release(op, now)
+            else:
+                yield from self._read(op, now, [])
+                queue.released = yield from self._written.wait_for(self._fetched.total)
+
+    def _read(self, op: Activate, now: float, stalls: list[float]) -> Timed:
+        """The cycle of `op`'s last read. Its first results are read no sooner than `stalls`."""
+        parts = self._config.vector_parts  # each takes a result's place in the queue
+        total, first = geometry.result_vectors(op, self._config), 0
+        reads, writes = self._reads(op), self._writes(op)
+        own = OwnAccesses(self._traffic.vector_reads, reads.buffer_beats / reads.beats)
+        while first < total:
+            results = min(BATCH_RESULTS // parts, total - first)
+            if first < len(stalls):
+                results, now = 1, max(now, stalls[first] - reads.beats / total)
+            share = results / total
+            # A result can start once the one `RESULTS_IN_FLIGHT` before it has been written.
+            oldest = self._fetched.total - latency.RESULTS_IN_FLIGHT // parts
+            start = max(now, (yield from self._written.wait_for(oldest + 1)))
+            now = yield from contend(start, reads.beats * share, reads.contenders, own)
+            now = max(now, (yield from self._written.wait_for(oldest + results)))
+            first += results
+            self._in_flight.append(_Batch(results, share, writes, final=first == total))
+            self._fetched.add(results, now, now - start)
+        return now
 
     def write_results(self) -> Process:
         # The engine's latency, less what precedes the first read, that read and the last write.
         retire_cycles = latency.vector_retire_cycles(self._config)
         pipeline_cycles = retire_cycles - latency.VECTOR_FIRST_READ_CYCLES - 2
         now = 0.0
+        # A vector's first parts are on their way while its last is read.
+        parts = self._config.vector_parts
         while True:
-            first_ready = yield from self._fetched.wait_for(self._written.total + 1)
+            first_ready = yield from self._fetched.wait_for(self._written.total + 1 / parts)
             start = max(now, first_ready + pipeline_cycles)
-            results, share, writes = self._in_flight.popleft()
+            results, share, writes, final = self._in_flight.popleft()
             last_ready = yield from self._fetched.wait_for(self._written.total + results)
             last_ready += pipeline_cycles
             beats = writes.beats * share
             now = yield from contend(start, beats, writes.contenders)
-            if now < last_ready + beats / results:  # the reads are the slower side
-                now = yield from contend(last_ready, beats / results, writes.contenders)
+            last_beats = max(1, beats / results / parts)
+            if now < last_ready + last_beats:  # the reads are the slower side
+                now = yield from contend(last_ready, last_beats, writes.contenders)
             if writes.buffer_beats:
                 self._traffic.vector_writes.add(beats, now, now - start)
             self._written.add(results, now, now - start)
+            if final:
+                self._queue.retired.add(1, now)
 
     def _accumulator_bank(self, vectors: Vectors) -> int:
         return vectors.address // self._config.bank_rows % ACCUMULATOR_BANKS
@@ -99,10 +119,11 @@ class VectorModel:
                 bank_reads += beats * traffic.banks_per_access(vectors.address, strides)
             else:
                 accumulator_banks.append(self._accumulator_bank(vectors))
-        beats = buffer_beats + iterations * len(accumulator_banks)
+        beats = buffer_beats + iterations * len(accumulator_banks) * config.vector_parts
         contenders = [Contender(traffic.accumulator_reads[bank]) for bank in set(accumulator_banks)]
         contenders.append(traffic.array_contender(op, bank_reads / beats))
-        return _Accesses(beats, buffer_beats, contenders)
+        used = geometry.used_share(op, config)
+        return _Accesses(beats * used, buffer_beats * used, contenders)
 
     def _writes(self, op: Activate) -> _Accesses:
         config, traffic, result = self._config, self._traffic, op.result
@@ -111,7 +132,9 @@ class VectorModel:
             return _Accesses(vectors, 0, [])
         if result.space == Space.ACCUMULATORS:
             array = Contender(traffic.accumulator_writes[self._accumulator_bank(result)])
-            return _Accesses(vectors, 0, [array])
+            return _Accesses(
+                vectors * config.vector_parts * geometry.used_share(op, config), 0, [array]
+            )
         vectors_per_group = vectors // geometry.group_count(op.width, config)
         beats = vectors_per_group * sum(
             part.groups * geometry.vector_beats(result.element.bytes, config, part.lanes)

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding, Term, latency
-from systolica_hdl.vector.lane import Lane
+from systolica_hdl.isa import INT32_MAX, INT32_MIN, Function, Reduction, Rounding, latency
+from systolica_hdl.vector.lane import TERMS, Lane
 from tests.support.arithmetic import scaled
 from tests.support.bench import Bench, draw, wrap
 
@@ -19,48 +19,44 @@ def evaluate(source, bias, multiplier, shift, offset, low, high, rounding, funct
 
 
 def check(formulas, float_rounding=False, **options):
-    """Each formula gets 12 elements, as fast as its slots load, in reductions of 4."""
+    """Each formula gets 12 elements, as fast as its words load, in reductions of 4. The next
+    follows at once."""
     lane = Lane(float_rounding=float_rounding, **options)
     bench, delay = Bench(lane), latency.lane_cycles(float_rounding)
     looks_up = any(formula.get("function") == Function.LOOKUP for formula in formulas)
     entries = [{"valid": 1, "entry": k, "data": entry} for k, entry in enumerate(TABLE)] * looks_up
     bench.drive(lane.table_write, [*entries, 0])
-    steps, expected, restarts = [(0, 0, 0)] * len(entries), {}, []
+    steps, expected = [(0, 0, 0)] * len(entries), {}
     for changes in formulas:
         formula = PLAIN | changes
-        term = formula.pop("term", Term.NONE)
-        formula["from_second"] = 1 << term
-        slots = ["bias"] * formula.get("channel_bias", 0) + ["second"] * (term != Term.NONE)
-        slots += ["multiplier", "shift"] * formula.get("channel_scale", 0) + ["source"]
+        steps += [(0, {term: 1}, formula[term]) for term in TERMS]
         for k in range(12):
-            words = {slot: draw(bench.random) for slot in slots}
-            steps += [(formula, {slot: 1}, word) for slot, word in words.items()]
-            value = evaluate(**formula | words | {term.name.lower(): words.get("second")})
-            if formula["reduction"] and k % 4:
+            words = {name: draw(bench.random) for name in (*formula.get("varying", ()), "source")}
+            mode = {name: formula[name] for name in ("rounding", "function", "reduction")}
+            mode["restart"] = not (formula["reduction"] and k % 4)
+            steps += [(mode, {name: 1}, word) for name, word in words.items()]
+            value = evaluate(**formula | words)
+            if not mode["restart"]:
                 total = expected[max(expected)]
                 summing = formula["reduction"] == Reduction.SUM
                 value = wrap(total + value) if summing else max(total, value)
-            else:
-                restarts.append(len(steps) - 1 + delay)
             expected[len(steps) - 1 + delay] = value
-        steps += [(formula, 0, 0)] * delay
-    ports = lane.formula, lane.load, lane.word
-    for port, values in zip(ports, zip(*steps, strict=True), strict=True):
+    steps.append((0, 0, 0))
+    for port, values in zip(
+        (lane.mode, lane.load, lane.word), zip(*steps, strict=True), strict=True
+    ):
         bench.drive(port, values)
-    bench.pulse(lane.arriving, *(cycle - 1 for cycle in expected))
-    bench.pulse(lane.restart, *(cycle - 1 for cycle in restarts))
     results = bench.watch(lane.result)
-    bench.run(len(steps) + 2)
+    bench.run(len(steps) + delay + 2)
     assert {cycle: results[cycle] for cycle in expected} == expected
-    assert results[-1] == expected[max(expected)]
 
 
 @pytest.mark.parametrize("float_rounding", [False, True])
-def test_every_term_from_every_place(float_rounding):
-    rounding = Rounding.FLOAT if float_rounding else Rounding.DOUBLE
-    base = {"bias": 77, "multiplier": -1518500250, "shift": 33, "offset": -5, "rounding": rounding}
-    places = [{}, {"channel_bias": 1}, {"channel_bias": 1, "channel_scale": 1}]
-    formulas = [base | {"term": term} | place for term, place in itertools.product(Term, places)]
+def test_any_term_may_change_with_each_element(float_rounding):
+    base = {"bias": 77, "multiplier": -1518500250, "shift": 33, "offset": -5}
+    roundings = itertools.cycle(list(Rounding)[: 4 if float_rounding else 3])
+    varying = [(), *((term,) for term in TERMS), TERMS]
+    formulas = [base | {"varying": terms, "rounding": next(roundings)} for terms in varying * 2]
     check(formulas, float_rounding)
 
 

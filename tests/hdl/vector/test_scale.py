@@ -41,6 +41,12 @@ def test_a_rounded_product_every_cycle(rounding, float_rounding):
     for port, values in zip(ports, zip(*factors, strict=True), strict=True):
         bench.drive(port, values)
     results = bench.watch(scale.floor + scale.up)
+    overflows, signs = bench.watch(scale.overflow), bench.watch(scale.floor[-1])
     bench.run(len(factors) + delay + 1)
-    for cycle, case in enumerate(factors):
-        assert results[cycle + delay] == scaled(*case, rounding), case
+    for cycle, case in enumerate(factors, delay):
+        expected = scaled(*case, rounding)
+        if overflows[cycle]:
+            assert abs(expected) >= 1 << 32, case
+            assert signs[cycle] == (expected < 0), case
+        else:
+            assert results[cycle] == expected, case

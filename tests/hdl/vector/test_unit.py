@@ -1,5 +1,6 @@
 """The vector unit, with the fetch and the writeback inside it."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +19,13 @@ from systolica_hdl.isa import (
     Vectors,
     latency,
 )
-from systolica_hdl.vector.elements import INTEGERS
 from systolica_hdl.vector.unit import VectorUnit
 from tests.support import neighbours
 from tests.support.arithmetic import scaled
 from tests.support.bench import SMALL, Bench, operands
 
 N = SMALL.array_size
+INTEGERS = [element for element in Element if element <= Element.INT32]
 DTYPES = dict(zip(INTEGERS, map(np.dtype, ["i1", "u1", "<i2", "<u2", "<i4"]), strict=True))
 BUFFER = np.random.default_rng(0).bytes(SMALL.buffer_bytes)
 ROWS = np.random.default_rng(1).integers(-(2**31), 2**31, (SMALL.accumulator_rows, N), np.int32)
@@ -60,8 +61,10 @@ def stored(address, count, element=Element.INT8):
     return np.frombuffer(BUFFER, DTYPES[element], count, address).astype(np.int64)
 
 
-@pytest.mark.parametrize("stall", [0, 0.6])
-def test_each_kind_of_work(stall):
+@pytest.mark.parametrize(
+    ("stall", "keys"), [(0, {}), (0.6, {"vector_overlap": False}), (0.3, {"lane_sharing": 2})]
+)
+def test_each_kind_of_work(stall, keys):
     ops, buffer, rows = [], bytearray(BUFFER), ROWS.copy()
 
     def expect(address, values, element=Element.INT8):
@@ -101,7 +104,7 @@ def test_each_kind_of_work(stall):
     ops.append(Activate(result=in_rows(60), width=N, **lookup))
     rows[60] = ROWS[(stored(0, N) >> 5) + 4, 0]
 
-    found_buffer, found_rows, _, _ = run(ops, stall=stall)
+    found_buffer, found_rows, _, _ = run(ops, SMALL.updated(keys), stall=stall)
     assert found_buffer == buffer
     np.testing.assert_array_equal(found_rows, rows)
 
@@ -111,11 +114,74 @@ def test_each_further_beat_adds_a_cycle(floats):
     one = Activate(source=in_rows(0), result=Vectors(address=500), width=N)
     two_beats = Vectors(element=Element.INT32)
     ops = [one, replace(one, counts=(60,)), replace(one, source=two_beats, counts=(10,))]
-    config = replace(SMALL, float_requantization=floats)
+    config = replace(SMALL, float_requantization=floats, vector_overlap=False)
     _, _, retired, active = run(ops, config)
     delay = latency.vector_retire_cycles(config)
     assert (active.cycles[0], retired.cycles[0]) == (latency.VECTOR_FIRST_OPERAND_CYCLES, delay)
     assert retired.gaps() == [delay + 60, delay + 20]
+
+
+def copy(source, result, rows, step=1):
+    """Add 1 to accumulator rows."""
+    source, result = (replace(in_rows(row), strides=(step,)) for row in (source, result))
+    return Activate(source=source, result=result, width=N, counts=(rows,), bias=1)
+
+
+def test_independent_instructions_follow_each_other_after_a_gap():
+    _, _, retired, _ = run([copy(0, 10, 4), copy(0, 20, 3), copy(0, 30, 9), copy(0, 10, 2)])
+    assert retired.cycles[0] == latency.vector_retire_cycles(SMALL) + 3
+    assert retired.gaps() == [latency.VECTOR_GAP_CYCLES + beats for beats in (3, 9, 2)]
+
+
+def test_a_dependent_instruction_follows_rising_results_row_by_row():
+    _, rows, retired, _ = run([copy(0, 10, 8), copy(10, 20, 8), copy(20, 20, 8)])
+    np.testing.assert_array_equal(rows[20:28], ROWS[:8] + 3)
+    assert retired.gaps() == [latency.dependent_vector_cycles(SMALL)] * 2
+
+
+def test_it_waits_for_all_of_the_results_if_they_do_not_rise():
+    _, rows, retired, _ = run([copy(7, 17, 8, step=-1), copy(17, 27, 8, step=-1)])
+    np.testing.assert_array_equal(rows[20:28], ROWS[:8] + 2)
+    assert retired.gaps() == [latency.dependent_vector_cycles(SMALL) + 8]
+
+
+def random_instruction(rng):
+    """One that works on a few dozen bytes or rows, so that most depend on the ones before."""
+    width, counts = rng.randint(1, 2 * N), (rng.randint(1, 3), rng.randint(1, 2))
+
+    def vectors(half):
+        if rng.random() < 0.4:
+            strides = rng.choices([-1, 0, 1, 1, 2], k=2)
+            at = {"address": 32 * half + rng.randint(8, 12), "group_stride": rng.randint(0, 3)}
+            return Vectors(space=Space.ACCUMULATORS, strides=strides, **at)
+        element = rng.choice(INTEGERS)
+        strides = [rng.choice([-9, 3, N * element.bytes, 20]) for _ in counts]
+        at = {"address": 400 * half + rng.randint(50, 90), "group_stride": rng.choice([1, 16, 40])}
+        return Vectors(element=element, strides=strides, **at)
+
+    half = rng.randrange(2)
+    return Activate(
+        source=vectors(half),
+        second=vectors(half),
+        result=vectors(1 - half),
+        width=width,
+        counts=counts,
+        bias=rng.randrange(99),
+        term=rng.choice(list(Term)),
+        channels=rng.choice([Channels.NONE, Channels.BIAS]),
+        channel_address=400 * half + rng.randint(30, 90),
+        reduction=rng.choice([Reduction.NONE, *Reduction]),
+    )
+
+
+@pytest.mark.parametrize(("write_stall", "sharing"), [(0, 0), (0.7, 2)])
+def test_overlap_and_shared_lanes_change_no_result(write_stall, sharing):
+    rng = random.Random(sharing)
+    ops = [random_instruction(rng) for _ in range(25)]
+    buffer, rows, _, _ = run(ops, replace(SMALL, lane_sharing=sharing), write_stall=write_stall)
+    expected_buffer, expected_rows, _, _ = run(ops, replace(SMALL, vector_overlap=False))
+    assert buffer == expected_buffer
+    np.testing.assert_array_equal(rows, expected_rows)
 
 
 @pytest.mark.parametrize("over", [0, 1])

@@ -1,6 +1,6 @@
 import pytest
 
-from systolica_hdl.isa import Element, Space, latency
+from systolica_hdl.isa import Element, latency
 from systolica_hdl.vector.writeback import Writeback
 from tests.support.bench import SMALL, Bench
 from tests.support.neighbours import buffer_writes
@@ -10,8 +10,8 @@ from tests.support.neighbours import buffer_writes
 def test_a_result_takes_a_cycle_for_each_beat(element, beats):
     block, buffer = Writeback(SMALL), bytearray(SMALL.buffer_bytes)
     bench, size = Bench(block), 3 * element.bytes
-    bench.drive(block.vectors, [{"space": Space.BUFFER, "element": element}])
-    targets = [{"address": k * size, "last_lane": 2, "final": k == 9} for k in range(10)]
+    vector = {"to_buffer": 1, "last_lane": 2, "size": element.bytes.bit_length() - 1}
+    targets = [vector | {"address": k * size, "final": k == 9} for k in range(10)]
     bench.send(block.target, targets)
     results = bench.send(block.results, [[-k, k, 100, -1] for k in range(10)], start=3)
     writes, done = buffer_writes(bench, block.buffer, buffer), bench.pulses(block.done)

@@ -22,6 +22,7 @@ EVERY_OPTION = Config(
     queue_words=5,
     reads_in_flight=16,
     link_words=4,
+    lane_sharing=2,
     weight_bytes_per_cycle=5.0,
     memory_latency_cycles=4,
     link_latency_cycles=3,
@@ -55,4 +56,10 @@ def random_config(seed, *, most_lanes=16):
         link_latency_cycles=round(between(1, 40)),
         **options,
     )
-    return config.updated({"buffer_bytes": 16 * config.row_bytes * round(between(8, 512))})
+    return config.updated(
+        {
+            "buffer_bytes": 16 * config.row_bytes * round(between(8, 512)),
+            "vector_overlap": r.random() < 0.7,
+            "lane_sharing": r.choice([n for n in (0, 0, 2, 4) if 2 * n <= config.lanes]),
+        }
+    )

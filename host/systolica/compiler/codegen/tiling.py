@@ -47,7 +47,7 @@ class Workload:
         self.image_planes = plane_count(kernel.image.tensor.dtype)
         self.weight_planes = plane_count(kernel.weights.tensor.dtype)
         self.epilogue_ops = kernel.epilogue.ops if kernel.epilogue else []
-        fetches = sum(len(op.operands) for op in self.epilogue_ops)
+        fetches = sum(len(op.operands) for op in self.epilogue_ops) * self.config.vector_parts
         self.drain_beats = vector_beats(kernel.output.itemsize, self.config) + fetches
 
         resident = emitter.is_resident

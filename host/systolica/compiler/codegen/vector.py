@@ -200,7 +200,7 @@ class VectorLowering:
             any(view.tensor is tail.output for view in self.kernel.inputs)
             and not self.kernel.reduced
         ):
-            fetches = max(len(op.operands) for op in self.ops)
+            fetches = max(len(op.operands) for op in self.ops) * config.vector_parts
             fitting = int(tail.vector_gap - ACTIVATE_LATENCY) // fetches - 1
             iterations = (
                 min(fitting, GAP_ITERATIONS[-1]) if fitting >= GAP_ITERATIONS[0] else iterations
