@@ -249,7 +249,7 @@ class Activate(EngineInstruction):
     where `source + bias` wraps as int32 does and the rest is exact. Terms come from `second` if
     it is named for them, else from the channel blocks, else from the instruction. A shift is its
     value's low 6 bits. With a reduction, only the last iteration of the reduced loops writes.
-    The table takes its entries from lane 0. It starts once the previous `activate` has retired.
+    The table takes its entries from lane 0. It sees the results of every earlier `activate`.
 
     In float `arithmetic` there is no shift, and each sum and product is rounded to float32: to
     nearest with ties to even, with subnormals read and written as zeros. The clamp passes NaN on,

@@ -101,7 +101,7 @@ def start_clocks(
             continue
         engine = instruction.op.engine
         awaited = [retired[other][max(count, 0)] for other, count in instruction.waits]
-        if engine == Engine.VECTOR:  # an `activate` starts only once the one before has retired
+        if engine == Engine.VECTOR:  # an `activate` acts as if the one before had retired
             awaited.append(retired[engine][-1])
         start = _join(synced, started[engine][-1], *awaited)
         itself = tuple(len(retired[engine]) if other == engine else 0 for other in Engine)

@@ -58,9 +58,7 @@ class InterlockModel:
     def __init__(self, config: Config, written: EventCounter) -> None:
         self._config, self._written = config, written
         # Each with the count of results before its first.
-        self._draining: deque[tuple[_Walk, int]] = deque(
-            maxlen=latency.VECTOR_DRAINING_INSTRUCTIONS
-        )
+        self._draining = deque[tuple[_Walk, int]](maxlen=latency.VECTOR_DRAINING_INSTRUCTIONS)
         self._results = 0
 
     def release(self, op: Activate, fetched: float) -> Timed:
