@@ -150,9 +150,14 @@ class Instructions:
             group_stride=self.stride(),
         )
 
-    def activate(self):
+    def activate(self, follows=None):
+        """One of its operands is the result of the `activate` that it `follows`, if any."""
         r = self.random
         counts, width = [self.count(most) for most in (5, 2, 2, 2)], self.count(2 * self.n + 1)
+        operands = [self.vectors(), self.vectors()]
+        if follows and follows.result.space != Space.TABLE and r.random() < 0.9:
+            counts, width = follows.counts, follows.width
+            operands[r.random() < 0.3] = follows.result
         reduction, reduced = r.choice([Reduction.NONE, *Reduction]), r.randint(1, 4)
         result = replace(self.vectors(), broadcast=False)
         if self.table and r.random() < 0.1:
@@ -167,8 +172,8 @@ class Instructions:
         functions = [Function.NONE] * 4 + [Function.LEADING_ZEROS] + [Function.LOOKUP] * self.table
         clamp = {"low": self.int32(), "high": self.int32()} if r.random() < 0.3 else {}
         op = Activate(
-            source=self.vectors(),
-            second=self.vectors(),
+            source=operands[0],
+            second=operands[1],
             result=replace(result, strides=strides, group_stride=step),
             channel_address=self.address(),
             channels=r.choice([Channels.NONE, *Channels]),

@@ -54,10 +54,19 @@ class Generator(Instructions):
         r = self.random
         if r.random() < 0.08:
             return [r.choice([Nop, Sync, Interrupt])()]
+        if r.random() < 0.08:
+            return self.chain()
         if self.config.scalar_unit and r.random() < 0.35:
             nested = [self.loop, self.skip] * (depth < 3)
             return r.choice([self.arithmetic, self.indexed, *nested])(depth)
         return self.work()
+
+    def chain(self):
+        """Vector instructions that read results which are still in the lanes."""
+        ops = self.fitting(self.activate)
+        for _ in range(self.random.randint(1, 3)):
+            ops += self.fitting(lambda: self.activate(follows=self.random.choice(ops)))
+        return ops
 
     def work(self):
         kinds = [self.transfer, self.product, self.activate]
