@@ -83,8 +83,10 @@ class Interlock(Block):
         first = registered(m, target.address.as_signed())
         last = registered(m, (target.address + span)[: address.width].as_signed())
 
-        lowest, highest = Signal(address, reset_less=True), Signal(address, reset_less=True)
-        empty, rising = Signal(init=1), Signal(reset_less=True)
+        lowest = Signal(address, reset_less=True)
+        highest = Signal(address, reset_less=True)
+        rising = Signal(reset_less=True)
+        empty = Signal(init=1)
         with m.If(valid):
             m.d.sync += [empty.eq(0), rising.eq(empty | rising & (first > highest))]
             with m.If(empty | (first < lowest)):
