@@ -40,8 +40,8 @@ class Extension:
 
 EXTENSIONS: dict[str, Extension] = {
     "extension_registers": Extension(bit=0),
-    "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
     "vector_overlap": Extension(bit=3),
+    "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
 }
 """Every extension, by its config key."""
 

@@ -125,10 +125,6 @@ def binary_mux(index: Any, values: Sequence[Any]) -> Value:
 def index_of(one_hot: Any) -> Value:
     """The position of the bit that is set. If none is, 0."""
     return one_hot_mux((bit, k) for k, bit in enumerate(one_hot))
-def four_way_mux(select: Value, *choices: Any) -> Value:
-    """The choice that two bits select. Each of its bits is one 6-input LUT."""
-    a, b, c, d = choices
-    return Mux(select[1], Mux(select[0], d, c), Mux(select[0], b, a))
 
 
 def wrapping_counter(m: Module, period: int, step: Value, name: str) -> tuple[Value, Value]:

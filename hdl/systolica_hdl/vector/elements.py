@@ -7,7 +7,7 @@ The hardware names an element's size by its `size_code`: 0, 1 or 2 for 1, 2 or 4
 from amaranth import Cat, Module, Mux, Value
 
 from ..config import Config
-from ..parts.pipeline import four_way_mux, wire
+from ..parts.pipeline import binary_mux, wire
 
 BYTE, HALF_WORD, WORD = range(3)
 """The size codes."""
@@ -26,7 +26,7 @@ def beats_of(config: Config, size: int) -> int:
 
 
 def by_size(size: Value, byte: Value, half_word: Value, word: Value) -> Value:
-    return Mux(size[1], word, Mux(size[0], half_word, byte))
+    return binary_mux(size, [byte, half_word, word])
 
 
 def first_byte(lane: Value, size: Value) -> Value:
@@ -49,7 +49,7 @@ def unpack(m: Module, raw: Value, size: Value, is_signed: Value, layout: Value) 
 
     first = wire(m, by_size(size, *choices(0)))
     others = range(1, len(raw) // 32)
-    return [first, *(four_way_mux(layout, *choices(lane), first) for lane in others)]
+    return [first, *(binary_mux(layout, [*choices(lane), first]) for lane in others)]
 
 
 def pack(words: Value, size: Value) -> Value:

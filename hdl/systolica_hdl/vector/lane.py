@@ -11,7 +11,7 @@ from ..isa import Function, Reduction, Term
 from ..isa.latency import scale_cycles
 from ..parts import floats
 from ..parts.block import Block
-from ..parts.pipeline import delay_taps, delayed, registered, wire
+from ..parts.pipeline import binary_mux, delay_taps, delayed, registered, wire
 from ..parts.ram import Ram
 from .float_formula import FLOAT_CYCLES, FloatFormula
 from .scale import Scale, sum_with_carry
@@ -118,10 +118,8 @@ class Lane(Block):
 
     def _of_part(self, m: Module, registers: list[Signal], stage: int) -> Value:
         """The register of the part that is in `stage`."""
-        choices: list[Value] = list(registers)
-        for bit in self._modes[stage].part if self._parts > 1 else ():
-            choices = [Mux(bit, b, a) for a, b in zip(choices[::2], choices[1::2], strict=True)]
-        chosen = wire(m, choices[0].as_signed())
+        part = self._modes[stage].part if self._parts > 1 else ()
+        chosen = wire(m, binary_mux(part, registers).as_signed())
         return chosen
 
     def _bias_and_scale(self, m: Module, bias: Value, factor: Value, distance: Value) -> Scale:

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..isa import Rounding
 from ..parts.block import Block
-from ..parts.pipeline import delayed, four_way_mux, registered, sign_extended, wire
+from ..parts.pipeline import binary_mux, delayed, registered, sign_extended, wire
 
 _FLOAT_BITS = 24
 _FRACTION_BITS = 31
@@ -64,14 +64,15 @@ def _shift_by_digit(
     """
     width = _KEPT_BITS + step - 1
     windows = [(k * step, k * step + width) for k in range(4)]
-    shifted = wire(
-        m, four_way_mux(digit, *(sign_extended(bits[a:b], width)[:width] for a, b in windows))
-    )
-    inexact = wire(m, four_way_mux(digit, *(bits[:a].any() if a else 0 for a, _ in windows)))
-    above = (
-        Mux(negative, ~bits[b:].all(), bits[b:].any()) if b < len(bits) else 0 for _, b in windows
-    )
-    overflow = wire(m, four_way_mux(digit, *above))
+    kept = [sign_extended(bits[low:high], width)[:width] for low, high in windows]
+    below = [bits[:low].any() if low else 0 for low, _ in windows]
+    above = [
+        Mux(negative, ~bits[high:].all(), bits[high:].any()) if high < len(bits) else 0
+        for _, high in windows
+    ]
+    shifted = wire(m, binary_mux(digit, kept))
+    inexact = wire(m, binary_mux(digit, below))
+    overflow = wire(m, binary_mux(digit, above))
     return shifted, inexact, overflow
 
 

@@ -65,7 +65,7 @@ class Generator(Instructions):
         """Vector instructions that read results which are still in the lanes."""
         ops = self.fitting(self.activate)
         for _ in range(self.random.randint(1, 3)):
-            ops += self.fitting(lambda: self.activate(follows=self.random.choice(ops)))
+            ops.extend(self.fitting(lambda: self.activate(follows=self.random.choice(ops))))
         return ops
 
     def work(self):
