@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from ml_dtypes import bfloat16
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import systolica
 from systolica.importers.matmul import matmul_graph
@@ -23,10 +23,8 @@ TOKENS, LEAST_COSINE, MOST_SECONDS, MOST_EXPORT_SECONDS = 16, 0.9995, 600, 120
 
 
 def minilm():
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
-    ids = np.array([tokenizer.encode(SENTENCE, padding=None).ids])
-    assert ids.shape == (1, TOKENS)
-    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    feeds = dict(AutoTokenizer.from_pretrained(MODEL)([SENTENCE], return_tensors="np"))
+    assert feeds["input_ids"].shape == (1, TOKENS)
     path = hf_hub_download(MODEL, "onnx/model.onnx")
     result, seconds = timed(systolica.run, path, feeds, "v5e-mini", backend="verilator", check=True)
     (expected,) = run_onnxruntime(onnx.load(path), feeds).values()

@@ -1,6 +1,6 @@
 """Rank sentences by their similarity to a query, with MiniLM on a v5e core.
 
-pip install '.[onnx]' huggingface-hub 'tokenizers>=1'
+pip install '.[onnx]' 'transformers>=5'
 python examples/sentence_similarity.py [golden | verilator] [QUERY SENTENCE ...]
 """
 
@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer
+from transformers import AutoTokenizer
 
 import systolica
 
@@ -23,19 +23,12 @@ texts = texts or [
     "A processor has many transistors.",
 ]
 
-tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
-encodings = tokenizer.encode_batch(texts, padding=Padding())
-ids, mask = np.array([[each.ids, each.attention_mask] for each in encodings]).swapaxes(0, 1)
-
-result = systolica.run(
-    hf_hub_download(MODEL, "onnx/model.onnx"),
-    {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)},
-    "v5e-mini",
-    backend=backend,
-)
+tokens = dict(AutoTokenizer.from_pretrained(MODEL)(texts, padding=True, return_tensors="np"))
+path = hf_hub_download(MODEL, "onnx/model.onnx")
+result = systolica.run(path, tokens, "v5e-mini", backend=backend)
 
 # The model ends at the hidden states. Pooling and comparing them is this script's own work.
-embeddings = (result.output * mask[..., None]).sum(axis=1)
+embeddings = (result.output * tokens["attention_mask"][..., None]).sum(axis=1)
 embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
 print(f"{texts[0]}  ({result.backend})")
 for score, text in sorted(zip(embeddings[1:] @ embeddings[0], texts[1:], strict=True))[::-1]:
