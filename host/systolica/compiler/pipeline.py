@@ -23,9 +23,11 @@ from .graph.fusion import merge_floats
 from .graph.layout import assign_layouts
 from .graph.padding import fold_padding
 from .graph.quantization import fuse_quantization
+from .graph.segmentation import transpose_scores
 from .graph.simplify import add_outputs, add_states, order_branches, remove_dead_nodes
 from .graph.support import require_supported
 from .graph.tables import fuse_activations, tabulate
+from .kernels.concatenations import write_in_place
 from .kernels.dot_products import fuse_reductions
 from .kernels.narrowing import narrow
 from .kernels.program import print_kernels, verify_kernels
@@ -42,10 +44,18 @@ from .memory.constants import share_weights
 from .memory.epilogues import fuse_epilogues
 from .strips.rewriting import run_in_strips
 
-OPERATOR_PASSES = (restore_dilations, fuse_quantization, relax_rounding, decompose, assign_layouts)
+OPERATOR_PASSES = (
+    restore_dilations,
+    fuse_quantization,
+    relax_rounding,
+    transpose_scores,
+    decompose,
+    assign_layouts,
+)
 PRIMITIVE_PASSES = (add_states, fold_padding, remove_dead_nodes, merge_floats, order_branches)
 KERNEL_PASSES = (
     fuse_reductions,
+    write_in_place,
     narrow,
     remove_copies,
     share_weights,

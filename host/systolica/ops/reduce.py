@@ -31,6 +31,7 @@ from .pool import MAX_WINDOW
 from .vector import apply, compute
 
 _EXACT_INTEGERS = 1 << 24  # in a float32
+_WIDE_ROW = 128
 
 
 def _reduced_shape(x: Tensor, axes: tuple[int, ...]) -> Shape:
@@ -299,7 +300,9 @@ class ArgMax(Operator):
             # Then one reduction does, of keys that have the element above its rank.
             middle, bits = (sum(limits(x.dtype)) + 1) // 2, last.bit_length()
             key = VectorOp(x, bias=-middle, multiplier=1 << bits, offset=ranks)
-            keys = compute(builder, key, INT16 if key_bits <= 16 else INT32)
+            # With enough lanes to fill, the reduction computes the keys, and none is stored.
+            is_stored = math.prod(x.shape[self.axis + 1 :]) < _WIDE_ROW
+            keys = compute(builder, key, INT16 if key_bits <= 16 and is_stored else INT32)
             rank = i.split_bits(reduce(builder, keys, axes, Reduction.MAX), bits)[1]
             return compute(builder, rank if self.prefers_last else i.subtract(last, rank), INT32)
 

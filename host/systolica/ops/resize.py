@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ..numerics import float_math, integer_math, onnxruntime
 from ..numerics.resampling import Taps, cubic, filter_taps
 from .movement import Repeat, broadcast_to, parallel_but, reshape
 from .rearrange import take
+from .upsampling import upsample
 from .vector import compute
 
 _WEIGHT_BITS = 24
@@ -24,6 +25,8 @@ _SUM_BITS = 30
 """A sum drops its lowest bits to stay within this many."""
 _SHARED_FROM = 4
 """The outputs between two inputs that make it worth computing the inputs' difference first."""
+_MOST_IN_A_TILE = 32
+"""The outputs between two inputs that a tile of the vector unit keeps together."""
 _TAPS_AT_ONCE = 4
 """Each tap's operands need room in the buffer, so a long filter is summed in parts."""
 
@@ -151,7 +154,7 @@ class _IntegerSum:
     def __call__(self, terms: list[Term]) -> Tensor:
         is_worth_it = terms[0][1].shape[1] >= _SHARED_FROM or (self.keeps_ties and self.dropped)
         if len(terms) == 2 and is_worth_it:
-            return compute(self.builder, self.finish.of(self._by_difference(*terms)), self.dtype)
+            return compute(self.builder, self._by_difference(*terms), self.dtype)
         *products, last = (VectorOp(x, -self.zero, weights, self.dropped) for x, weights in terms)
         others = _summed(self.builder, products, integer_math.add, INT32)
         return compute(self.builder, self.finish.of(last, bias=others), self.dtype)
@@ -162,13 +165,18 @@ class _IntegerSum:
         (a, rest), (b, weights), dropped = first, second, self.dropped
         one = int((rest.stored + weights.stored).max())
         whole = VectorOp(a, -self.zero, one >> dropped)
-        step = compute(self.builder, integer_math.subtract(b, a), _type_for(2 * self.largest))
-        floor = replace(whole, offset=VectorOp(step, multiplier=weights, shift=dropped))
+        step: Tensor | VectorOp = integer_math.subtract(b, a)
+        inner = math.prod(a.shape[a.rank + 2 - weights.rank :])
+        # The op is hoisted out of the members, unless they lie along the lanes or in many tiles.
+        if inner == 1 or weights.shape[1] > _MOST_IN_A_TILE:
+            step = compute(self.builder, step, _type_for(2 * self.largest))
+        part = VectorOp(step, multiplier=weights, shift=dropped)
         if not (self.keeps_ties and dropped):
-            return floor
+            return self.finish.of(part, bias=whole)
         # Cutting the bits toward zero, not down, keeps what a rounding away from zero needs.
         negated = VectorOp(VectorOp(step, multiplier=-1), multiplier=weights, shift=dropped)
-        return VectorOp(floor, low=VectorOp(negated, multiplier=-1, offset=whole, high=0))
+        least = VectorOp(negated, multiplier=-1, offset=whole, high=0)
+        return self.finish.of(VectorOp(VectorOp(part, bias=whole), low=least))
 
 
 def _in_fixed_point(taps: Taps) -> tuple[Taps, int]:
@@ -242,14 +250,20 @@ class Interpolate(Operator):
         is_plain = not x.quantization
         keeps_ties = is_plain and x.dtype.itemsize == 2
 
-        def rounding() -> Requantization:
+        def rounding(places: int) -> Requantization:
             if not is_plain:
                 return onnxruntime.requantization(grid.scale / to.scale / 2**places, to)
             low, high = to.range
             return Requantization(shift=places, rounding=Rounding.AWAY, low=low, high=high)
 
+        if len(weighed) == len(self.taps):
+            fixed = {axis: _in_fixed_point(taps) for axis, taps in weighed}
+            finish = rounding(sum(bits for _, bits in fixed.values()))
+            integer_taps = {axis: taps for axis, (taps, _) in fixed.items()}
+            if y := upsample(builder, x, integer_taps, finish, to.dtype):
+                return y
         if not weighed and grid != to:
-            x = compute(builder, rounding().of(x, bias=-zero), to.dtype)
+            x = compute(builder, rounding(0).of(x, bias=-zero), to.dtype)
         for number, (axis, real_taps) in enumerate(weighed, 1):
             taps, bits = _in_fixed_point(real_taps)
             largest_sum = largest * int(np.abs(taps.weights).sum(1).max())
@@ -261,7 +275,7 @@ class Interpolate(Operator):
                 largest=largest,
                 dropped=dropped,
                 keeps_ties=keeps_ties,
-                finish=rounding() if is_last else Requantization(),
+                finish=rounding(places) if is_last else Requantization(),
                 dtype=to.dtype if is_last else _type_for(largest_sum >> dropped),
             )
             x, zero, largest = _resampled(builder, x, axis, taps, total), 0, largest_sum >> dropped

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from systolica.compiler import compile_graph
 from systolica.ir import Requantization, VectorOp, Window
-from systolica.ops.movement import ConstantPad, Reshape
+from systolica.ops.movement import Concat, ConstantPad, Reshape
 from systolica.ops.reduce import VectorReduce
 from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.config import PRESETS, Config
@@ -126,3 +127,45 @@ def test_a_prelu_takes_the_fewest_fetches_that_its_slopes_allow(slopes, scale, p
     every = np.arange(256).astype(np.int8).repeat(32).reshape(x.shape)
     (found,), _ = execute(Golden(CHIP), program, every)
     np.testing.assert_array_equal(found, run_micro(model, [every])[y])
+
+
+def test_products_and_pools_write_their_parts_of_a_concatenation(config):
+    rng, x = np.random.default_rng(0), tensor((2, 5, 4, 16))
+    window = Window(size=(3, 3), before=(1, 1), after=(1, 1))
+    op = WindowReduce(
+        window=window, reduction=Reduction.MAX, each=Requantization(), element=x.dtype
+    )
+    parts = conv(rng, x, 16), node(op, x), conv(rng, x, 35, window, layer="wide")
+    joined = node(Concat(3), *(part.output for part in parts))
+    program = assert_compiles_exactly(graph_of(*parts, joined), config)
+    assert config != CHIP or "Concat" not in working_layers(program)
+
+
+def resized(shape, size, **options):
+    x, y = (Value(each, "int8", 0.1, 5) for each in (shape, (shape[0], *size, shape[3])))
+    model = Model([x], [y])
+    model.add("RESIZE_BILINEAR", [x, file_constant(size)], y, **options)
+    return model
+
+
+def assert_as_micro(model):
+    need_tflite_micro()
+    x = random_values(np.random.default_rng(0), model.inputs[0].shape, "int8")
+    program = compile_graph(Network(model, []).graph(), CHIP)
+    (found,), _ = execute(Golden(CHIP), program, x)
+    np.testing.assert_array_equal(found, run_micro(model, [x])[model.outputs[0]])
+    return program
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("size", [(10, 6), (20, 6)])
+def test_the_array_enlarges_an_image_by_whole_factors(size, half):
+    assert assert_as_micro(resized((2, 5, 3, 20), size, HalfPixelCenters=half)).macs
+
+
+@pytest.mark.parametrize("kind", ["ARG_MAX", "ARG_MIN"])
+def test_pixels_fill_the_lanes_when_they_choose_among_enlarged_scores(kind):
+    model = resized((1, 3, 9, 11), (33, 129), AlignCorners=True)
+    best = Value((1, 33, 129), "int32")
+    model.outputs = [model.add(kind, [*model.outputs, file_constant(3)], best, OutputType=2)]
+    assert fetches(assert_as_micro(model)) < 33 * 129 * 11

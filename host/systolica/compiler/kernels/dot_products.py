@@ -4,8 +4,27 @@ from collections import Counter
 from dataclasses import replace
 
 from ...ir import INT32, Tensor, VectorOp
+from ..loops import nest
 from .ir import Kernel, ReduceOp, VectorKernel, View
 from .program import KernelProgram
+
+
+def _same_elements(operand: View, values: View, read: View) -> View | None:
+    """The elements of `operand` from which those `read` of the dense `values` are computed.
+
+    There is such a view if each loop over the two is made of whole axes of `read`.
+    """
+    loops, strides = nest(values.shape, values.strides, operand.strides), list[int]()
+    reached = [0] * len(loops)
+    for size, step in zip(read.shape, read.strides, strict=True):
+        along = [k for k, loop in enumerate(loops) if size > 1 and step % loop.strides[0] == 0]
+        steps = step // loops[along[-1]].strides[0] if along else 0
+        strides.append(steps and steps * loops[along[-1]].strides[1])
+        if along:
+            reached[along[-1]] += (size - 1) * steps
+    if read.offset or any(n >= loop.iterations for n, loop in zip(reached, loops, strict=True)):
+        return None
+    return View(operand.tensor, read.shape, tuple(strides), operand.offset)
 
 
 def _fused(first: VectorKernel, then: VectorKernel) -> VectorKernel | None:
@@ -18,20 +37,14 @@ def _fused(first: VectorKernel, then: VectorKernel) -> VectorKernel | None:
         return None
     if first.output != View.of(values, first.output.shape):
         return None
-    if not all(view.dense for view in first.inputs):
-        return None
     read = then.views[values]
-
-    def in_place_of_values(view: View) -> View:
-        strides = tuple(stride // read.itemsize * view.itemsize for stride in read.strides)
-        offset = view.offset + read.offset // read.itemsize * view.itemsize
-        return View(view.tensor, read.shape, strides, offset)
-
+    views = {name: _same_elements(view, first.output, read) for name, view in first.views.items()}
+    if not all(views.values()):
+        return None
     result: VectorOp = ReduceOp(**vars(op), reduction=total.reduction)
     for finish in then.ops[1:]:
         result = replace(finish, source=result)
-    views = {name: in_place_of_values(view) for name, view in first.views.items()}
-    return replace(then, result=result, views=views)
+    return replace(then, result=result, views={x: view for x, view in views.items() if view})
 
 
 def fuse_reductions(program: KernelProgram) -> KernelProgram:

@@ -154,7 +154,7 @@ def mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
         yield Mapping(kernel)
     # Folding fills idle columns at the price of zeros among the weights, so it suits narrow layers.
     # Those zeros would carry a float's infinity or NaN to its neighbours.
-    if is_float(kernel.weights.tensor.dtype):
+    if is_float(kernel.weights.tensor.dtype) or not kernel.output.dense:
         return
     reach = max(kernel.window.stride[1], kernel.window.dilation[1])
     if outputs % lanes and outputs < 2 * lanes and kernel.image.shape[3] * reach <= 4 * lanes:
