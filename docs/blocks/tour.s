@@ -1,6 +1,6 @@
 # Uses every engine once. The timing diagrams beside this file are drawn from its run.
 .config tiny scalar_unit=true links=true link_latency_cycles=4 link_bytes_per_cycle=8 \
-    compact_code=false
+    compact_code=false packed_weights=true
 .output name=y shape=3,4 dtype=int8
 
 .label x  # 3 rows of 8

@@ -90,6 +90,8 @@ class Config:
     extension_registers: bool = _key(
         True, "registers that list the extensions; any other extension brings them too"
     )
+    line_buffers: bool = _key(True, "a depthwise product takes several lines of taps in one pass")
+    packed_weights: bool = _key(True, "weights can be stored in fewer bits, and are unpacked")
     compact_code: bool = _key(True, "one word can set an operand, wait and issue")
     vector_overlap: bool = _key(True, "the vector unit starts an instruction before the last ends")
     lane_sharing: int = _key(0, "columns that share a vector lane, 2 or 4; 0 for a lane each", 0, 4)
@@ -293,6 +295,8 @@ _V5E: dict[str, Any] = {
     "transposer": True,
     "scalar_unit": True,
     "links": True,
+    "line_buffers": False,
+    "packed_weights": False,
     "compact_code": False,
 }
 
@@ -305,6 +309,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         queue_words=32,
         reads_in_flight=16,
         memory_latency_cycles=4,
+        packed_weights=False,  # its rows are too short to gain
     ),
     "edge-64": Config(),
     "edge-256": Config(array_size=16, accumulator_rows=1024, weight_fifo_tiles=32, queue_words=96),
@@ -317,6 +322,8 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         vector_overlap=False,
         memory_latency_cycles=7,
         clock_mhz=90,
+        line_buffers=False,
+        packed_weights=False,
         compact_code=False,
     ),
     "v1": Config(
@@ -328,6 +335,8 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         memory_bytes_per_cycle=22.5,  # PCIe Gen3 x16, 15.75 GB/s
         weight_bytes_per_cycle=48.6,  # 34 GB/s
         clock_mhz=700,
+        line_buffers=False,
+        packed_weights=False,
         compact_code=False,
     ),
     "v5e-mini": Config(

@@ -23,9 +23,10 @@ from .matrix.accumulators import Accumulators
 from .matrix.array import SystolicArray
 from .matrix.cell import cell_class
 from .matrix.setup import Setup
-from .matrix.unit import MatrixUnit, weight_fifo
+from .matrix.unit import MatrixUnit, line_buffers, weight_fifo
 from .memory.buffer import UnifiedBuffer
 from .memory.dma import LoadEngine, StoreEngine
+from .memory.unpacker import Unpacker
 from .memory.weight_fetch import WeightFetch
 from .parts.block import Block, ExportPlatform
 from .parts.parameters import require_buildable
@@ -40,6 +41,7 @@ _LONG_LINE = re.compile(r"^.{30000,}", re.MULTILINE)
 BLOCKS: dict[str, Callable[[Config], Block]] = {
     "cell": lambda config: cell_class(**cell_options(config))(sum_bits=32),
     "array": lambda config: SystolicArray(size=config.array_size, **cell_options(config)),
+    "line_buffers": line_buffers,
     "setup": Setup,
     "weight_fifo": weight_fifo,
     "matrix": MatrixUnit,
@@ -50,6 +52,7 @@ BLOCKS: dict[str, Callable[[Config], Block]] = {
     "load": LoadEngine,
     "store": StoreEngine,
     "weight_fetch": WeightFetch,
+    "unpacker": Unpacker,
     "lane": lambda config: Lane(**lane_options(config)),
     "vector": VectorUnit,
     "fetch": InstructionFetch,

@@ -38,8 +38,15 @@ class Extension:
         return bool(used or (self.encoded_by and self.encoded_by(located)))
 
 
+def _sets_any(**defaults: object) -> Callable[[Any], bool]:
+    """A test of whether an instruction has one of these operands at other than its default."""
+    return lambda op: any(getattr(op, name, value) != value for name, value in defaults.items())
+
+
 EXTENSIONS: dict[str, Extension] = {
     "extension_registers": Extension(bit=0),
+    "line_buffers": Extension(bit=1, used_by=_sets_any(multiline=False, fill=(0, 0))),
+    "packed_weights": Extension(bit=2, used_by=_sets_any(packed=False, packed_rows=1)),
     "vector_overlap": Extension(bit=3),
     "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
 }

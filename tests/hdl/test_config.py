@@ -61,6 +61,6 @@ def test_the_edge_presets_keep_their_budget(preset):
     for path, size in memories(Fragment.get(Systolica(config), None)):
         totals[path[1] if path[1] in totals else "other"] += size
     assert (totals["buffer"], totals["accumulators"]) == (256 * KIB, 64 * KIB)
-    assert totals["other"] <= 32 * KIB
+    assert totals["other"] <= 36 * KIB
     assert (config.memory_bytes_per_cycle, config.memory_latency_cycles) == (8, 32)
     assert not config.has_weight_port

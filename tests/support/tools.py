@@ -26,6 +26,7 @@ BUILT = {
         weight_bytes_per_cycle=12.3,
         wide_operands=False,
         float_requantization=False,
+        packed_weights=True,
     ),
     "v5e-mini": PRESETS["v5e-mini"],
 }

@@ -158,7 +158,7 @@ def slots(cls: type, config: Config) -> tuple[Slot, ...]:
     word = shift = 0
     for path, kind, starts_word in _declared_numbers(cls):
         bits = kind.bits(config)
-        if shift and (starts_word or shift + bits > OPERAND_WORD_BITS):
+        if bits and shift and (starts_word or shift + bits > OPERAND_WORD_BITS):
             word, shift = word + 1, 0
         packed.append(
             Slot(path, kind, word, shift, bits, kind.maximum(config) if kind.maximum else None)

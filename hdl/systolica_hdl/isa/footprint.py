@@ -20,7 +20,9 @@ from .geometry import (
     input_operands,
     lane_groups,
     reduced_loops,
-    weight_rows,
+    stored_bytes,
+    stored_rows,
+    streamed_counts,
 )
 from .instructions import (
     Activate,
@@ -161,10 +163,9 @@ def _transfer(op: Transfer) -> Footprint:
 def _weights(op: ReadWeights, config: Config) -> list[Region]:
     size = op.operand_bytes
     if not op.from_buffer:
-        length = weight_rows(op, config) * config.weight_pitch(size)
-        return [Region.of(op.segment, op.offset, [(length, 1)])]
+        return [Region.of(op.segment, op.offset, [(stored_bytes(op, config), 1)])]
     if not op.transposed:
-        loops = [(config.lanes * size, 1), (op.depth, op.strides[0]), (op.runs, op.strides[1])]
+        loops = [(config.lanes * size, 1), *zip(stored_rows(op), op.strides, strict=True)]
         return [Region.of(Space.BUFFER, op.address, loops)]
     return [
         Region.of(
@@ -177,13 +178,11 @@ def _weights(op: ReadWeights, config: Config) -> list[Region]:
 
 
 def _product(op: MatrixMultiply, config: Config) -> Footprint:
-    groups = group_count(op.width, config)
+    groups, streamed = group_count(op.width, config), streamed_counts(op)
     along_x, along_y = (
-        [(op.counts[axis], op.strides[axis]), (op.kernel[axis], op.kernel_strides[axis])]
+        [(streamed[axis], op.strides[axis]), (op.kernel[axis], op.kernel_strides[axis])]
         for axis in (0, 1)
     )
-    if op.depthwise:
-        along_x.append((op.depth, op.strides[0]))
     # The operands in a contiguous read: one for each lane if depthwise, else for each weight row.
     parts = lane_groups(op.width, config) if op.depthwise else [LaneGroups(0, groups, op.depth)]
     # An operand is padding or not by its first byte, so its last may lie past the limit.

@@ -6,7 +6,6 @@ functions. A *lane group* is L adjacent columns or lanes, as many as the chip wo
 """
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 from operator import xor
 from typing import NamedTuple
@@ -67,26 +66,73 @@ def weight_rows(op: ReadWeights | MatrixMultiply, config: Config) -> int:
     return weight_runs(op, config) * op.depth
 
 
+class StoredRows(NamedTuple):
+    """What a `read_weights` reads: `runs` runs of `depth` rows."""
+
+    depth: int
+    runs: int
+
+
+def stored_rows(op: ReadWeights) -> StoredRows:
+    return StoredRows(op.packed_rows, 1) if op.packed else StoredRows(op.depth, op.runs)
+
+
+def stored_bytes(op: ReadWeights, config: Config) -> int:
+    """The bytes that `op` reads, if they lie in external memory."""
+    return math.prod(stored_rows(op)) * config.weight_pitch(op.operand_bytes)
+
+
 def weight_tiles(op: ReadWeights | MatrixMultiply, config: Config) -> int:
     """The weight tiles that `op` puts into the weight FIFO, or takes from it."""
     return weight_runs(op, config) * tiles_per_run(op.depth, config)
 
 
-def streamed_rows(counts: Sequence[int], depth: int, depthwise: bool) -> int:
-    """The rows of activations that stream past each tile of a product with these operands.
+LINE_BUFFER_ROWS = 64
+"""Rows of activations that each line buffer holds."""
+MAX_FILTER_SIDE = 5
+"""The most segments in a column, and the most rows in one: enough for a 5×5 kernel."""
+
+
+class Segments(NamedTuple):
+    """How a multiline product cuts the array's columns: into a `number` of segments, each of which
+    has `rows` taps for one line of the image."""
+
+    number: int
+    rows: int
+
+    @property
+    def longest_line(self) -> int:
+        """The most pixels in a line. A line buffer also delays them by a segment's rows."""
+        return LINE_BUFFER_ROWS - self.rows
+
+
+def column_segments(size: int) -> Segments:
+    """Those of an array of this `size`: 2 of 4 rows at 8, 3 of 5 at 16, and 5 of 5 from 32 on."""
+    rows = min(max(2, size // 2), MAX_FILTER_SIDE)
+    return Segments(min(size // rows, MAX_FILTER_SIDE), rows)
+
+
+def streamed_counts(op: MatrixMultiply) -> tuple[int, int, int]:
+    """The pixels along i, j and b that stream past each of `op`'s tiles.
 
     A dense product streams one for each output pixel. In a depthwise product each column is a
     filter of `depth` taps that slides along a line of pixels, so each line takes `depth - 1` more
-    rows to fill the filter.
+    to fill the filter. A multiline product says itself how many more it takes.
     """
-    line_pixels, *outer_counts = counts
-    fill_rows = depth - 1 if depthwise else 0
-    return (line_pixels + fill_rows) * math.prod(outer_counts)
+    pixels, lines, images = op.counts
+    if op.multiline:
+        return pixels + op.fill[0], lines + op.fill[1], images
+    return pixels + (op.depth - 1 if op.depthwise else 0), lines, images
+
+
+def streamed_rows(op: MatrixMultiply) -> int:
+    """The rows of activations that stream past each of `op`'s tiles."""
+    return math.prod(streamed_counts(op))
 
 
 def active_cycles(op: MatrixMultiply, config: Config) -> int:
     """The cycles in which a row of `op` enters the array."""
-    return weight_tiles(op, config) * streamed_rows(op.counts, op.depth, op.depthwise)
+    return weight_tiles(op, config) * streamed_rows(op)
 
 
 def accumulator_rows(op: MatrixMultiply, config: Config) -> int:

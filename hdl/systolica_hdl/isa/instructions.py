@@ -143,6 +143,9 @@ class ReadWeights(EngineInstruction):
     If `transposed`, it is a column's weights that lie side by side in the buffer, and `strides[0]`
     leads from column to column. A row then takes a read for each array. Columns past `width`, in
     all runs together, are not read and hold zero bytes.
+
+    If `packed`, it reads one run of `packed_rows` rows of L bytes, and the weights are unpacked
+    from those. Bytes that they lack count as zeros, and any to spare are dropped.
     """
 
     mnemonic = "read_weights"
@@ -160,6 +163,8 @@ class ReadWeights(EngineInstruction):
     floating: bool = operand(_FLOATING, "weights are bfloat16")
     transposed: bool = operand(FLAG.only_with("transposer"), "the buffer holds columns, not rows")
     width: int = operand(COUNT.only_with("transposer"), "columns of transposed weights")
+    packed: bool = operand(FLAG.only_with("packed_weights"), "the rows are packed", word=True)
+    packed_rows: int = operand(COUNT.only_with("packed_weights"), "rows that hold them packed")
 
     @property
     def operand_bytes(self) -> int:
@@ -182,6 +187,11 @@ class MatrixMultiply(EngineInstruction):
     Padding is supplied on the fly: a is 0, and nothing is read, unless 0 ≤ x < x_limit and
     0 ≤ y < y_limit. A limit of 0 turns its test off. In a depthwise product `depth` is at most N,
     and a is also 0 in columns past `width`. All L columns of a row are always written.
+
+    A `multiline` product is a depthwise one that reads a window of `counts[0] + fill[0]` by
+    `counts[1] + fill[1]` pixels, line by line. Its columns are cut into segments of H rows. Weight
+    row k = s·H + t multiplies the window's pixel i + t of line j + `fill[1]` − s, or 0 if the
+    window has no such pixel: that pair replaces `i + k` and `j` above.
 
     If `floating`, operands are bfloat16, so c and a dense k count twice in x, and there is no zero
     point or byte shift. Each product is rounded to float32. A tile's N products are added to +0 in
@@ -214,6 +224,12 @@ class MatrixMultiply(EngineInstruction):
     kernel_strides: tuple[int, ...] = operand(ADDRESS, "bytes along u and v", loops=2, word=True)
     x_limit: int = operand(ADDRESS, "x at which padding starts again", word=True)
     y_limit: int = operand(ADDRESS, "y at which padding starts again")
+    multiline: bool = operand(
+        FLAG.only_with("line_buffers"), "each segment of a column filters a line", word=True
+    )
+    fill: tuple[int, ...] = operand(
+        number(3).only_with("line_buffers"), "pixels, then lines, that fill the filter", loops=2
+    )
 
     @property
     def operand_bytes(self) -> int:

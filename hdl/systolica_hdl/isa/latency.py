@@ -92,6 +92,21 @@ PRODUCT_GAP_CYCLES = 4
 """Cycles in which no row enters the array, between two `matrix_multiply` instructions."""
 
 
+UNPACK_CYCLES = 3
+"""From the unpacker beginning a row to that row."""
+UNPACK_START_CYCLES = UNPACK_CYCLES + 5
+"""From a packed row arriving to the first row that waits for it."""
+UNPACK_GAP_CYCLES = 4
+"""Cycles in which the unpacker gives no row, between two instructions."""
+
+
+def packed_fifo_rows(config: Config) -> int:
+    """Packed rows that may have been requested and not yet unpacked: enough to cover memory's
+    latency, with a burst on its way in and one on its way out."""
+    row_beats = config.weight_pitch(1) // config.weight_port_bytes
+    return max(2 * MAX_BURST_BEATS, (config.reads_in_flight + 2 * MAX_BURST_BEATS) // row_beats)
+
+
 def array_cycles(size: int) -> int:
     """From a row of activations entering an array of `size` × `size` cells to its sums."""
     return 2 * size + 1

@@ -4,12 +4,14 @@ Each rule is written with comparisons, `&` and `|` alone, so that the same rule 
 instruction in software and on the operand registers' signals in the RTL.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from ..config import Config
 from .enums import Arithmetic, Engine, Function, Rounding, Segment, Space
 from .fields import slots
+from .geometry import Segments, column_segments
 from .instructions import ENGINE_INSTRUCTIONS
 
 
@@ -34,11 +36,18 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
                     f"transposed weights come from the buffer, in whole tiles of "
                     f"{config.array_size} rows",
                 )
+            if config.packed_weights:
+                yield (
+                    (op.packed != 0) & ((op.floating != 0) | (op.transposed != 0)),
+                    "packed weights are neither floating nor transposed",
+                )
         case Engine.MATRIX:
             yield (
                 (op.depthwise != 0) & (op.depth > config.array_size),
                 f"a depthwise depth is at most {config.array_size}",
             )
+            if config.line_buffers:
+                yield from _multiline_rules(op, column_segments(config.array_size))
         case Engine.VECTOR:
             for vectors in (op.source, op.second):
                 yield vectors.space == Space.TABLE, "the table is read with function=lookup"
@@ -54,3 +63,28 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
                     (op.function >= Function.TO_INTEGER) & (op.arithmetic == Arithmetic.INTEGER),
                     "this function is for floats",
                 )
+
+
+def _multiline_rules(op: Any, segments: Segments) -> Iterator[tuple[Any, str]]:
+    multiline = op.multiline != 0
+    yield (
+        (op.multiline == 0) & ((op.fill[0] != 0) | (op.fill[1] != 0)),
+        "only a multiline product has a fill",
+    )
+    yield (
+        multiline & ((op.depthwise == 0) | (op.floating != 0)),
+        "a multiline product is depthwise, and of integers",
+    )
+    yield (
+        multiline & (op.depth > math.prod(segments)),
+        f"a multiline product has at most {segments.number} lines of {segments.rows} taps",
+    )
+    last_tap = op.fill[1] * segments.rows + op.fill[0]
+    yield (
+        multiline & ((op.fill[0] >= segments.rows) | (last_tap >= op.depth)),
+        "the fill is larger than the filter",
+    )
+    yield (
+        multiline & (op.counts[0] + op.fill[0] > segments.longest_line),
+        f"a multiline product's lines have at most {segments.longest_line} pixels",
+    )

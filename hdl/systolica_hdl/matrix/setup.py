@@ -23,7 +23,9 @@ from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, mask_below, mask_through, registered, wire
 from ..parts.streams import fires, first_cycle, stream_of
 from .decode import decode_row, encoding_of
+from .line_buffers import LINE_MODE
 from .weight_fifo import tile_port
+from .window import WindowMask
 
 _STAGE_1_TO_OUTPUT = MATRIX_SETUP_CYCLES - 1
 _STAGE_2_TO_OUTPUT = MATRIX_SETUP_CYCLES - 2
@@ -44,6 +46,7 @@ class _Position:
     final: Value  # the instruction's last row
     swap: Value  # the first row to meet a new tile
     is_pixel: Value  # low for the extra rows that fill a depthwise filter
+    first_pixel: Value  # no output pixel has met this tile before
     opens_group: Value  # the first tile of a group of output columns
     opens_instruction: Value  # the instruction's first group
     address: Value  # in the buffer
@@ -67,6 +70,9 @@ class Setup(Block):
     serves it. The latency from there to `values` is 8 cycles, and 4 idle cycles separate two
     instructions. In a depthwise convolution each line of the image takes `depth - 1` more rows than
     it has output pixels, to fill the filter. `has_target` is low for those.
+
+    A multiline product also begins with lines that only fill the line buffers. Taps that lie above
+    its first line, or past the end of a line, are left out of `rows`.
     """
 
     def __init__(self, config: Config) -> None:
@@ -87,6 +93,7 @@ class Setup(Block):
                 "rows": Out(size),
                 "swap": Out(1),
                 "depthwise": Out(1),
+                **({"line_mode": Out(LINE_MODE)} if config.line_buffers else {}),
                 "target": Out(self.target_layout),
                 "has_target": Out(1),
                 "final": Out(1),
@@ -101,9 +108,12 @@ class Setup(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         iterations = self._iterate(m)
+        window = None
+        if self._config.line_buffers:
+            window = self._add_window(m, iterations)
 
         # Stage 1.
-        position = self._find_position(m, iterations)
+        position = self._find_position(m, iterations, window)
 
         # Stage 2. Nothing later reads the instruction, so the next one may then be issued.
         lanes = self._request_row(m, position)
@@ -113,20 +123,45 @@ class Setup(Block):
         self._check(m, position, lanes, accumulator_row, has_target)
 
         # The buffer's read latency, and then the output registers.
-        self._feed_array(m, position, lanes, has_target)
+        self._feed_array(m, position, lanes, has_target, window)
         self._send_target(m, position, accumulator_row)
         return m
+
+    def _last_pixels(self) -> tuple[Value, Value]:
+        """The last indices of loops i and j, with the rows that fill a depthwise filter."""
+        op = self.issue.payload
+        fill = Mux(op.depthwise, op.depth[: self._row_bits], 0)
+        if not self._config.line_buffers:
+            return op.counts[0] + fill, op.counts[1]
+        return op.counts[0] + Mux(op.multiline, op.fill[0], fill), op.counts[1] + op.fill[1]
+
+    def _add_window(self, m: Module, iterations: Any) -> WindowMask:
+        op, at = self.issue.payload, iterations.payload
+        m.submodules.window = window = WindowMask(self._config.array_size)
+        mode = Signal(LINE_MODE)
+        m.d.comb += [
+            mode.multiline.eq(op.multiline),
+            mode.last_pixel.eq(self._last_pixels()[0]),
+            window.mode.eq(mode),
+            window.fill_lines.eq(op.fill[1]),
+            window.step.eq(fires(iterations)),
+            window.pixel.eq(at.i),
+            window.opens_line.eq(at.first[_I]),
+            window.first_line.eq(at.first[_J]),
+            self.line_mode.eq(delayed(m, mode, _STAGE_2_TO_OUTPUT, "line_mode")),
+        ]
+        return window
 
     def _loop_nest(self) -> LoopNest:
         """The seven loops, with the `x`, `y` and `base` of the instruction's address formula."""
         config, op = self._config, self.issue.payload
         size, address = config.array_size, signed(config.address_bits)
-        last_i = op.counts[0] + Mux(op.depthwise, op.depth[: self._row_bits], 0)
+        last_i, last_j = self._last_pixels()
         last_k_tile, last_group = op.depth[self._row_bits :], op.width[self._lane_bits :]
         tile_bytes = Mux(op.floating, 2 * size, size) if config.bfloat16 else size
         x_strides = {_I: op.strides[0], _K_TILE: tile_bytes, _U: op.kernel_strides[0]}
         return LoopNest(
-            [last_i, op.counts[1], op.counts[2], last_k_tile, *op.kernel, last_group],
+            [last_i, last_j, op.counts[2], last_k_tile, *op.kernel, last_group],
             x=LoopVariable(address, op.x_start, x_strides),
             y=LoopVariable(address, op.y_start, {_J: op.strides[1], _V: op.kernel_strides[1]}),
             base=LoopVariable(address, op.address, {_B: op.strides[2], _GROUP: op.group_stride}),
@@ -146,14 +181,20 @@ class Setup(Block):
         ]
         return loops.o
 
-    def _find_position(self, m: Module, iterations: Any) -> _Position:
+    def _find_position(self, m: Module, iterations: Any, window: WindowMask | None) -> _Position:
         """Work out where an iteration's row lies in the buffer and in the image."""
         config, op, at = self._config, self.issue.payload, iterations.payload
+        is_pixel = fires(iterations) & (at.i <= op.counts[0])
+        first_pixel = fires(self.tile)
+        if window:
+            is_pixel &= window.has_outputs
+            first_pixel = window.first_output & at.first[_B]
         position = {
             "valid": fires(iterations),
             "final": fires(iterations) & at.final,
             "swap": fires(self.tile),
-            "is_pixel": fires(iterations) & (at.i <= op.counts[0]),
+            "is_pixel": is_pixel,
+            "first_pixel": first_pixel,
             "opens_group": at.first[_K_TILE:_GROUP].all(),
             "opens_instruction": at.first[_GROUP],
             "address": (at.base + at.y + at.x)[: config.address_bits].as_signed(),
@@ -207,7 +248,7 @@ class Setup(Block):
             m.d.sync += [row.eq(next_group), group_row.eq(next_group)]
         with m.Elif(position.swap):
             m.d.sync += row.eq(group_row)
-        with m.Elif(position.is_pixel):
+        with m.Elif(position.is_pixel & ~position.first_pixel):
             m.d.sync += row.eq(row + 1)
         return row
 
@@ -237,7 +278,14 @@ class Setup(Block):
             (has_target & (row >= config.accumulator_rows), Fault.ACCUMULATOR_ADDRESS, self.pc),
         )
 
-    def _feed_array(self, m: Module, position: _Position, lanes: Value, has_target: Value) -> None:
+    def _feed_array(
+        self,
+        m: Module,
+        position: _Position,
+        lanes: Value,
+        has_target: Value,
+        window: WindowMask | None,
+    ) -> None:
         """Decode the buffer's data, zero its padding, and delay the array's controls to match."""
         config, op = self._config, self.issue.payload
         lanes_read = delayed(m, lanes, BUFFER_READ_CYCLES, "lanes")
@@ -249,6 +297,8 @@ class Setup(Block):
         last_row = delayed(m, position.last_row, _STAGE_1_TO_OUTPUT - 1, "last_row")
         is_pixel = delayed(m, has_target, _STAGE_2_TO_OUTPUT - 1, "has_target", reset=True)
         rows = mask_through(last_row, config.array_size)
+        if window:
+            rows &= window.rows
         if config.bfloat16:  # padding must be skipped, since 0 times an infinite weight is NaN
             skips = delayed(m, op.floating & ~op.depthwise, BUFFER_READ_CYCLES, "skips")
             rows = Mux(skips, lanes_read[: config.array_size], rows)

@@ -13,13 +13,15 @@ from ..config import Config
 from ..interfaces.accumulators import SUMS_LAG_CYCLES, array_port
 from ..interfaces.buffer import read_port
 from ..interfaces.engine import engine_signature
-from ..interfaces.operands import cell_options
+from ..interfaces.operands import cell_options, operand_shape
 from ..interfaces.weights import fill_port
 from ..isa import Engine
+from ..isa.geometry import column_segments
 from ..isa.latency import array_cycles
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed, registered, sign_extended
 from .array import SystolicArray
+from .line_buffers import LineBuffers
 from .setup import Setup
 from .weight_fifo import WeightFifo
 
@@ -28,6 +30,12 @@ def weight_fifo(config: Config) -> WeightFifo:
     """The weight FIFO of a chip with this config."""
     size, rows = config.array_size, config.weight_fifo_rows
     return WeightFifo(size=size, rows=rows, arrays=config.arrays, **cell_options(config))
+
+
+def line_buffers(config: Config) -> LineBuffers:
+    """The line buffers of one array. One of two rows has no use for them."""
+    size, bits = config.array_size, operand_shape(config.bfloat16).width
+    return LineBuffers(row_bits=size * bits, segments=column_segments(max(size, 4)))
 
 
 class MatrixUnit(Block):
@@ -113,10 +121,11 @@ class MatrixUnit(Block):
         """Add array number k, and return its columns' sums."""
         config, size = self._config, self._config.array_size
         array: Block
+        options = cell_options(config) | ({"line_buffers": True} if config.line_buffers else {})
         if config.arrays == 1:
-            m.submodules.array = array = SystolicArray(size=size, **cell_options(config))
+            m.submodules.array = array = SystolicArray(size=size, **options)
         else:
-            array = shared(platform, SystolicArray, size=size, **cell_options(config))
+            array = shared(platform, SystolicArray, size=size, **options)
             m.submodules[f"array{k}"] = array
         own_lanes = slice(k * size, (k + 1) * size)
         values = setup.values[:size].as_value()
@@ -134,4 +143,11 @@ class MatrixUnit(Block):
             m.d.comb += array.floating.eq(setup.target.floating)
         if config.transposer:
             m.d.comb += array.transposed.eq(fifo.transposed)
+        if "lines" in array.signature.members:
+            m.submodules[f"line_buffers{k or ''}"] = buffers = line_buffers(config)
+            m.d.comb += [
+                buffers.values.eq(setup.values[own_lanes]),
+                buffers.mode.eq(setup.line_mode),
+                array.lines.eq(buffers.lines),
+            ]
         return array.sums

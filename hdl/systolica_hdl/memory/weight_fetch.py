@@ -19,12 +19,13 @@ from ..interfaces.memory import (
 from ..interfaces.operands import cell_options, mode_flags
 from ..interfaces.weights import fill_port
 from ..isa import Engine, Fault
-from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS, bursts_in_flight
+from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS, bursts_in_flight, packed_fifo_rows
 from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, registered, wire, wrapping_counter
-from ..parts.streams import Fifo, SkidBuffer, fires, fork
+from ..parts.streams import Fifo, SkidBuffer, fires, flow, fork
 from .bursts import BurstGenerator
+from .unpacker import Unpacker, row_layout
 
 
 class WeightFetch(Block):
@@ -35,8 +36,10 @@ class WeightFetch(Block):
     credits for the FIFO's free space and stalls when they run out, so data that it has requested
     never blocks the shared bus. An instruction retires 1 cycle after its last row has arrived.
 
-    Consecutive instructions overlap. One that changes the source, `floating` or `transposed` first
-    waits for the earlier ones to retire.
+    Packed rows go through the unpacker, and their credits are for its FIFO instead.
+
+    Consecutive instructions overlap. One that changes the source, `floating`, `transposed` or
+    `packed` first waits for the earlier ones to retire.
     """
 
     def __init__(self, config: Config) -> None:
@@ -57,6 +60,10 @@ class WeightFetch(Block):
         modes = ["from_buffer", *mode_flags(**cell_options(config))]
         self._mode = {mode: Signal(name=f"mode_{mode}") for mode in modes}
         """The modes that all instructions in flight share."""
+        if config.packed_weights:
+            self._mode["packed"] = Signal(name="mode_packed")
+        self._fetched = flow(row_layout(len(self.fill.row.payload))).create(path=("fetched",))
+        """The rows as they are stored, from either source."""
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -64,23 +71,73 @@ class WeightFetch(Block):
         start = self._accept_instruction(m)
 
         # A credit is FIFO space for one beat of the memory port, as the widest rows take them.
-        capacity = self._config.weight_fifo_rows * self._row_beats
-        credits = Signal(range(capacity + 1), init=capacity)
+        spent = Signal(range(max(MAX_BURST_BEATS * 2, self._row_beats) + 1))
+        if self._config.packed_weights:
+            rows, credits = self._add_unpacker(m, spent)
+        else:
+            rows = self._fetched
+            credits = self._count_credits(m, self._config.weight_fifo_rows, self.fill.freed, spent)
+        m.d.comb += [
+            self.fill.row.valid.eq(rows.valid),
+            self.fill.row.payload.eq(rows.payload.bytes),
+            self.control.retired.eq(rows.valid & rows.payload.final),
+        ]
 
         # These are pulses: low unless one of the two sources below raises them.
-        m.d.sync += [
-            self.fill.row.valid.eq(0),
-            self.control.retired.eq(0),
-            self.control.issue.ready.eq(0),
-        ]
+        m.d.sync += [self._fetched.valid.eq(0), self.control.issue.ready.eq(0)]
         beats_requested, memory_faults = self._from_memory(m, start & ~op.from_buffer, credits)
         row_requested, buffer_fault = self._from_buffer(m, start & op.from_buffer, credits)
-
-        spent = beats_requested | row_requested * self._row_beats
-        credit_change = wire(m, self.fill.freed * self._row_beats - spent)
-        m.d.sync += credits.eq(credits + credit_change)
+        m.d.comb += spent.eq(beats_requested | row_requested * self._row_beats)
         report_fault(m, self.control.fault, *memory_faults, buffer_fault)
         return m
+
+    def _count_credits(self, m: Module, rows: int, freed: Value, spent: Value) -> Value:
+        """The credits for a FIFO of `rows`, from which a row leaves with each pulse of `freed`."""
+        capacity = rows * self._row_beats
+        credits = Signal(range(capacity + 1), init=capacity)
+        credit_change = wire(m, freed * self._row_beats - spent)
+        m.d.sync += credits.eq(credits + credit_change)
+        return credits
+
+    def _has_credit(self, m: Module, credits: Value, spending: Value) -> Value:
+        """Whether a row can be begun. The comparison is a cycle old, so the very last credits are
+        spent only after a pause."""
+        needed = Mux(spending, 2 * self._row_beats, self._row_beats)
+        has_credit = registered(m, credits >= needed, reset=True)
+        return has_credit
+
+    def _add_unpacker(self, m: Module, spent: Value) -> tuple[Any, Value]:
+        """Send packed rows through the unpacker. Returns the rows for the weight FIFO, and the
+        credits for whichever FIFO the fetched rows go to."""
+        config, op, packed = self._config, self.control.issue.payload, self._mode["packed"]
+        m.submodules.unpacker = unpacker = Unpacker(config)
+        claimed = Mux(packed, unpacker.claimed * self._row_beats, spent)
+        direct = self._count_credits(m, config.weight_fifo_rows, self.fill.freed, claimed)
+        to_unpack = self._count_credits(
+            m, packed_fifo_rows(config), unpacker.freed, Mux(packed, spent, 0)
+        )
+        rows = self._fetched.signature.create(path=("rows",))
+        m.d.comb += [
+            # It has room for as many shapes as the weight FIFO has for descriptors.
+            unpacker.shape.valid.eq(fires(self.fill.descriptor) & op.packed),
+            unpacker.shape.payload.eq(Cat(op.depth, op.runs)),
+            unpacker.packed.valid.eq(self._fetched.valid & packed),
+            unpacker.packed.payload.bytes.eq(self._fetched.payload.bytes),
+            unpacker.packed.payload.final.eq(self._fetched.payload.final),
+            unpacker.has_room.eq(self._has_credit(m, direct, unpacker.claimed)),
+            rows.valid.eq(Mux(packed, unpacker.rows.valid, self._fetched.valid)),
+        ]
+        for name in ("bytes", "final"):
+            choices = unpacker.rows.payload[name], self._fetched.payload[name]
+            m.d.comb += rows.payload[name].eq(Mux(packed, *choices))
+        return rows, wire(m, Mux(packed, to_unpack, direct))
+
+    def _stored_rows(self) -> tuple[Value, Value]:
+        """The last indices of the loops over the rows as they are stored, and over their runs."""
+        op = self.control.issue.payload
+        if not self._config.packed_weights:
+            return op.depth, op.runs
+        return Mux(op.packed, op.packed_rows, op.depth), Mux(op.packed, 0, op.runs)
 
     def _accept_instruction(self, m: Module) -> Value:
         """Send the FIFO each instruction's descriptor. Returns the pulse that starts its reads."""
@@ -108,7 +165,7 @@ class WeightFetch(Block):
 
     def _shift_in(self, part: Value, row_bytes: int) -> Value:
         """The row being assembled, shifted down to take `part` at the top of its `row_bytes`."""
-        return Cat(self.fill.row.payload[len(part) : 8 * row_bytes], part)
+        return Cat(self._fetched.payload.bytes[len(part) : 8 * row_bytes], part)
 
     # From external memory.
 
@@ -146,12 +203,13 @@ class WeightFetch(Block):
     def _add_burst_generator(self, m: Module, start: Value) -> BurstGenerator:
         """Add the generator of an instruction's bursts, with one run for each weight matrix."""
         config, op = self._config, self.control.issue.payload
+        last_row, last_run = self._stored_rows()
 
         def in_bytes(rows: Value, weight_bytes: int) -> Value:
             return rows.shift_left(config.weight_pitch(weight_bytes).bit_length() - 1)
 
         def last_byte(weight_bytes: int) -> Value:
-            return in_bytes(op.depth, weight_bytes) | config.weight_pitch(weight_bytes) - 1
+            return in_bytes(last_row, weight_bytes) | config.weight_pitch(weight_bytes) - 1
 
         # The modes change a cycle before `start`, and this is first needed some cycles after it.
         run_bytes = registered(m, self._by_weight_bytes(lambda size: in_bytes(op.depth + 1, size)))
@@ -159,7 +217,7 @@ class WeightFetch(Block):
             config,
             width_bytes=config.weight_port_bytes,
             last_byte=self._by_weight_bytes(last_byte),
-            last_indices=[op.runs],
+            last_indices=[last_run],
             offset=LoopVariable(ADDRESS_BITS, op.offset, {0: run_bytes}),
             # A longer burst might never fit in the FIFO beside an incomplete tile.
             max_beats=min(MAX_BURST_BEATS, config.array_size * self._integer_row_beats),
@@ -174,8 +232,8 @@ class WeightFetch(Block):
         return bursts
 
     def _receive_beats(self, m: Module, tags: Any) -> None:
-        """Assemble the arriving beats into rows, and retire an instruction with its last beat."""
-        arrived, beat, row = self.memory.beat.valid, self.memory.beat.payload, self.fill.row
+        """Assemble the arriving beats into rows, and mark an instruction's last."""
+        arrived, beat, row = self.memory.beat.valid, self.memory.beat.payload, self._fetched
         beat_in_row, ends_row = wrapping_counter(m, self._row_beats, arrived, "beat_in_row")
         if self._integer_beats_count_twice:
             with m.If(arrived & ~self._mode["floating"]):
@@ -188,9 +246,9 @@ class WeightFetch(Block):
         m.d.comb += tags.ready.eq(arrived & beat.last)
         with m.If(arrived):
             m.d.sync += [
-                row.payload.eq(self._by_weight_bytes(with_beat)),
                 row.valid.eq(ends_row),
-                self.control.retired.eq(beat.last & tags.payload.final),
+                row.payload.bytes.eq(self._by_weight_bytes(with_beat)),
+                row.payload.final.eq(beat.last & tags.payload.final),
             ]
 
     # From the unified buffer.
@@ -205,10 +263,7 @@ class WeightFetch(Block):
         m.submodules.reads = reads = SkidBuffer(data.StructLayout(read))
         at, request = rows.o.payload, self.buffer.request
 
-        # This comparison is a cycle old, so the very last credits are spent only after a pause.
-        needed = Mux(fires(rows.o), 2 * self._row_beats, self._row_beats)
-        has_credit = registered(m, credits >= needed, reset=True)
-        fork(m, rows.o, reads.i, when=has_credit)
+        fork(m, rows.o, reads.i, when=self._has_credit(m, credits, fires(rows.o)))
         m.d.comb += [
             rows.start.eq(start),
             reads.i.payload.location.eq(locate(m, config, at.address)),
@@ -224,9 +279,9 @@ class WeightFetch(Block):
         arrived = delayed(m, fires(request), BUFFER_READ_CYCLES, "reading", reset=True)
         with m.If(arrived):
             m.d.sync += [
-                self.fill.row.valid.eq(1),
-                self.fill.row.payload.eq(self.buffer.data),
-                self.control.retired.eq(final),
+                self._fetched.valid.eq(1),
+                self._fetched.payload.bytes.eq(self.buffer.data),
+                self._fetched.payload.final.eq(final),
             ]
 
         row_requested, checked = fires(rows.o), rows.o.valid
@@ -247,7 +302,7 @@ class WeightFetch(Block):
         """The loops over rows, and then runs."""
         op, shape = self.control.issue.payload, signed(self._config.address_bits)
         address = LoopVariable(shape, op.address, dict(enumerate(op.strides)))
-        return LoopNest([op.depth, op.runs], address=address)
+        return LoopNest(self._stored_rows(), address=address)
 
     # The transposer.
 
@@ -255,14 +310,15 @@ class WeightFetch(Block):
         """If `transposed`, the loops over arrays, columns, tiles and runs. Else `_row_loops`."""
         config, op = self._config, self.control.issue.payload
         size, row_bits = config.array_size, config.array_size.bit_length() - 1
+        last_row, last_run = self._stored_rows()
         last_array = Mux(op.transposed, config.arrays - 1, 0)
-        last_column_or_row = Mux(op.transposed, size - 1, op.depth)
+        last_column_or_row = Mux(op.transposed, size - 1, last_row)
         last_tile = Mux(op.transposed, op.depth[row_bits:], 0)
         tile_bytes = self._by_weight_bytes(lambda weight_bytes: size * weight_bytes)
         strides = op.strides[0].shift_left(row_bits), op.strides[0], tile_bytes, op.strides[1]
         column_bits = len(op.runs) + config.lanes.bit_length()
         return LoopNest(
-            [last_array, last_column_or_row, last_tile, op.runs],
+            [last_array, last_column_or_row, last_tile, last_run],
             address=LoopVariable(signed(config.address_bits), op.address, dict(enumerate(strides))),
             column=LoopVariable(column_bits, 0, {0: size, 1: 1, 3: config.lanes}),
         )
@@ -272,7 +328,7 @@ class WeightFetch(Block):
 
         Returns whether the column at loop iteration `at` lies past `width`, and so becomes zeros.
         """
-        config, row, transposed = self._config, self.fill.row, self._mode["transposed"]
+        config, row, transposed = self._config, self._fetched, self._mode["transposed"]
         unused = wire(m, transposed & (at.column > self.control.issue.payload.width))
         m.d.comb += [reads.i.payload.ends_row.eq(at.last[0]), reads.i.payload.unused.eq(unused)]
 
@@ -284,5 +340,6 @@ class WeightFetch(Block):
             return self._shift_in(column[: 8 * size * config.array_size], size * config.lanes)
 
         with m.If(arrived & transposed):
-            m.d.sync += [row.valid.eq(ends_row), row.payload.eq(self._by_weight_bytes(with_column))]
+            m.d.sync += row.valid.eq(ends_row)
+            m.d.sync += row.payload.bytes.eq(self._by_weight_bytes(with_column))
         return unused

@@ -50,7 +50,7 @@ def run_cycles(depth: int, rows: float, config: Config) -> float:
 
 
 def product_cycles(op: MatrixMultiply, config: Config) -> float:
-    rows = geometry.streamed_rows(op.counts, op.depth, op.depthwise)
+    rows = geometry.streamed_rows(op)
     return geometry.weight_runs(op, config) * run_cycles(op.depth, rows, config) + PRODUCT_GAP
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Engine, Instruction, ReadWeights, Transfer, UnknownBranch
+from systolica_hdl.isa.geometry import stored_bytes
 from systolica_sim.device import Measurement, Trace
 
 from .program import Program
@@ -80,7 +81,7 @@ def profile(program: Program, measurement: Measurement | None) -> list[LayerProf
 def moved_bytes(op: Instruction, config: Config) -> int:
     """What one instruction moves to or from external memory."""
     if isinstance(op, ReadWeights) and not op.from_buffer:
-        return op.runs * op.depth * config.weight_pitch(op.operand_bytes)
+        return stored_bytes(op, config)
     return op.size * math.prod(op.counts) if isinstance(op, Transfer) else 0
 
 

@@ -8,11 +8,19 @@ import numpy as np
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import MatrixMultiply, ReadWeights, Space
-from systolica_hdl.isa.geometry import group_count, lane_groups, weight_rows
+from systolica_hdl.isa.geometry import (
+    column_segments,
+    group_count,
+    lane_groups,
+    stored_rows,
+    streamed_counts,
+    weight_rows,
+)
 
 from . import floats
 from .float_sums import FloatWeights
 from .memory import Memory, blocks, signed
+from .unpacking import unpack
 
 MAX_WEIGHTS = 1 << 30
 """The most weights in one `read_weights`. They are all held until a product takes them."""
@@ -34,12 +42,14 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
     lanes, size = config.lanes, op.operand_bytes
     dtype, pitch = f"<u{size}", config.weight_pitch(size)
     if not op.from_buffer:
-        rows = memory.view(op.offset, [(weight_rows(op, config), pitch)], pitch // size, dtype)
+        rows = memory.view(op.offset, [(math.prod(stored_rows(op)), pitch)], pitch // size, dtype)
     elif not op.transposed:
-        loops = list(zip((op.depth, op.runs), op.strides, strict=True))
+        loops = list(zip(stored_rows(op), op.strides, strict=True))
         rows = memory.view(op.address, loops, lanes, dtype)
     if weight_rows(op, config) * lanes > MAX_WEIGHTS:
         raise SystolicaError(f"the golden model holds {MAX_WEIGHTS} weights of an instruction")
+    if op.packed:
+        rows = unpack(rows[..., :lanes].ravel(), weight_rows(op, config), config)
     if op.transposed:
         rows = np.zeros((op.runs, op.depth, lanes), dtype)
         for first, runs, columns in lane_groups(min(op.width, op.runs * lanes), config):
@@ -109,13 +119,17 @@ def _activations(
     )
     b, j, i = np.unravel_index(pixel.ravel(), op.counts[::-1])
     b, j, i = (index.reshape(pixel.shape) for index in (b, j, i))
+    read = g * columns + c < op.width if op.depthwise else np.True_
+    if op.multiline:
+        segment, k = np.divmod(k, column_segments(config.array_size).rows)
+        j = j + op.fill[1] - segment
+        read = read & (j >= 0) & (i + k < streamed_counts(op)[0])
     y = op.y_start + j * op.strides[1] + v * op.kernel_strides[1]
     x = op.x_start + u * op.kernel_strides[0]
     x = x + (k * op.strides[0] + c * size if op.depthwise else k * size) + i * op.strides[0]
     address = op.address + g * op.group_stride + b * op.strides[2] + y + x
 
     mask = (1 << config.address_bits) - 1
-    read = g * columns + c < op.width if op.depthwise else np.True_
     for position, limit in ((y, op.y_limit), (x, op.x_limit)):
         if limit:
             read = read & (position & mask < limit)

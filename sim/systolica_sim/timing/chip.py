@@ -66,6 +66,7 @@ class ChipModel:
             load.retirement.run(),
             weights.run(work[Engine.WEIGHTS]),
             weights.assemble_rows(),
+            weights.unpack(work[Engine.WEIGHTS]),
             weights.retirement.run(),
             matrix.shift_tiles(work[Engine.WEIGHTS]),
             matrix.run(work[Engine.MATRIX]),

@@ -27,8 +27,9 @@ def event_count(instruction: DynamicInstruction, config: Config) -> float:
         case ReadWeights():
             work = geometry.weight_tiles(op, config)
             if not op.from_buffer:
-                beats = op.depth * config.weight_pitch(op.operand_bytes) / config.weight_port_bytes
-                work += op.runs * math.ceil(beats / MAX_BURST_BEATS)
+                depth, runs = geometry.stored_rows(op)
+                beats = depth * config.weight_pitch(op.operand_bytes) / config.weight_port_bytes
+                work += runs * math.ceil(beats / MAX_BURST_BEATS)
         case MatrixMultiply():
             work = geometry.weight_tiles(op, config)
         case Activate():

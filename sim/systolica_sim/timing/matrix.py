@@ -52,14 +52,14 @@ class MatrixModel:
             for _ in range(op.runs):
                 for height in geometry.tile_heights(op.depth, self._config):
                     rows += height
-                    arrived = yield from weights.rows_arrived.wait_for(rows)
+                    arrived = yield from weights.fifo.arrived.wait_for(rows)
                     complete = max(shape_known, arrived) + latency.TILE_READY_CYCLES
                     previous_swap = yield from self._swapped.wait_for(self._shifted.total)
                     start = max(complete, bus_free, previous_swap + 1)
                     bus_free = start + max(height, latency.MIN_TILE_CYCLES)
                     self._complete.add(1, complete)
                     self._shifted.add(1, start + 1)
-                    weights.rows_freed.add(height, start + _ROW_FREED_CYCLES + height - 1, height)
+                    weights.fifo.freed.add(height, start + _ROW_FREED_CYCLES + height - 1, height)
             weights.closed.add(1, previous_swap)
 
     def run(self, products: list[DynamicInstruction]) -> Process:
@@ -81,7 +81,7 @@ class MatrixModel:
         """Stream `op`'s rows past each of its tiles, and return the cycle after the last row."""
         config, traffic = self._config, self._traffic
         pixels = math.prod(op.counts)
-        rows = geometry.streamed_rows(op.counts, op.depth, op.depthwise)
+        rows = geometry.streamed_rows(op)
         tiles_per_group = math.prod(op.kernel) * geometry.tiles_per_run(op.depth, config)
         banks = self._banks_per_row(op)
         traffic.array_reads.begin_product(BankDistribution(op, config), now)

@@ -1,6 +1,7 @@
 """The timing of the load, store and weight engines, burst by burst."""
 
 import itertools
+import math
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa import ReadWeights, Transfer, geometry, latency
@@ -19,6 +20,10 @@ _STORE_BEAT_CYCLES = latency.STORE_FIRST_BEAT_CYCLES - 1 + latency.AXI_MANAGER_C
 _MAX_TILES_AT_ONCE = 8
 _TILES_AHEAD_FOR_EACH = 8
 """Weights from the buffer are timed n tiles at once while the FIFO holds n times this many."""
+_UNPACKED_AT_ONCE = latency.MAX_BURST_BEATS // 2
+"""The most packed rows that are timed together. The unpacker's FIFO has room for several such."""
+_UNPACK_LEAD_CYCLES = latency.UNPACK_START_CYCLES - latency.UNPACK_CYCLES
+"""From a packed row arriving to the unpacker beginning a row that waits for it."""
 
 
 class _Retirement:
@@ -118,91 +123,133 @@ def store(
         queue.retired.add(1, response + latency.AXI_MANAGER_CYCLES + latency.DMA_RETIRE_CYCLES)
 
 
+class RowFifo:
+    """A FIFO of `capacity` rows, which are `requested`, have `arrived`, and are `freed`."""
+
+    def __init__(self, capacity: int) -> None:
+        self.arrived, self.freed = EventCounter(), EventCounter()
+        self.requested, self._capacity = 0.0, capacity
+
+    def reserve(self, rows: float) -> Timed:
+        """Claim `rows`, and return the cycle from which there is room for them."""
+        self.requested += rows
+        return self.freed.wait_for(self.requested - self._capacity)
+
+
 class WeightFetchModel:
     """The weight engine, which fills the weight FIFO from external memory or from the buffer.
 
-    It counts `rows_arrived` in the FIFO and the instructions that it has `opened`. The matrix
-    engine's model counts `rows_freed`, and the instructions that are `closed`: all shifted out.
+    It counts the rows that have arrived in the `fifo`, and the instructions that it has `opened`.
+    The matrix engine's model counts the rows that are freed, and the instructions that are
+    `closed`: all shifted out.
     """
 
     def __init__(
         self, config: Config, queue: QueueModel, port: ExternalPort, traffic: OnChipTraffic
     ) -> None:
-        self.rows_arrived, self.rows_freed = EventCounter(), EventCounter()
+        self.fifo = RowFifo(config.weight_fifo_rows)
+        self._packed_fifo = RowFifo(latency.packed_fifo_rows(config))
         self.opened, self.closed = EventCounter(), EventCounter()
-        self.retirement = _Retirement(queue, self.rows_arrived)
+        self.retirement = _Retirement(queue, self.fifo.arrived)
         self._config, self._queue, self._traffic = config, queue, traffic
         self._reader, self._port_bytes = port.add_reader(), port.width_bytes
-        self._beats_per_row: list[int] = []
-        """One item for each burst that has been requested."""
-        self._rows_requested = self._accepted = 0.0
+        self._bursts: list[tuple[RowFifo, int]] = []
+        """For each burst that has been requested, where it goes and its beats for each row."""
+        self._accepted = 0.0
 
     def assemble_rows(self) -> Process:
         """Count the beats that come from external memory as rows in the FIFO."""
         for burst in itertools.count(1):
             yield from self._reader.granted.wait_for(burst)
-            rows_per_beat = 1 / self._beats_per_row[burst - 1]
-            self.rows_arrived.copy_increment(self._reader.arrived, burst, rows_per_beat)
+            fifo, beats_per_row = self._bursts[burst - 1]
+            fifo.arrived.copy_increment(self._reader.arrived, burst, 1 / beats_per_row)
+
+    def unpack(self, instructions: list[DynamicInstruction]) -> Process:
+        """The unpacker, a tile at a time. The model sees no weights, so it takes every row of an
+        instruction to be packed as tightly as the others."""
+        packed, size, now = self._packed_fifo, self._config.array_size, 0.0
+        for instruction in instructions:
+            op = instruction.op
+            assert isinstance(op, ReadWeights)
+            if not op.packed:
+                continue
+            before, rows = packed.freed.total, geometry.weight_rows(op, self._config)
+            # A step must fit both FIFOs.
+            most = max(1, min(size, rows * _UNPACKED_AT_ONCE // op.packed_rows))
+            heights = geometry.tile_heights(op.depth, self._config) * op.runs
+            steps = (min(most, tile - at) for tile in heights for at in range(0, tile, most))
+            now, done = now + latency.UNPACK_GAP_CYCLES, 0
+            for step in steps:
+                # Its window reaches a row further into the stream than the row that it unpacks.
+                first, last = (
+                    before + min(op.packed_rows, op.packed_rows * row // rows + 2)
+                    for row in (done + 1, done + step)
+                )
+                start = (yield from packed.arrived.wait_for(first)) + _UNPACK_LEAD_CYCLES
+                supplied = (yield from packed.arrived.wait_for(last)) + _UNPACK_LEAD_CYCLES
+                room = (yield from self.fifo.reserve(step)) + CREDIT_CYCLES
+                now, done = max(now + step, start + step - 1, supplied, room), done + step
+                self.fifo.arrived.add(step, now + latency.UNPACK_CYCLES, step)
+                if last > packed.freed.total:
+                    packed.freed.add(last - packed.freed.total, now, step)
 
     def run(self, instructions: list[DynamicInstruction]) -> Process:
-        previous_modes = (False, False, False)
+        previous_modes, total_rows = (False, False, False, False), 0
         for index, instruction in enumerate(instructions):
             op = instruction.op
             assert isinstance(op, ReadWeights)
             issued = yield from self._queue.issue(instruction)
             room = yield from self.closed.wait_for(index + 1 - latency.OPEN_WEIGHT_READS)
             start = max(issued, room)
-            modes = op.from_buffer, op.floating, op.transposed
+            modes = op.from_buffer, op.floating, op.transposed, op.packed
             if modes != previous_modes:  # the engine drains before it changes its mode
                 start = max(start, (yield from self._queue.retired.wait_for(index)) + 1)
             previous_modes = modes
             self.opened.add(1, start)
-            rows = geometry.weight_rows(op, self._config)
-            self.retirement.expect(self._rows_requested + rows, start)
+            total_rows += geometry.weight_rows(op, self._config)
+            self.retirement.expect(total_rows, start)
             read = self._read_buffer if op.from_buffer else self._read_memory
-            self._queue.released = yield from read(op, start)
+            self._queue.released = yield from read(
+                op, self._packed_fifo if op.packed else self.fifo, start
+            )
 
-    def _reserve(self, rows: float) -> Timed:
-        """Claim `rows` of the FIFO, and return the cycle from which it has room for them."""
-        self._rows_requested += rows
-        return self.rows_freed.wait_for(self._rows_requested - self._config.weight_fifo_rows)
-
-    def _read_memory(self, op: ReadWeights, start: float) -> Timed:
+    def _read_memory(self, op: ReadWeights, fifo: RowFifo, start: float) -> Timed:
         """Request `op`'s bursts, and return the cycle in which its operands are released."""
         config, width = self._config, self._port_bytes
         row_bytes = config.weight_pitch(op.operand_bytes)
-        run_bytes, beats_per_row = op.depth * row_bytes, row_bytes // width
+        depth, runs = geometry.stored_rows(op)
+        run_bytes, beats_per_row = depth * row_bytes, row_bytes // width
         tile_beats = config.array_size * config.weight_pitch(1) // width
         max_beats = min(latency.MAX_BURST_BEATS, tile_beats)
         offered = released = start + latency.FIRST_BURST_CYCLES + latency.WEIGHT_REQUEST_CYCLES
-        for run in range(op.runs):
+        for run in range(runs):
             released = max(offered, self._accepted) - latency.WEIGHT_REQUEST_CYCLES
             for beats in burst_lengths(op.offset + run * run_bytes, run_bytes, width, max_beats):
-                room = yield from self._reserve(beats / beats_per_row)
-                self._beats_per_row.append(beats_per_row)
+                room = yield from fifo.reserve(beats / beats_per_row)
+                self._bursts.append((fifo, beats_per_row))
                 after_previous = self._accepted + latency.BURST_INTERVAL_CYCLES
                 offered = max(offered, after_previous, room + CREDIT_CYCLES)
                 self._accepted = yield from self._reader.request(beats, offered)
         return released
 
-    def _read_buffer(self, op: ReadWeights, start: float) -> Timed:
+    def _read_buffer(self, op: ReadWeights, fifo: RowFifo, start: float) -> Timed:
         """Read `op`'s rows, and return the cycle in which its operands are released."""
         traffic, size = self._traffic, self._config.array_size
         banks = traffic.banks_per_access(op.address, op.strides)
         contenders = [traffic.array_contender(op, banks), Contender(traffic.vector_reads)]
         reads_per_row = self._config.arrays if op.transposed else 1
         now = start + 1 + latency.LOOP_NEST_CYCLES
-        rows_left = geometry.weight_rows(op, self._config)
+        rows_left = math.prod(geometry.stored_rows(op))
         while rows_left:
             # The further the FIFO is ahead of the array, the less each tile's own time matters.
-            tiles_ahead = int(self._rows_requested - self.rows_freed.count_at(now)) // size
+            tiles_ahead = int(fifo.requested - fifo.freed.count_at(now)) // size
             tiles = max(1, min(tiles_ahead // _TILES_AHEAD_FOR_EACH, _MAX_TILES_AT_ONCE))
-            rows = min(rows_left, tiles * size)
+            rows = min(rows_left, _UNPACKED_AT_ONCE if op.packed else tiles * size)
             # Rows are freed one a cycle, so the first can be read before the last has room.
-            room_for_last = yield from self._reserve(rows)
+            room_for_last = yield from fifo.reserve(rows)
             first = max(now, room_for_last + (CREDIT_CYCLES + 1) - rows)
             now = yield from contend(first, rows * reads_per_row, contenders)
             traffic.weight_reads.add(rows * reads_per_row, now, now - first)
-            self.rows_arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
+            fifo.arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
             rows_left -= rows
         return now

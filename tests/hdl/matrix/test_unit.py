@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,9 +30,13 @@ def multiply(op, weights, rows):
     ):
         total = 0
         for v, u, k in np.ndindex(*op.kernel[::-1], op.depth):
-            y = op.y_start + j * op.strides[1] + v * op.kernel_strides[1]
+            segment, tap = divmod(k, 2) if op.multiline else (0, k)  # two segments of two rows
+            line = j + op.fill[1] - segment
+            if op.multiline and (line < 0 or i + tap >= op.counts[0] + op.fill[0]):
+                continue
+            y = op.y_start + line * op.strides[1] + v * op.kernel_strides[1]
             x = op.x_start + i * op.strides[0] + u * op.kernel_strides[0]
-            x += k * op.strides[0] + c if op.depthwise else k
+            x += tap * op.strides[0] + c if op.depthwise else k
             inside = all(0 <= p < end for p, end in ((x, op.x_limit), (y, op.y_limit)) if end)
             if inside and not (op.depthwise and g * N + c >= op.width):
                 a = stored[op.address + g * op.group_stride + b * op.strides[2] + y + x]
@@ -85,6 +90,19 @@ def test_products_and_convolutions(stall):
         ),
     ]
     assert WEIGHT_STALL in run(ops, stall).states
+
+
+def test_multiline_products_take_a_cycle_for_each_pixel_of_their_window():
+    image = {"address": 60, "strides": (5, 40, 200), "depthwise": True, "width": 6, "depth": 4}
+    fills = (1, 1), (0, 1), (1, 0), (0, 0)
+    ops = [
+        MatrixMultiply(**image, multiline=True, counts=(3 + k % 2, 2, 2), fill=fill)
+        for k, fill in enumerate(fills)
+    ]
+    ops.insert(2, MatrixMultiply(**image, counts=(2,)))
+    result = run([replace(op, accumulate=k > 1) for k, op in enumerate(ops)])
+    groups, windows = 2, (4 * 3, 4 * 3, 4 * 2, 4 * 2)
+    assert len(result.active) == groups * (2 * sum(windows) + 5)
 
 
 @pytest.mark.parametrize(("pixels", "height"), [(9, 4), (4, 4), (1, 4), (2, 3), (1, 1)])

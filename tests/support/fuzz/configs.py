@@ -3,6 +3,7 @@
 import random
 
 from systolica_hdl.config import Config
+from systolica_hdl.extensions import EXTENSIONS
 
 OPTIONS = (
     "wide_operands",
@@ -34,6 +35,7 @@ EVERY_OPTION = Config(
 def random_config(seed, *, most_lanes=16):
     r = random.Random(seed)
     options = {name: r.random() < 0.5 for name in OPTIONS}
+    options |= {name: random.Random(f"{seed}{name}").random() < 0.7 for name in EXTENSIONS}
     most_lanes //= 1 + options["bfloat16"]
     size = r.choice([size for size in (2, 4, 8, 16) if size <= most_lanes])
     arrays = r.choice([arrays for arrays in (1, 2, 4) if arrays * size <= most_lanes])

@@ -27,6 +27,7 @@ from systolica_hdl.isa import (
     WriteHostMemory,
 )
 from systolica_hdl.isa.footprint import footprint
+from systolica_hdl.isa.geometry import column_segments
 from systolica_hdl.isa.rules import operand_rules
 
 ROWS = 48
@@ -91,6 +92,8 @@ class Instructions:
         if self.config.transposer and r.random() < 0.3:
             depth += -depth % self.size
             columns = {"transposed": True, "from_buffer": True, "width": self.count(4 * n)}
+        elif self.config.packed_weights and not floating and r.random() < 0.4:
+            columns = {"packed": True, "packed_rows": self.count(40)}
         window = {}
         if r.random() < 0.6:
             window = {
@@ -98,6 +101,14 @@ class Instructions:
                 "y_start": r.randint(-n, n),
                 "x_limit": r.randint(0, 5 * n),
                 "y_limit": r.randint(0, 5 * n),
+            }
+        if self.config.line_buffers and depthwise and not floating and r.random() < 0.6:
+            number, rows = column_segments(self.size)
+            depth = min(r.choice([depth, self.size]), number * rows)
+            lines = r.randrange(-(-depth // rows))
+            window |= {
+                "multiline": True,
+                "fill": (r.randrange(min(rows, depth - lines * rows)), lines),
             }
         weights = ReadWeights(
             from_buffer=r.random() < 0.5,

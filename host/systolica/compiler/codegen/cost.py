@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from systolica_hdl.config import Config
-from systolica_hdl.isa.geometry import streamed_rows, vector_beats
+from systolica_hdl.isa.geometry import vector_beats
 from systolica_hdl.isa.latency import MAX_BURST_BEATS, tile_cycles
 
 from .. import timing
@@ -62,15 +62,32 @@ class Cost(NamedTuple):
         return self.steady_state + exposed + contention
 
 
+def _fill(work: Workload, pixels: Triple, pattern: Pattern, axis: int) -> float:
+    """The pixels along an axis that only fill a depthwise filter, which each box does anew."""
+    mapping, window, length = work.mapping, work.kernel.window, work.pixels[1 + axis]
+    boxes, taps = ceil_div(length, pixels[1 + axis]), pattern.taps[axis]
+    if not mapping.segments:
+        return boxes * (taps - 1)
+    # The padding above the image and to its right is not streamed. K tiles may be unequal.
+    all_taps = mapping.pattern(window.size, 1).taps[axis]
+    k_tiles, padding = ceil_div(all_taps, taps), window.before[axis]
+    if axis == mapping.along:
+        span = (window.size[axis] - 1) * window.dilation[axis] + 1
+        end = (length - 1) * window.stride[axis] + span - padding
+        padding = end - work.kernel.image.shape[axis - 3] + window.stride[axis] - 1
+    skipped = min(max(padding, 0) // window.stride[axis], taps - 1)
+    return (boxes * (all_taps - k_tiles) - skipped) / k_tiles
+
+
 def array_cycles(work: Workload, pixels: Triple, pattern: Pattern, k_tiles: int) -> float:
     """The time in which weight tiles are in use, without the gaps between products."""
-    mapping, config, axis = work.mapping, work.config, 1 + work.mapping.along
+    mapping, config = work.mapping, work.config
     blocks = work.box_count((pixels[0] // work.matrices(pixels), pixels[1], pixels[2]))
     rows = work.output_vectors / work.groups / blocks
-    if mapping.filtered:  # every line of pixels fills the filter anew
-        length, lines = work.pixels[axis], ceil_div(work.pixels[axis], pixels[axis])
-        fill = streamed_rows([0, lines], pattern.depth, depthwise=True)
-        run = tile_cycles(rows * (1 + fill / length), 0)
+    if mapping.filtered:
+        for axis in mapping.filter_axes:
+            rows *= 1 + _fill(work, pixels, pattern, axis) / work.pixels[1 + axis]
+        run = tile_cycles(rows, pattern.depth * bool(mapping.segments))
     else:  # the transposer needs a read for each column of a tile
         run = timing.run_cycles(pattern.depth, max(rows, config.lanes * mapping.transposed), config)
     runs = blocks * work.groups * k_tiles * math.prod(pattern.positions)
@@ -107,6 +124,23 @@ def _repack(elements: int, planes: int, contiguous: bool, config: Config) -> flo
     return planes * (beats + timing.ACTIVATE_LATENCY)
 
 
+def _image(tiling: Tiling) -> tuple[float, float, float]:
+    """For one box of the image: its time on the port, alone and among others, and the vector
+    unit's time to repack it."""
+    work, box = tiling.work, tiling.tiles.image_box
+    mapping, config = work.mapping, work.config
+    load, first, repack = 0.0, 0.0, 0.0
+    if work.loads_image:
+        load, first = _transfer(mapping.stored_image, mapping.stored_box(box), config)
+    if mapping.origin:  # a column at a border takes two more instructions
+        borders = 2 * box[2] / work.pixels[2] if mapping.origin.window.before[1] else 0.5
+        repack = math.prod(box[:3]) * ceil_div(box[3], config.lanes)
+        repack += (1 + 2 * borders) * timing.ACTIVATE_LATENCY
+    elif work.repacks_image:
+        repack = _repack(math.prod(box), 2, True, config)
+    return load, first, repack
+
+
 def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float, float, float]:
     """For weights that are laid out at compile time: their time on a port, the part of that which
     is prefetched, and the array's stalls. `port` is the time of all other transfers."""
@@ -115,11 +149,11 @@ def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float,
     rows = runs * tiles.pattern.depth * work.weight_planes
     rows_read = rows * work.image_planes * tiles.boxes
     if not tiling.holds_weights:  # they stream, and only the FIFO can be filled early
-        cycles = timing.weight_cycles(rows_read, work.operand_bytes, config)
+        cycles = timing.weight_cycles(rows_read * work.weight_share, work.operand_bytes, config)
         fifo = timing.weight_cycles(config.weight_fifo_rows, work.operand_bytes, config)
         return cycles, min(work.idle_port_cycles, fifo, cycles), 0
     rate = timing.port_rate(config)
-    cycles = rows * config.lanes * work.operand_bytes / rate
+    cycles = rows * work.weight_share * config.lanes * work.operand_bytes / rate
     prefetched = min(work.idle_port_cycles, math.prod(tiling.staging.weights) / rate, cycles)
     # The first product waits for its own weights, and each has a dependency to check.
     stalls = max(0, cycles / tiles.tiles_per_box / tiles.k_tiles - prefetched)
@@ -156,8 +190,7 @@ def estimate(tiling: Tiling) -> Cost:
     kernel, config, products = work.kernel, work.config, tiling.products
     output_box, fetches = (*tiles.pixels, tiles.width), tiling.image_fetches
 
-    load, startup = _transfer(kernel.image, tiles.image_box, config) if work.loads_image else (0, 0)
-    repack = _repack(math.prod(tiles.image_box), 2, True, config) if work.repacks_image else 0
+    load, startup, repack = _image(tiling)
     loads, startup = load * fetches, startup + repack
     loads += sum(_transfer(view, output_box, config)[0] for view in work.epilogue_loads) * count
     store = _transfer(kernel.output, output_box, config)[0] if work.stores_output else 0

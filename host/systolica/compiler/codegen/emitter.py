@@ -53,6 +53,8 @@ class Emitter:
         """The contents of the vector unit's lookup table, so that it is not loaded again."""
         self.idle_port_cycles = 0.0
         """Estimated recent idle time of the memory port, which prefetches of weights can use."""
+        self.packs_weights = True
+        """Whether the most recently tiled product, if there is one, has packed weights."""
         self.tail = ProductTail()
         """How the most recently tiled product ends. Most other kernels reset it."""
         self.layer = ""

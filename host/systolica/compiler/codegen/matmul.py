@@ -16,17 +16,20 @@ import numpy as np
 from systolica_hdl.isa import FLOAT_TERMS, Arithmetic, Channels, MatrixMultiply, ReadWeights
 
 from ...ir import Tensor, VectorOp
-from ..kernels.ir import MatrixKernel, View, constant
-from ..loops import ceil_div, round_up, split, tiles
-from ..memory.constants import channel_blocks, weight_planes
+from ..kernels.ir import MatrixKernel, View
+from ..kernels.mappings import Pattern
+from ..loops import MAX_COUNT, ceil_div, round_up, split, tiles
+from ..memory.constants import channel_blocks
 from .cost import estimate
 from .emitter import Emitter, ProductTail
+from .im2col import ColumnSlots
 from .lookup import load_table
 from .operands import OperandSlots, planes_of
 from .staging import Slots
 from .tile_search import choose_tiling
 from .tiling import Staging, Tiling
 from .vector import Operand, activate, activate_fields
+from .weights import StoredWeights, packed_weights, plain_weights
 
 Box = Sequence[range]
 """Indices along some axes. Pixels are (..., batch, y, x), and a K tile (y, x, input channel)."""
@@ -46,13 +49,15 @@ class MatrixLowering:
         self.mapping, self.kernel, self.lanes = work.mapping, work.kernel, emitter.config.lanes
         self.slots = slots = Staging(*Slots.carve(emitter, tiling.staging))
         repacked = slots.repacked_image if work.repacks_image else None
-        self.image = OperandSlots(emitter, slots.loaded_image, repacked)
+        self.image: OperandSlots | ColumnSlots = OperandSlots(emitter, slots.loaded_image, repacked)
+        if origin := self.mapping.origin:
+            self.image = ColumnSlots(emitter, origin, slots.loaded_image, slots.repacked_image)
         self.weights = OperandSlots(emitter, slots.weights, None)
         if work.repacks_weights:
             self.weights = OperandSlots(emitter, slots.loaded_weights, slots.weights)
         self.image_planes = planes_of(kernel.image.tensor.dtype, kernel.input_zero)
         self.weight_planes = planes_of(kernel.weights.tensor.dtype, kernel.weight_zero)
-        self.packed_weights: dict[tuple[range, ...], list[View]] = {}
+        self.stored_weights: dict[tuple[range, ...], list[StoredWeights]] = {}
         self.width = tiling.tiles.groups * self.lanes
 
         # What the kernels after this one can overlap with it.
@@ -62,6 +67,7 @@ class MatrixLowering:
         emitter.idle_port_cycles = min(idle, most)
         last_channels = (work.channels - 1) // self.width * self.width
         vector_gap = (cost.steady_state - cost.vector) / tiling.output_tiles
+        emitter.packs_weights = work.weight_share < 1
         self.tail = emitter.tail
         tile = math.prod(tiling.tiles.pixels), self.width
         emitter.tail = ProductTail(kernel.output.tensor, last_channels, vector_gap, tile)
@@ -73,7 +79,7 @@ class MatrixLowering:
         tiling, (*shape, channels) = self.tiling, self.kernel.output.shape
         box = (*[1] * (len(shape) - 3), *tiling.tiles.pixels)
         for in_pass in split(range(channels), self.width * tiling.tiles_per_pass):
-            self.packed_weights.clear()
+            self.stored_weights.clear()
             order = list(itertools.product(tiles(shape, box), split(in_pass, self.width)))
             for at, (pixels, outputs) in enumerate(order, 1):
                 rows = math.prod(map(len, pixels)) * ceil_div(len(outputs), self.lanes)
@@ -120,6 +126,7 @@ class MatrixLowering:
         matrices = len(pixels[-3]) if self.kernel.stacked else 1
         product = MatrixMultiply(
             depthwise=mapping.depthwise,
+            multiline=mapping.segments is not None,
             counts=(len(pixels[x - 2]), len(pixels[y - 2]), len(pixels[-3]) // matrices),
             kernel=(pattern.positions[x], pattern.positions[y]),
             depth=depth,
@@ -130,7 +137,7 @@ class MatrixLowering:
         )
         runs, rows = groups * math.prod(pattern.positions), groups * math.prod(product.counts)
         for i, image in enumerate(self.image_planes):
-            walk = self._image_fields(product, pixels, k_tile, pattern.steps, i) | image
+            walk = self._image_fields(product, pixels, k_tile, pattern, i) | image
             address = walk.pop("address", 0)
             per_image = walk["strides"][2] if matrices > 1 else 0
             for j, weights in enumerate(self.weight_planes):
@@ -142,11 +149,11 @@ class MatrixLowering:
                 walk |= {"accumulate": accumulate or i + j > 0, "byte_shift": i + j}
                 for k, source in enumerate(sources):
                     at = {"address": address + k * per_image, "accumulator": accumulator + k * rows}
-                    self.emitter.emit(ReadWeights(depth=depth, runs=runs, **source | weights))
+                    self.emitter.emit(ReadWeights(depth=depth, runs=runs, **weights | source))
                     self.emitter.emit(replace(product, **walk, **at))
 
     def _image_fields(
-        self, product: MatrixMultiply, pixels: Box, k_tile: Box, steps: Sequence[int], plane: int
+        self, product: MatrixMultiply, pixels: Box, k_tile: Box, pattern: Pattern, plane: int
     ) -> Fields:
         """Stage the part of the image that `product` sees, and give the fields that walk it."""
         window, image = self.kernel.window, self.kernel.image
@@ -169,18 +176,27 @@ class MatrixLowering:
         across = across or len(k_tile[2]) * self.work.operand_bytes
         pitches = (down or across * len(seen[1]), across)
         axes = x, y = self.mapping.along, 1 - self.mapping.along
-        taps = product.depth if self.mapping.filtered else 1
-        moves = (product.counts[0] * taps > 1, product.counts[1] > 1)  # unused strides may overflow
+        fill = [pattern.taps[a] - 1 for a in axes]
+        if product.multiline:  # it need not stream the padding to the right, or above
+            inside = ceil_div(seen[x].stop - firsts[x], window.stride[x])
+            above = ceil_div(1 - firsts[y] - pattern.positions[y], window.stride[y])
+            above = min(max(above, 0), fill[1])
+            fill = [min(max(inside - product.counts[0], 0), fill[0]), fill[1] - above]
+            firsts[y] += above * window.stride[y]
+        # An unused stride may overflow.
+        moves = [count + extra > 1 for count, extra in zip(product.counts, fill, strict=False)]
         strides = [window.stride[a] * pitches[a] * m for a, m in zip(axes, moves, strict=True)]
         return {
             "address": address,
+            "fill": fill if product.multiline else (),
             "x_start": (firsts[x] - seen[x].start) * pitches[x],
             "y_start": (firsts[y] - seen[y].start) * pitches[y],
             "x_limit": len(seen[x]) * pitches[x],
             "y_limit": len(seen[y]) * pitches[y],
             "strides": (*strides, per_image * (len(pixels[-3]) > 1)),
             "kernel_strides": tuple(
-                steps[a] * pitches[a] * (n > 1) for a, n in zip(axes, product.kernel, strict=True)
+                pattern.steps[a] * pitches[a] * (n > 1)
+                for a, n in zip(axes, product.kernel, strict=True)
             ),
         }
 
@@ -214,15 +230,20 @@ class MatrixLowering:
     def _own_weights(self, outputs: range, k_tile: Box, plane: int, depth: int) -> Fields:
         """Make a K tile's weights a constant of their own, and stage it if the tiling holds it."""
         key, held, size = (outputs, *k_tile), self.tiling.holds_weights, self.work.operand_bytes
-        pitch = self.lanes * size if held else self.emitter.config.weight_pitch(size)
-        if key not in self.packed_weights:
+        config = self.emitter.config
+        pitch = self.lanes * size if held else config.weight_pitch(size)
+        if key not in self.stored_weights:
             rows = self.mapping.weight_rows(outputs, k_tile[:2], k_tile[2], self.lanes)
-            self.packed_weights[key] = [constant("weights", p) for p in weight_planes(rows, pitch)]
-        view = self.packed_weights[key][plane]
+            if self.work.weight_share < 1:
+                zero, room = self.kernel.weight_zero, len(rows) if held else MAX_COUNT
+                self.stored_weights[key] = packed_weights(rows, zero, pitch, config, room)
+            else:
+                self.stored_weights[key] = plain_weights(rows, pitch)
+        view, fields = self.stored_weights[key][plane]
         if not held:
-            return {"offset": self.emitter.constant_offset(view.tensor.content)}
+            return fields | {"offset": self.emitter.constant_offset(view.tensor.content)}
         address = self.weights.load(view, 0).address
-        return {"from_buffer": True, "address": address, "strides": (pitch, pitch * depth)}
+        return fields | {"from_buffer": True, "address": address, "strides": (pitch, pitch * depth)}
 
     @cached_property
     def _channel_blocks(self) -> View:

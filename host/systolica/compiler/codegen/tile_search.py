@@ -8,16 +8,18 @@ import math
 from collections.abc import Callable, Iterator
 
 from systolica_hdl.errors import SystolicaError
+from systolica_hdl.isa.geometry import Segments
 
+from ...ir import Window
 from ..kernels.ir import MatrixKernel
-from ..kernels.mappings import mappings
+from ..kernels.mappings import Mapping, Pattern, mappings
 from ..loops import MAX_COUNT, balanced, ceil_div, round_up, tile_sizes
 from . import cost
 from .emitter import Emitter
 from .tiling import SlotSize, Staging, Tiles, Tiling, Triple, Workload, staging_bytes
 
 NARROW_BOXES = 6
-"""How many widths are tried for a staged image, where a squarer box reloads less of a halo."""
+"""How many widths are tried where a squarer box has less of a halo, to load or to stream."""
 MIN_DOUBLE_BUFFER_VECTORS = 32
 """With no more staging than this many vectors, the smallest tile makes do with single slots."""
 
@@ -67,7 +69,10 @@ def _pixel_boxes(work: Workload, most: int) -> list[Triple]:
     """Boxes of at most `most` pixels, the largest first."""
     batch, height, width = work.pixels
     boxes = {(1, 1, w) for w in tile_sizes(width, most)}
-    for w in tile_sizes(width, most)[: NARROW_BOXES if work.stages_image else 1]:
+    segments, widest = work.mapping.segments, most
+    if segments and work.mapping.along == 1 and width > segments.longest_line:
+        widest = min(most, segments.longest_line - segments.rows + 1)
+    for w in tile_sizes(width, widest)[: NARROW_BOXES if work.stages_image or segments else 1]:
         boxes |= {(1, h, w) for h in tile_sizes(height, most // w)}
     if height * width <= most:
         boxes |= {(b, height, width) for b in tile_sizes(batch, most // (height * width))}
@@ -86,9 +91,12 @@ def _k_tiles(work: Workload, channels: int) -> Iterator[Triple]:
     """Ever smaller K tiles, from the whole sum. Each cut is the one that costs the array least."""
     mapping, size, (height, width) = work.mapping, work.config.array_size, work.kernel.window.size
     staged = work.stages_image or work.stages_stack
+    if mapping.segments:
+        height, width = _largest_filter(work.kernel.window, mapping.segments, mapping.along)
+    cuts_channels = not (mapping.depthwise or mapping.origin)
     while True:
         yield height, width, channels
-        if not mapping.depthwise and channels > size and (staged or channels > MAX_COUNT):
+        if cuts_channels and channels > size and (staged or channels > MAX_COUNT):
             channels = round_up(ceil_div(channels, 2), size)
         elif mapping.filtered and mapping.pattern((height, width), channels).depth > size:
             height, width = ceil_div(height, 2 - mapping.along), ceil_div(width, 1 + mapping.along)
@@ -96,15 +104,31 @@ def _k_tiles(work: Workload, channels: int) -> Iterator[Triple]:
             height = ceil_div(height, 2)
         elif width > 1 and not mapping.transposed:  # its whole tiles would reach the next taps
             width = ceil_div(width, 2)
-        elif not mapping.depthwise and channels > 1:
+        elif cuts_channels and channels > 1:
             channels = ceil_div(channels, 2)
         else:
             return
 
 
+def _largest_filter(window: Window, segments: Segments, along: int) -> tuple[int, int]:
+    """The height and width of the largest equal parts of `window` that fit a column."""
+
+    def taps(axis: int) -> int:
+        span = (segments.rows if axis == along else segments.number) * window.stride[axis]
+        return balanced(window.size[axis], ceil_div(span, window.dilation[axis]))
+
+    return taps(0), taps(1)
+
+
+def _fits_line_buffers(mapping: Mapping, pixels: Triple, pattern: Pattern) -> bool:
+    line = pixels[1 + mapping.along] + pattern.taps[mapping.along] - 1
+    return not mapping.segments or line <= mapping.segments.longest_line
+
+
 def _encodable_tiles(work: Workload, pixels: Triple, groups: int) -> Iterator[Tiles]:
     """The output tile with each K tile whose counts and coordinates fit an instruction."""
     config, window, image = work.config, work.kernel.window, work.kernel.image
+    mapping = work.mapping
     channels, width = _input_channels(work, groups), min(groups * config.lanes, work.channels)
     deepest = config.array_size if work.mapping.depthwise else MAX_COUNT
     for k_tile in _k_tiles(work, channels):
@@ -114,9 +138,12 @@ def _encodable_tiles(work: Workload, pixels: Triple, groups: int) -> Iterator[Ti
         box = (pixels[0], min(rows, image.shape[-3]), min(columns, image.shape[-2]), k_tile[2])
         pixel = box[3] * work.operand_bytes
         down, across = (box[2] * pixel, pixel) if work.stages_image else image.strides[-3:-1]
+        if mapping.origin:
+            down, across = pixel, box[1] * pixel
         if (
             max(rows * down, columns * across) <= config.buffer_bytes
             and pattern.depth <= deepest
+            and _fits_line_buffers(mapping, pixels, pattern)
             and groups * math.prod(pattern.positions) <= MAX_COUNT
         ):
             k_tiles = math.prod(map(ceil_div, (*window.size, channels), k_tile))
@@ -141,11 +168,12 @@ def _tilings(work: Workload, pixels: Triple, groups: int) -> Iterator[Tiling]:
         return
     for tiles in _encodable_tiles(work, pixels, groups):
         image = math.prod(tiles.image_box) * kernel.image.itemsize
+        loaded = math.prod(work.mapping.stored_box(tiles.image_box)) * kernel.image.itemsize
         one_box = tiles.boxes == tiles.k_tiles == 1 and 1 in (tiles.tiles_per_box, kernel.groups)
         images = 1 if one_box else copies
         stack = pixels[0] * tiles.width * math.prod(tiles.k_tile) * kernel.weights.itemsize
         staging = Staging(
-            loaded_image=SlotSize(image * work.loads_image, images),
+            loaded_image=SlotSize(loaded * work.loads_image, images),
             output=output,
             channel_blocks=SlotSize(),
             weights=SlotSize(stack * work.stages_stack, copies),

@@ -20,6 +20,7 @@ from ..kernels.mappings import Mapping, Pattern
 from ..loops import ceil_div
 from ..memory.constants import channel_terms
 from .emitter import Emitter
+from .weights import weight_share
 
 Triple = tuple[int, int, int]
 T = TypeVar("T")
@@ -51,8 +52,8 @@ class Workload:
         self.drain_beats = vector_beats(kernel.output.itemsize, self.config) + fetches
 
         resident = emitter.is_resident
-        self.loads_image = not resident(kernel.image.tensor)
-        self.repacks_image = self.image_planes > 1
+        self.loads_image = not resident(mapping.stored_image.tensor)
+        self.repacks_image = self.image_planes > 1 or mapping.origin is not None
         self.stages_image = self.loads_image or self.repacks_image
         self.stores_output = not resident(kernel.output.tensor)
         self.epilogue_loads = [v for v in kernel.epilogue_views.values() if not resident(v.tensor)]
@@ -61,6 +62,8 @@ class Workload:
         readable = kernel.weights.is_contiguous(-4) or mapping.transposed
         self.repacks_weights = kernel.stacked and (self.weight_planes > 1 or not readable)
         self.stages_stack = kernel.stacked and (self.loads_weights or self.repacks_weights)
+        self.weight_share = weight_share(mapping, self.config, emitter.packs_weights)
+        """The stored size of constant weights as a share of their plain size: under 1 if packed."""
 
     def box_count(self, pixels: Triple) -> int:
         """How many boxes of this size cover the output's pixels."""

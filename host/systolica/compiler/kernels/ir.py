@@ -198,6 +198,12 @@ class MatrixKernel:
     def stacked(self) -> bool:
         return len(self.weights.shape) > 4
 
+    @property
+    def has_placeholder_weights(self) -> bool:
+        """Whether one value stands in for all the weights, as in a table of layers' shapes."""
+        data = self.weights.tensor.data
+        return data is not None and not any(data.strides)
+
     @cached_property
     def groups(self) -> int:
         """The groups of a grouped convolution."""

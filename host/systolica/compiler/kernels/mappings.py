@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from systolica_hdl.config import Config
+from systolica_hdl.isa.geometry import Segments, column_segments
 
-from ...ir import Window, is_float
+from ...ir import Tensor, Window, is_float
 from ..loops import ceil_div, round_up
 from .ir import MatrixKernel, View, constant
 
 MAX_FOLD = 16
 """The most output pixels that share the array's columns."""
+MAX_COLUMN_TILES = 3
+"""A longer kernel row fills the array so well that a copy in columns cannot pay."""
 Pair = tuple[int, int]
 
 
@@ -22,11 +25,13 @@ class Pattern(NamedTuple):
     """How a product walks a K tile. Pairs are (height, width).
 
     It visits `positions` that are `steps` pixels apart, and takes `depth` weight rows at each.
+    In a depthwise product those hold a filter of `taps`.
     """
 
     positions: Pair
     steps: Pair
     depth: int
+    taps: Pair = (1, 1)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,10 @@ class Mapping:
 
     The product's x coordinate runs along image axis `along`: 0 for the height, 1 for the width.
     If `filtered`, a depthwise product lays that axis's taps down the column, with a position for
-    each phase of the stride. Otherwise it takes one tap at each position.
+    each phase of the stride. Otherwise it takes one tap at each position. With `segments` it is
+    multiline, and does the same along the other axis, with a segment of the column for each line.
+
+    If `kernel` is `in_columns` of another, that one is its `origin`.
 
     If `transposed`, stacked weights have contiguous columns, and enter through the transposer.
     """
@@ -45,6 +53,27 @@ class Mapping:
     along: int = 1
     filtered: bool = False
     transposed: bool = False
+    segments: Segments | None = None
+    origin: MatrixKernel | None = None
+
+    @property
+    def stored_image(self) -> View:
+        """The image as it lies in memory."""
+        return (self.origin or self.kernel).image
+
+    @property
+    def filter_axes(self) -> tuple[int, ...]:
+        """The axes whose taps lie down the column."""
+        if self.segments:
+            return self.along, 1 - self.along
+        return (self.along,) if self.filtered else ()
+
+    def stored_box(self, box: Sequence[int]) -> tuple[int, ...]:
+        """The shape of the part of `stored_image` that makes a box of the kernel's image."""
+        if not self.origin:
+            return tuple(box)
+        window, (*_, width, channels) = self.origin.window, self.origin.image.shape
+        return *box[:2], min((box[2] - 1) * window.stride[1] + window.size[1], width), channels
 
     def input_channels(self, outputs: range) -> range:
         """The input channels that some output channels depend on."""
@@ -56,15 +85,19 @@ class Mapping:
         """The walk over (height, width) `taps` of `channels` input channels."""
         window, image, along = self.kernel.window, self.kernel.image, self.along
         positions, steps, depth = list(taps), list(window.dilation), channels
-        if self.filtered:
-            span = (taps[along] - 1) * window.dilation[along] + 1
-            positions[along], steps[along] = min(window.stride[along], span), 1
-            depth = ceil_div(span, window.stride[along])
-        elif self.depthwise:
-            depth = 1
-        elif channels * image.itemsize == steps[1] * image.strides[-2]:  # a row of taps is one run
-            positions[1], depth = 1, taps[1] * channels
-        return Pattern((positions[0], positions[1]), (steps[0], steps[1]), depth)
+        sides = [1, 1]
+        for axis in self.filter_axes:
+            span = (taps[axis] - 1) * window.dilation[axis] + 1
+            positions[axis], steps[axis] = min(window.stride[axis], span), 1
+            sides[axis] = ceil_div(span, window.stride[axis])
+        if self.depthwise:
+            depth = (sides[1 - along] - 1) * self._rows_per_line(sides) + sides[along]
+        elif self.origin or channels * image.itemsize == steps[1] * image.strides[-2]:
+            positions[along], depth = 1, taps[along] * channels  # a line of taps is one run
+        return Pattern(_pair(positions), _pair(steps), depth, _pair(sides))
+
+    def _rows_per_line(self, taps: Sequence[int]) -> int:
+        return max(taps[self.along], self.segments.rows if self.segments else 0)
 
     def matrices(self, weights: View) -> View:
         """A box of stacked weights as (matrix, K, output), or (matrix, output, K) if transposed."""
@@ -83,14 +116,30 @@ class Mapping:
         elif along == 0:
             taps = taps.swapaxes(1, 2)
         if self.filtered:
-            pattern = self.pattern([len(r) for r in window], 1)
-            phases, dilation = pattern.positions[along], kernel.window.dilation[along]
-            spread = _zeros(kernel, *taps.shape[:2], pattern.depth * phases)
-            spread[:, :, : taps.shape[2] * dilation : dilation] = taps[..., 0]
-            taps = spread.reshape(*taps.shape[:2], pattern.depth, phases).swapaxes(2, 3)
+            taps = self._filters(taps[..., 0], self.pattern([len(r) for r in window], 1))
         columns = _zeros(kernel, round_up(len(outputs), lanes), taps[0].size)
         columns[: len(outputs)] = taps.reshape(len(outputs), -1)
         return columns.reshape(-1, lanes, taps[0].size).swapaxes(1, 2).reshape(-1, lanes)
+
+    def _filters(self, taps: np.ndarray, pattern: Pattern) -> np.ndarray:
+        """Depthwise `taps` by (output, y, x), as the rows of a column at each position."""
+        axes, (outputs, height, width) = (1 - self.along, self.along), taps.shape
+        (lines, pixels), (down, across) = (
+            [pair[a] for a in axes] for pair in (pattern.taps, pattern.positions)
+        )
+        dy, dx = (self.kernel.window.dilation[a] if a in self.filter_axes else 1 for a in axes)
+        spread = _zeros(self.kernel, outputs, lines * down, pixels * across)
+        spread[:, : height * dy : dy, : width * dx : dx] = taps
+        by_phase = spread.reshape(outputs, lines, down, pixels, across).transpose(0, 2, 4, 1, 3)
+        columns = _zeros(
+            self.kernel, outputs, down, across, lines, self._rows_per_line(pattern.taps)
+        )
+        columns[..., :pixels] = by_phase[..., ::-1, :]  # the newest line is at the top
+        return columns.reshape(outputs, down, across, -1)[..., : pattern.depth]
+
+
+def _pair(values: Sequence[int]) -> Pair:
+    return values[0], values[1]
 
 
 def _zeros(kernel: MatrixKernel, *shape: int) -> np.ndarray:
@@ -119,6 +168,9 @@ def _folded(kernel: MatrixKernel, fold: int) -> MatrixKernel:
     for pixel in range(fold):
         weights[pixel, :, :, pixel * stride : pixel * stride + span : window.dilation[1]] = taps
 
+    if kernel.has_placeholder_weights:
+        weights = np.broadcast_to(weights.flat[0], weights.shape)
+
     def repeated(values: Any) -> Any:
         return np.tile(values, fold) if np.size(values) > 1 else values
 
@@ -138,6 +190,50 @@ def _folded(kernel: MatrixKernel, fold: int) -> MatrixKernel:
     )
 
 
+def in_columns(kernel: MatrixKernel) -> MatrixKernel:
+    """The same convolution over an image that has a column for each column of outputs, with the
+    taps along the width as its channels. `codegen/im2col.py` makes that image, box by box."""
+    (outputs, height, width, channels), window = kernel.weights.shape, kernel.window
+    shape = (*kernel.image.shape[:2], kernel.output.shape[2], width * channels)
+    return replace(
+        kernel,
+        image=View.of(Tensor("columns", shape, kernel.image.tensor.dtype)),
+        weights=constant("weights", kernel.weights.tensor.stored.reshape(outputs, height, 1, -1)),
+        window=Window(size=(height, 1), stride=(window.stride[0], 1), before=(window.before[0], 0)),
+    )
+
+
+def _dense_mappings(kernel: MatrixKernel, size: int) -> Iterator[Mapping]:
+    """The plain mapping and, if it takes fewer tiles of `size` rows, the one in columns."""
+    yield Mapping(kernel)
+    (_, height, width, channels), window, image = kernel.weights.shape, kernel.window, kernel.image
+    run, last_left = width * channels, (kernel.output.shape[2] - 1) * window.stride[1]
+    if (
+        ceil_div(height * run, size) < height * ceil_div(run, size)
+        and run <= MAX_COLUMN_TILES * size
+        and (kernel.groups, *window.dilation) == (1, 1, 1)
+        and (image.itemsize, image.strides[2]) == (1, channels)
+        and 0 <= window.before[1] < width  # every window touches the image
+        and last_left - window.before[1] < image.shape[2]
+    ):
+        yield Mapping(in_columns(kernel), along=0, origin=kernel)
+
+
+def _depthwise_mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
+    """The likely best come first, so that the search can rule out the others early."""
+    window, (*_, height, width, _) = kernel.window, kernel.output.shape
+    if config.line_buffers and not is_float(kernel.weights.tensor.dtype):
+        segments = column_segments(config.array_size)
+        square = height == width and all(a == b for a, b in (window.size, window.stride))
+        for along in (1,) if square else (1, 0):
+            if window.size[1 - along] > window.stride[1 - along]:
+                yield Mapping(kernel, depthwise=True, along=along, filtered=True, segments=segments)
+    for along in (1, 0):
+        if window.size[along] > 1:
+            yield Mapping(kernel, depthwise=True, along=along, filtered=True)
+    yield Mapping(kernel, depthwise=True)
+
+
 def mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
     """The mappings that are worth pricing."""
     (*_, outputs, _, _, depth), lanes = kernel.weights.shape, config.lanes
@@ -146,12 +242,9 @@ def mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
         yield Mapping(kernel, transposed=by_columns and config.transposer)
         return
     if depth == 1 and outputs == kernel.groups:
-        for along in (1, 0):
-            if kernel.window.size[along] > 1:
-                yield Mapping(kernel, depthwise=True, along=along, filtered=True)
-        yield Mapping(kernel, depthwise=True)
+        yield from _depthwise_mappings(kernel, config)
     else:
-        yield Mapping(kernel)
+        yield from _dense_mappings(kernel, config.array_size)
     # Folding fills idle columns at the price of zeros among the weights, so it suits narrow layers.
     # Those zeros would carry a float's infinity or NaN to its neighbours.
     if is_float(kernel.weights.tensor.dtype) or not kernel.output.dense:
@@ -161,4 +254,4 @@ def mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
         most = min(MAX_FOLD, lanes // math.gcd(lanes, outputs))
         folds = [fold for fold in range(2, most + 1) if kernel.output.shape[2] % fold == 0]
         for fold in {*folds[:1], *folds[-2:]}:
-            yield Mapping(_folded(kernel, fold))
+            yield from _dense_mappings(_folded(kernel, fold), config.array_size)

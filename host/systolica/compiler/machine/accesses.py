@@ -131,10 +131,11 @@ def _activate_reads(op: Activate, config: Config) -> Iterator[Access]:
 
 def _weights(op: ReadWeights, config: Config) -> Iterator[Access]:
     size, (stride, run_stride) = op.operand_bytes, op.strides
+    depth, run_count = (op.packed_rows, 1) if op.packed else (op.depth, op.runs)
     if not op.from_buffer:
-        yield Access.of(op.segment, op.offset, op.runs * op.depth * config.weight_pitch(size))
+        yield Access.of(op.segment, op.offset, run_count * depth * config.weight_pitch(size))
     elif not op.transposed:
-        rows, runs = (op.depth, stride), (op.runs, run_stride)
+        rows, runs = (depth, stride), (run_count, run_stride)
         yield Access.of(Space.BUFFER, op.address, config.lanes * size, rows, runs)
     else:
         width = min(op.width, op.runs * config.lanes)
@@ -149,9 +150,10 @@ def _activations(op: MatrixMultiply, config: Config) -> Iterator[Access]:
     columns, rows, images = zip(op.counts, op.strides, strict=True)
     taps_across, taps_down = zip(op.kernel, op.kernel_strides, strict=True)
     across, size = [columns, taps_across], op.operand_bytes
+    rows = rows[0] + op.fill[1], rows[1]
     parts = [(0, op.depth, (ceil_div(op.width, config.lanes), op.group_stride))]
     if op.depthwise:  # each lane reads its own channel, and the depth runs along the image's row
-        across.append((op.depth, op.strides[0]))
+        across.append((op.fill[0] + 1 if op.multiline else op.depth, op.strides[0]))
         parts = list(_lane_groups(op.width, op.group_stride, config.lanes))
     y = _clipped(Access.of(Space.BUFFER, op.y_start, 1, rows, taps_down), op.y_limit)
     for offset, channels, groups in parts:

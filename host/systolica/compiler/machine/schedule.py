@@ -127,7 +127,9 @@ class _Resources:
         config, rows = self.config, weights.depth * weights.runs
         first = last = max(weights_ready, self.weights_fetched, self._fifo_has_room())
         if not weights.from_buffer:
-            cycles = timing.weight_cycles(rows, weights.operand_bytes, config) + PRODUCT_CODE_CYCLES
+            stored = weights.packed_rows if weights.packed else rows
+            cycles = timing.weight_cycles(stored, weights.operand_bytes, config)
+            cycles += PRODUCT_CODE_CYCLES
             first, self.weights_fetched = self.weight_port.share(first, cycles)
             first, last = (t + timing.memory_latency(config) for t in (first, self.weights_fetched))
         start = max(ready, self.array_free, first)
