@@ -8,7 +8,7 @@ from pathlib import Path
 available = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "support")
+    if module.name not in ("__main__", "support", "vela")
 ]
 if strangers := set(sys.argv[1:]) - set(available):
     sys.exit(f"no benchmark {', '.join(strangers)}; choose from {', '.join(available)}")

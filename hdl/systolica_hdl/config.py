@@ -92,6 +92,7 @@ class Config:
     )
     line_buffers: bool = _key(True, "a depthwise product takes several lines of taps in one pass")
     packed_weights: bool = _key(True, "weights can be stored in fewer bits, and are unpacked")
+    short_biases: bool = _key(True, "a channel block's biases can have 16 bits")
     compact_code: bool = _key(True, "one word can set an operand, wait and issue")
     vector_overlap: bool = _key(True, "the vector unit starts an instruction before the last ends")
     lane_sharing: int = _key(0, "columns that share a vector lane, 2 or 4; 0 for a lane each", 0, 4)
@@ -297,6 +298,7 @@ _V5E: dict[str, Any] = {
     "links": True,
     "line_buffers": False,
     "packed_weights": False,
+    "short_biases": False,
     "compact_code": False,
 }
 
@@ -324,6 +326,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         clock_mhz=90,
         line_buffers=False,
         packed_weights=False,
+        short_biases=False,
         compact_code=False,
     ),
     "v1": Config(
@@ -337,6 +340,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         clock_mhz=700,
         line_buffers=False,
         packed_weights=False,
+        short_biases=False,
         compact_code=False,
     ),
     "v5e-mini": Config(

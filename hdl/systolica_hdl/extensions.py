@@ -49,6 +49,7 @@ EXTENSIONS: dict[str, Extension] = {
     "packed_weights": Extension(bit=2, used_by=_sets_any(packed=False, packed_rows=1)),
     "vector_overlap": Extension(bit=3),
     "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
+    "short_biases": Extension(bit=5, used_by=_sets_any(short_biases=False)),
 }
 """Every extension, by its config key."""
 

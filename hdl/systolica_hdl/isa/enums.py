@@ -1,6 +1,7 @@
 """The enumerations of the instruction set: engines, memories, faults and operand values."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class Engine(IntEnum):
@@ -170,17 +171,30 @@ class Reduction(IntEnum):
 class Channels(IntEnum):
     """The terms that are per channel, and so differ by lane. Each group of lanes has a block in the
     buffer, with L 32-bit biases and, for `all`, then L 32-bit multipliers and L one-byte shifts.
-    The groups' blocks are contiguous."""
+    The groups' blocks are contiguous. With `short_biases` the biases have 16 bits."""
 
     NONE = 0
     BIAS = 1
     ALL = 2
 
+    def block_bytes(self, lanes: int) -> int:
+        """The size of one lane group's block, with biases of 32 bits."""
+        return ChannelBlock(self).size(lanes)
+
+
+class ChannelBlock(NamedTuple):
+    """The layout of a lane group's block of per-channel terms."""
+
+    channels: Channels
+    short_biases: bool = False
+
     @property
     def term_bytes(self) -> tuple[int, ...]:
-        """The size of each term that a block holds for a lane, in the block's order."""
-        return {Channels.NONE: (), Channels.BIAS: (4,), Channels.ALL: (4, 4, 1)}[self]
+        """The size of each term that the block holds for a lane, in the block's order."""
+        bias = 2 if self.short_biases else 4
+        return {Channels.NONE: (), Channels.BIAS: (bias,), Channels.ALL: (bias, 4, 1)}[
+            self.channels
+        ]
 
-    def block_bytes(self, lanes: int) -> int:
-        """The size of one lane group's block."""
+    def size(self, lanes: int) -> int:
         return sum(self.term_bytes) * lanes

@@ -257,7 +257,7 @@ def _activate(op: Activate, config: Config) -> Footprint:
     for vectors in input_operands(op):
         reads += vector_regions(op, vectors, config, result=False)
     if op.channels != Channels.NONE:
-        size = group_count(op.width, config) * op.channels.block_bytes(config.lanes)
+        size = group_count(op.width, config) * op.block.size(config.lanes)
         reads.append(Region(Space.BUFFER, op.channel_address, (size,), (1,)))
     if op.function == Function.LOOKUP:
         reads.append(Region(Space.TABLE, 0, (TABLE_ENTRIES,), (1,)))

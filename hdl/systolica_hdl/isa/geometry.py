@@ -11,7 +11,7 @@ from operator import xor
 from typing import NamedTuple
 
 from ..config import BUFFER_BANKS, Config
-from .enums import Channels, Reduction, Space, Term
+from .enums import ChannelBlock, Reduction, Space, Term
 from .instructions import Activate, MatrixMultiply, ReadWeights, Vectors
 
 
@@ -186,9 +186,9 @@ def operand_beats(vectors: Vectors, config: Config) -> int:
     return vector_beats(vectors.element.bytes, config)
 
 
-def channel_block_beats(channels: Channels, config: Config) -> int:
+def channel_block_beats(block: ChannelBlock, config: Config) -> int:
     """The beats that read one lane group's block of per-channel terms."""
-    return sum(vector_beats(size, config) for size in channels.term_bytes)
+    return sum(vector_beats(size, config) for size in block.term_bytes)
 
 
 # The unified buffer's banks. Half of them hold the even rows and half the odd rows, so that an

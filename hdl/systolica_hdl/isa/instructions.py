@@ -14,6 +14,7 @@ import numpy as np
 from ..config import Config
 from .enums import (
     Arithmetic,
+    ChannelBlock,
     Channels,
     Element,
     Engine,
@@ -299,6 +300,13 @@ class Activate(EngineInstruction):
     offset: int = operand(_INT32, "term")
     low: int = operand(_INT32, "term", INT32_MIN)
     high: int = operand(_INT32, "term", INT32_MAX)
+    short_biases: bool = operand(
+        FLAG.only_with("short_biases"), "the channel blocks' biases are int16", word=True
+    )
+
+    @property
+    def block(self) -> ChannelBlock:
+        return ChannelBlock(self.channels, self.short_biases)
 
     def __post_init__(self) -> None:
         super().__post_init__()

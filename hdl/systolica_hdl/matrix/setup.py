@@ -138,7 +138,7 @@ class Setup(Block):
     def _add_window(self, m: Module, iterations: Any) -> WindowMask:
         op, at = self.issue.payload, iterations.payload
         m.submodules.window = window = WindowMask(self._config.array_size)
-        mode = Signal(LINE_MODE)
+        mode: Any = Signal(LINE_MODE)
         m.d.comb += [
             mode.multiline.eq(op.multiline),
             mode.last_pixel.eq(self._last_pixels()[0]),

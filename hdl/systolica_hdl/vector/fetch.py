@@ -1,5 +1,7 @@
 """The vector unit's front end, which runs an instruction's loops and fetches its operands."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
@@ -10,6 +12,7 @@ from ..config import TABLE_ENTRIES, Config
 from ..interfaces.buffer import locate, location_layout
 from ..interfaces.engine import FAULT, operand_layout, report_fault
 from ..isa import VECTOR_LOOPS, Activate, Channels, Fault, Function, Reduction, Space, Term
+from ..isa.enums import ChannelBlock
 from ..isa.words import PC_BITS
 from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
@@ -69,6 +72,23 @@ class VectorFetch(Block):
         self._request(m, iterations)
         return m
 
+    def _by_bias_size(self, value_for: Callable[[bool], Any]) -> Any:
+        """`value_for(True)` if the instruction has short biases, and else `value_for(False)`."""
+        if not self._config.short_biases:
+            return value_for(False)
+        return Mux(self.op.short_biases, value_for(True), value_for(False))
+
+    def _block_bytes(self, less: int = 0) -> Value:
+        """The size of the instruction's channel blocks, `less` some bytes, or 0 if it has none."""
+
+        def size(channels: Channels) -> Any:
+            lanes = self._config.lanes
+            return self._by_bias_size(
+                lambda short: ChannelBlock(channels, short).size(lanes) - less
+            )
+
+        return one_hot_mux((self.op.channels == c, size(c)) for c in (Channels.BIAS, Channels.ALL))
+
     def _iterate(self, m: Module) -> Any:
         """The stream of loop iterations, each with its operands' addresses and reduction flags."""
         op, lanes = self.op, self._config.lanes
@@ -81,9 +101,7 @@ class VectorFetch(Block):
             )
             for name in OPERANDS
         }
-        block_bytes = registered(
-            m, one_hot_mux((op.channels == c, c.block_bytes(lanes)) for c in Channels)
-        )
+        block_bytes = registered(m, self._block_bytes())
         addresses["block"] = LoopVariable(address, op.channel_address, {_GROUP: block_bytes})
         m.submodules.loops = loops = LoopNest([*op.counts, op.width[bits:]], **addresses)
         flags = dict.fromkeys(("opens_group", "restart", "writes", "final"), 1)
@@ -150,11 +168,7 @@ class VectorFetch(Block):
                 (out_of_bounds, one_hot_mux((space == s, causes[s]) for s in Space), self.pc)
             )
 
-        block = one_hot_mux(
-            (op.channels == c, c.block_bytes(config.lanes) - 1)
-            for c in (Channels.BIAS, Channels.ALL)
-        )
-        check("block", op.channels != Channels.NONE, block, Space.BUFFER)
+        check("block", op.channels != Channels.NONE, self._block_bytes(less=1), Space.BUFFER)
         for name, used in zip(OPERANDS, (1, op.term != Term.NONE, iteration.writes), strict=True):
             vectors = op[name]
             last_lane = Mux(vectors.broadcast, 0, iteration.last_lane)
@@ -167,8 +181,12 @@ class VectorFetch(Block):
     def _needs(self, slot: str, beat: int) -> Value:
         """Whether the instruction fetches this beat of the lanes' input register `slot`."""
         op = self.op
+        if slot == "bias":
+            is_high_beat = self._config.short_biases and beat >= beats_of(self._config, HALF_WORD)
+            has_biases = op.channels != Channels.NONE
+            return has_biases & ~op.short_biases if is_high_beat else has_biases
         if slot not in OPERANDS:
-            return op.channels != Channels.NONE if slot == "bias" else op.channels == Channels.ALL
+            return op.channels == Channels.ALL
         vectors, present = op[slot], (op.term != Term.NONE) | (slot == "source")
         if beat == 0:
             return present
@@ -248,13 +266,18 @@ class VectorFetch(Block):
             beat.writes.eq(iteration.writes),
             beat.final.eq(iteration.final & picked[-1]),
         ]
-        # A channel block holds int32 biases, then int32 multipliers, then one byte for each shift.
-        in_block = {"multiplier": 4 * config.lanes, "shift": 8 * config.lanes}
+
+        def start_of(slot: str, beat: int, short_biases: bool) -> int:
+            """A channel block holds the biases, then the multipliers, and then the shifts."""
+            before = {"multiplier": 1, "shift": 2}.get(slot, 0)
+            terms = ChannelBlock(Channels.ALL, short_biases).term_bytes[:before]
+            return sum(terms) * config.lanes + beat * config.row_bytes
+
         base = Mux(
             slot.source, iteration.source, Mux(slot.second, iteration.second, iteration.block)
         )
         offset = one_hot_mux(
-            (bit, in_block.get(s, 0) + k * config.row_bytes) for bit, (s, k) in choices
+            (bit, self._by_bias_size(partial(start_of, *choice))) for bit, choice in choices
         )
         if config.vector_parts > 1:
             m.d.comb += beat.part.eq(iteration.part)
@@ -262,11 +285,14 @@ class VectorFetch(Block):
             is_one_element = Signal()
             with m.If(slot.shift):
                 m.d.comb += size.eq(BYTE)
+            if config.short_biases:
+                with m.If(slot.bias & op.short_biases):
+                    m.d.comb += size.eq(HALF_WORD)
             for name in OPERANDS[:2]:
                 with m.If(slot[name]):
                     m.d.comb += size.eq(size_code(op[name].element))
                     m.d.comb += is_one_element.eq(op[name].broadcast)
-            offset |= Mux(beat.from_buffer & ~is_one_element, self._part_offset(iteration, size), 0)
+            offset += Mux(beat.from_buffer & ~is_one_element, self._part_offset(iteration, size), 0)
         beat_address = wire(m, (base + offset)[: config.address_bits].as_signed())
         return beat, beat_address
 

@@ -14,7 +14,7 @@ from ..isa.latency import BUFFER_READ_CYCLES
 from ..parts.block import Block
 from ..parts.pipeline import delayed, one_hot_mux, registered, wire
 from ..parts.streams import flow
-from .elements import BROADCAST, BYTE, WORD, size_code, unpack
+from .elements import BROADCAST, BYTE, HALF_WORD, WORD, size_code, unpack
 from .lane import LOADS, TERMS, mode_layout
 
 SLOTS = data.StructLayout({"bias": 1, "multiplier": 1, "shift": 1, "second": 1, "source": 1})
@@ -105,6 +105,9 @@ class OperandBus(Block):
                     m.d.comb += item.load[name].eq(from_second | from_block)
             with m.If(beat.slot.shift):
                 m.d.comb += item.size.eq(BYTE)
+            if self._config.short_biases:
+                with m.If(beat.slot.bias & op.short_biases):
+                    m.d.comb += [item.size.eq(HALF_WORD), item.is_signed.eq(1)]
             for name in ("source", "second"):
                 with m.If(beat.slot[name] & beat.from_buffer):
                     element = op[name].element

@@ -57,7 +57,7 @@ def product_cycles(op: MatrixMultiply, config: Config) -> float:
 def activate_cycles(op: Activate, config: Config) -> float:
     """Reads and writes overlap, so the longer of the two decides."""
     operands = sum(geometry.operand_beats(each, config) for each in geometry.input_operands(op))
-    block = geometry.channel_block_beats(op.channels, config)
+    block = geometry.channel_block_beats(op.block, config)
     reads = geometry.iterations(op, config) * operands
     reads += geometry.group_count(op.width, config) * block
     writes = geometry.result_vectors(op, config) * geometry.operand_beats(op.result, config)

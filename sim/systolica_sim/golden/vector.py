@@ -126,15 +126,17 @@ def _channel_terms(
     if op.channels == Channels.NONE:
         return {}
     n = config.lanes
-    size = op.channels.block_bytes(n)
+    size = op.block.size(n)
     channel_blocks = buffer.view(
         op.channel_address + groups.start * size, [(len(groups), size)], size
     )
     channel_blocks = channel_blocks.reshape(len(groups), *[1] * VECTOR_LOOPS, size)
-    terms = {Term.BIAS: channel_blocks[..., : 4 * n].view("<i4")}
+    bias_bytes = op.block.term_bytes[0]
+    biases, scales = np.split(channel_blocks, [bias_bytes * n], axis=-1)
+    terms = {Term.BIAS: biases.view(f"<i{bias_bytes}")}
     if op.channels == Channels.ALL:
-        terms[Term.MULTIPLIER] = channel_blocks[..., 4 * n : 8 * n].view("<i4")
-        terms[Term.SHIFT] = channel_blocks[..., 8 * n :]
+        terms[Term.MULTIPLIER] = scales[..., : 4 * n].view("<i4")
+        terms[Term.SHIFT] = scales[..., 4 * n :]
     return {term: values[..., :lanes].astype(np.int64) for term, values in terms.items()}
 
 

@@ -113,7 +113,7 @@ class InterlockModel:
         config = self._config
         ranges = [(walk.space, walk.low, walk.high) for _, walk in operands]
         if op.channels:
-            size = geometry.group_count(op.width, config) * op.channels.block_bytes(config.lanes)
+            size = geometry.group_count(op.width, config) * op.block.size(config.lanes)
             ranges.append((Space.BUFFER, op.channel_address, op.channel_address + size))
         margin = max(4 * config.lanes, config.row_bytes) if results.space == Space.BUFFER else 0
         return any(
@@ -134,8 +134,8 @@ class InterlockModel:
 
         group, within = divmod(iteration, math.prod(op.counts))
         if not within:
-            address = op.channel_address + group * op.channels.block_bytes(config.lanes)
-            for size in op.channels.term_bytes:
+            address = op.channel_address + group * op.block.size(config.lanes)
+            for size in op.block.term_bytes:
                 yield from beats(address, size)
                 address += size * config.lanes
         for vectors, walk in operands:

@@ -108,7 +108,7 @@ class VectorModel:
         config, traffic = self._config, self._traffic
         iterations = geometry.iterations(op, config)
         groups = geometry.group_count(op.width, config)
-        buffer_beats = groups * geometry.channel_block_beats(op.channels, config)
+        buffer_beats = groups * geometry.channel_block_beats(op.block, config)
         bank_reads = buffer_beats * traffic.banks_per_access(op.channel_address, [config.lanes])
         accumulator_banks: list[int] = []
         for vectors in geometry.input_operands(op):

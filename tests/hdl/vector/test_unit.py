@@ -109,6 +109,24 @@ def test_each_kind_of_work(stall, keys):
     np.testing.assert_array_equal(found_rows, rows)
 
 
+@pytest.mark.parametrize("sharing", [0, 2])
+def test_short_biases(sharing):
+    rows = in_rows(0, group_stride=1)
+    op = Activate(source=rows, width=2 * N, channel_address=51, short_biases=True)
+    ops = [
+        replace(op, result=replace(rows, address=10), channels=Channels.BIAS),
+        replace(op, result=replace(rows, address=12), channels=Channels.ALL),
+    ]
+    _, found, _, _ = run(ops, SMALL.updated({"lane_sharing": sharing}))
+    biases = stored(51, 2 * N, Element.INT16).reshape(2, N)
+    np.testing.assert_array_equal(found[10:12], (ROWS[:2] + biases).astype(np.int32))
+    for group, block in enumerate((51, 51 + 7 * N)):
+        biased = (ROWS[group] + stored(block, N, Element.INT16)).astype(np.int32).astype(np.int64)
+        product = biased * stored(block + 2 * N, N, Element.INT32)
+        expected = (product >> stored(block + 6 * N, N) % 64).clip(-(2**31), 2**31 - 1)
+        np.testing.assert_array_equal(found[12 + group], expected)
+
+
 @pytest.mark.parametrize("floats", [False, True])
 def test_each_further_beat_adds_a_cycle(floats):
     one = Activate(source=in_rows(0), result=Vectors(address=500), width=N)

@@ -187,6 +187,7 @@ class Instructions:
             second=operands[1],
             result=replace(result, strides=strides, group_stride=step),
             channel_address=self.address(),
+            short_biases=self.config.short_biases and r.random() < 0.4,
             channels=r.choice([Channels.NONE, *Channels]),
             width=width,
             counts=counts,

@@ -8,6 +8,7 @@ overlap in the copy as they do in the image.
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class ColumnSlots:
             copy = address + (first - columns.start) * per_column
             if len(taps) < window.size[1]:
                 any_byte = Operand(Vectors(address=source.address, broadcast=True), ())
-                zeros = {"multiplier": 0, "offset": self._kernel.input_zero}
+                zeros: dict[str, Any] = {"multiplier": 0, "offset": self._kernel.input_zero}
                 target, size = bytes_at(copy, per_image), math.prod(shape[1:]) * len(run)
                 activate(self._emitter, shape[:1], any_byte, target, width=size, **zeros)
             pixel = source.address + (left_edge(first) + taps.start - seen.start) * channels

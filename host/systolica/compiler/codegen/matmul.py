@@ -247,11 +247,11 @@ class MatrixLowering:
 
     @cached_property
     def _channel_blocks(self) -> View:
-        return channel_blocks(self.kernel, self.lanes)
+        return channel_blocks(self.kernel, self.emitter.config)
 
     def _requantization(self, outputs: range, in_pass: range) -> Fields:
         """The fields of the `activate` for some outputs. It stages the pass's channel blocks."""
-        how, lanes, terms = self.kernel.requantization, self.lanes, self.work.channel_terms
+        how, lanes, terms = self.kernel.requantization, self.lanes, self.work.block.channels
         fields: Fields = {"rounding": how.rounding, "offset": how.offset}
         fields |= {"low": how.low, "high": how.high, "function": how.function}
         if how.arithmetic:
@@ -265,6 +265,7 @@ class MatrixLowering:
             staged = self.slots.channel_blocks.load(self._channel_blocks.box([groups, range(size)]))
             address = staged.address + (outputs.start - in_pass.start) // lanes * size
             fields |= {"channels": terms, "channel_address": address}
+            fields["short_biases"] = self.work.block.short_biases
         return fields
 
     def _drain(self, pixels: Box, outputs: range, accumulator: int, fields: Fields) -> None:

@@ -18,7 +18,7 @@ from systolica_hdl.isa.geometry import channel_block_beats, group_count, vector_
 from ..kernels.ir import operand_bytes, plane_count
 from ..kernels.mappings import Mapping, Pattern
 from ..loops import ceil_div
-from ..memory.constants import channel_terms
+from ..memory.constants import block_layout
 from .emitter import Emitter
 from .weights import weight_share
 
@@ -41,9 +41,9 @@ class Workload:
         self.repeats = math.prod(kernel.output.shape[:-4])
         self.groups = group_count(self.channels, self.config)
         self.output_vectors = self.repeats * math.prod(self.pixels) * self.groups
-        self.channel_terms = channel_terms(kernel)
-        self.block_bytes = self.channel_terms.block_bytes(self.config.lanes)
-        self.block_beats = channel_block_beats(self.channel_terms, self.config)
+        self.block = block_layout(kernel, self.config)
+        self.block_bytes = self.block.size(self.config.lanes)
+        self.block_beats = channel_block_beats(self.block, self.config)
         self.operand_bytes = operand_bytes(kernel.weights.tensor.dtype)
         self.image_planes = plane_count(kernel.image.tensor.dtype)
         self.weight_planes = plane_count(kernel.weights.tensor.dtype)

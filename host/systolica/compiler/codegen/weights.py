@@ -12,7 +12,7 @@ from .. import timing
 from ..kernels.ir import View, constant, plane_count
 from ..kernels.mappings import Mapping
 from ..loops import MAX_COUNT, ceil_div, split
-from ..memory.constants import channel_terms, weight_planes
+from ..memory.constants import block_layout, weight_planes
 from ..memory.packing import centred, pack, packed_share
 
 SAMPLED_GROUPS = 8
@@ -49,7 +49,7 @@ def weight_share(mapping: Mapping, config: Config, follows_packed: bool) -> floa
     share = np.mean([packed_share(centred(rows, kernel.weight_zero)[0], config) for rows in sample])
     rows = len(sample[0]) * len(groups)
     plain = timing.weight_cycles(rows, 1, config)
-    blocks = len(groups) * channel_terms(kernel).block_bytes(lanes) / timing.port_rate(config)
+    blocks = len(groups) * block_layout(kernel, config).size(lanes) / timing.port_rate(config)
     saved = min((1 - share) * plain, plain + blocks - rows)  # the array takes only a row a cycle
     spent = UNPACK_START_CYCLES + (0 if follows_packed else 2 * timing.memory_latency(config))
     return float(share) if saved > spent and share < MOST_PACKED_SHARE else 1

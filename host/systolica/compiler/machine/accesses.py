@@ -123,7 +123,7 @@ def _activate_reads(op: Activate, config: Config) -> Iterator[Access]:
     if op.term != Term.NONE:
         yield from _vectors(op, op.second, config)
     if op.channels != Channels.NONE:
-        length = ceil_div(op.width, config.lanes) * op.channels.block_bytes(config.lanes)
+        length = ceil_div(op.width, config.lanes) * op.block.size(config.lanes)
         yield Access.of(Space.BUFFER, op.channel_address, length)
     if op.function == Function.LOOKUP:
         yield Access.of(Space.TABLE, 0, TABLE_ENTRIES)

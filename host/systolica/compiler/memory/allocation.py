@@ -107,7 +107,7 @@ def _allocate_constants(
     kernels: Sequence[Kernel], buffer: Allocator, limits: Sequence[int], config: Config
 ) -> list[dict[bytes, int]]:
     """Allocate the constants that several kernels read: the most read first, then by size."""
-    uses = [reusable_constants(kernel, config.lanes) for kernel in kernels]
+    uses = [reusable_constants(kernel, config) for kernel in kernels]
     readers, live = Counter(data for used in uses for data in used), _live_ranges(uses)
     addresses = {}
     for data in sorted(readers, key=lambda data: (-readers[data], len(data))):

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from systolica_hdl.config import Config
 from systolica_hdl.isa import Channels, Element
+from systolica_hdl.isa.enums import ChannelBlock
 
 from ...ir import Tensor
 from ..kernels.ir import (
@@ -23,6 +25,9 @@ from ..kernels.mappings import Mapping
 from ..kernels.program import KernelProgram
 from ..loops import round_up
 
+MIN_SHORT_BIASES = 16
+"""Fewer would save less than the operand words that turn `short_biases` on and off again."""
+
 
 def channel_terms(kernel: MatrixKernel) -> Channels:
     """Which terms of the requantization differ from one output channel to the next."""
@@ -32,10 +37,21 @@ def channel_terms(kernel: MatrixKernel) -> Channels:
     return Channels.BIAS if kernel.bias is not None and kernel.bias.any() else Channels.NONE
 
 
-def channel_blocks(kernel: MatrixKernel, lanes: int) -> View:
+def block_layout(kernel: MatrixKernel, config: Config) -> ChannelBlock:
+    """The layout of `channel_blocks`. Biases are short where they fit and that pays."""
+    bias, how = kernel.bias, kernel.requantization
+    if not config.short_biases or how.arithmetic or kernel.shared_weights:
+        return ChannelBlock(channel_terms(kernel))
+    fits = bias is None or np.array_equal(bias.astype(np.int16), bias)
+    terms, saves = channel_terms(kernel), kernel.output.shape[-1] >= MIN_SHORT_BIASES
+    return ChannelBlock(terms, fits and saves and terms != Channels.NONE)
+
+
+def channel_blocks(kernel: MatrixKernel, config: Config) -> View:
     """The terms that differ by channel, as a row of bytes for each group of L outputs."""
     how, outputs = kernel.requantization, kernel.output.shape[-1]
-    bias_type = "<f4" if how.arithmetic else "<i4"
+    lanes, short = config.lanes, block_layout(kernel, config).short_biases
+    bias_type = "<f4" if how.arithmetic else "<i2" if short else "<i4"
     fields: list[tuple[Any, str]] = [(0 if kernel.bias is None else kernel.bias, bias_type)]
     if channel_terms(kernel) == Channels.ALL:
         fields += [(how.multiplier, "<i4"), (how.shift, "u1")]
@@ -89,7 +105,7 @@ def share_weights(program: KernelProgram) -> KernelProgram:
     return replace(program, kernels=list(map(shared, program.kernels)))
 
 
-def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
+def reusable_constants(kernel: Kernel, config: Config) -> list[bytes]:
     """The constants that `kernel` could find in the buffer, whichever way it is tiled."""
     read = [kernel.indices] if isinstance(kernel, GatherKernel) else kernel.inputs
     tensors = [view.tensor for view in read if view.tensor.data is not None]
@@ -97,7 +113,7 @@ def reusable_constants(kernel: Kernel, lanes: int) -> list[bytes]:
         if kernel.shared_weights:
             tensors.append(kernel.shared_weights)
         if channel_terms(kernel) != Channels.NONE:
-            tensors.append(channel_blocks(kernel, lanes).tensor)
+            tensors.append(channel_blocks(kernel, config).tensor)
     elif isinstance(kernel, VectorKernel):
         tables = (table_entries(s.table) for s in kernel.ops if s.table is not None)
         tensors += [constant("table", table).tensor for table in tables]
