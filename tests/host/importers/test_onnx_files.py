@@ -73,9 +73,9 @@ def test_external_data_is_read_from_the_models_folder_alone(tmp_path):
 def test_all_unsupported_operators_are_listed(tmp_path):
     net = Network([1, 2, 4, 4])
     x = net.rounded("x")
-    y = net.add("Det", net.add("LRN", net.add("LRN", x, size=3), size=3))
+    y = net.add("Det", net.add("RandomNormalLike", net.add("RandomNormalLike", x)))
     message = refusal(net.model(y, net.add("Conv", x, x, name="square", group=2)), tmp_path / "m")
-    assert "LRN: not supported (operators LRN_2, LRN_3)" in message
+    assert "not supported (operators RandomNormalLike_2, RandomNormalLike_3)" in message
     assert "Det: not supported" in message
     assert "in 2 groups do not fit (1, 2, 4, 4) (operator square)" in message
     assert "systolica quantize" not in message

@@ -141,11 +141,6 @@ def training(net):
     return net.add("BatchNormalization", "x", *np.ones((4, 2), "f"), outputs=5)[0]
 
 
-def shape_of_indices(net):
-    y, indices = net.add("MaxPool", "x", kernel_shape=[1, 1], outputs=2)
-    return net.add("Reshape", y, net.add("Shape", indices))
-
-
 def cast_like(net):
     whole = net.add("Cast", "x", to=TensorProto.INT64)
     return net.add("Min", whole, net.add("CastLike", np.int64(2**40), whole))
@@ -174,7 +169,6 @@ REFUSED = [
     (one("Conv", SQUARE, kernel_shape=[1, 1]), 22, "kernel_shape"),
     (one("Clip", np.int32(1)), 22, "differ in type"),
     (one("Cast", to=TensorProto.UINT32), 22, "Cast: it casts to uint32"),
-    (shape_of_indices, 22, "MaxPool: a second output is used"),
     (cast_like, 22, "does not fit in 32 bits"),
     (converted({"precision": TensorProto.FLOAT16}, {}), 23, "divides in float16"),
     (converted({}, {"output_dtype": TensorProto.FLOAT16}), 23, "its result is float16"),

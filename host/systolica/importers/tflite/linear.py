@@ -48,7 +48,7 @@ def _weights(layer: Layer, order: tuple[int, ...], channel_axis: int, zero: int 
     weights, declared = layer.operand(1, "weight tensor")
     if not weights.is_constant:
         type = "int8" if layer.type(0) == "int16" else layer.type(0)
-        weights = layer.real(1, type, role="computed weight tensor")
+        weights = layer.real(1, type, role="weight tensor")
         require(weights.rank == len(order), f"its weights have shape {weights.shape}")
         if type == "int8":
             weights = reinterpret(layer.builder, weights, replace(weights.grid, zero_point=zero))
