@@ -32,6 +32,7 @@ from .kernels.dot_products import fuse_reductions
 from .kernels.narrowing import narrow
 from .kernels.program import print_kernels, verify_kernels
 from .kernels.selection import select_kernels
+from .kernels.split_k import split_k
 from .limits import require_weights
 from .machine.hazards import find_dependencies, place_waits
 from .machine.ir import print_listing, print_tasks, verify_tasks
@@ -58,6 +59,7 @@ KERNEL_PASSES = (
     write_in_place,
     narrow,
     remove_copies,
+    split_k,
     share_weights,
     fuse_epilogues,
     run_in_strips,

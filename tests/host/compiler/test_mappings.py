@@ -8,7 +8,7 @@ from systolica.compiler.codegen import tile_search
 from systolica.compiler.kernels.mappings import mappings
 from systolica.ir import Window
 from systolica_hdl.config import KIB, PRESETS, Config
-from systolica_hdl.isa import MatrixMultiply, geometry
+from systolica_hdl.isa import MatrixMultiply, ReadWeights, geometry
 from tests.support.graphs import conv, graph_of, tensor
 from tests.support.programs import assert_compiles_exactly
 
@@ -77,6 +77,17 @@ def test_depthwise_passes(size, side, stride, passes):
     after = conv(rng, layer.output, 4, layer="after")
     rows = streamed_rows(Config(array_size=size), before, layer, after)
     assert rows <= groups * passes * (7 + side // 2) ** 2
+
+
+@pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 4000, 4), (2, 903, 3), (1, 1024, 1)])
+def test_a_long_narrow_product_fills_the_columns(rows, depth, outputs):
+    rng, config = np.random.default_rng(rows), PRESETS["edge-256"]
+    for _ in range(3):  # with and without a bias, and a scale for each channel
+        layer = conv(rng, tensor((1, rows, 1, depth)), outputs)
+        program = assert_compiles_exactly(graph_of(layer), config)
+        assert program.macs == rows * depth * outputs
+    reads = [op for _, op, _ in program.issued() if isinstance(op, ReadWeights)]
+    assert sum(geometry.weight_rows(op, config) for op in reads) <= depth / 3
 
 
 def test_a_shallow_layers_whole_kernel_is_one_run():

@@ -18,7 +18,7 @@ WEIGHTS = {
     # The weights, and the most bits that each may take.
     "int4": (RNG.integers(-8, 8, (256, 64), np.int8), 4.6),
     "pruned": (RNG.integers(-128, 128, (256, 64), np.int8) * (RNG.random((256, 64)) < 0.1), 2.1),
-    "narrow": (RNG.integers(-128, 128, (4000, 4), np.int8), 12.1),
+    "narrow": (RNG.integers(-128, 128, (4001, 4), np.int8), 12.1),
     "small uint8": (RNG.integers(0, 32, (256, 64), np.uint8), 6.6),
     "incompressible": (RNG.integers(-128, 128, (256, 64), np.int8), 8),
 }

@@ -132,7 +132,8 @@ def _image(tiling: Tiling) -> tuple[float, float, float]:
     load, first, repack = 0.0, 0.0, 0.0
     if work.loads_image:
         load, first = _transfer(mapping.stored_image, mapping.stored_box(box), config)
-    if mapping.origin:  # a column at a border takes two more instructions
+    if mapping.origin:  # boxes side by side share a load, and a border takes two more instructions
+        load *= box[2] / work.pixels[2]
         borders = 2 * box[2] / work.pixels[2] if mapping.origin.window.before[1] else 0.5
         repack = math.prod(box[:3]) * ceil_div(box[3], config.lanes)
         repack += (1 + 2 * borders) * timing.ACTIVATE_LATENCY

@@ -45,10 +45,7 @@ class ColumnSlots:
         def taps_inside(column: int) -> range:
             return range(max(-left_edge(column), 0), min(width - left_edge(column), window.size[1]))
 
-        seen = range(
-            max(left_edge(columns[0]), 0), min(left_edge(columns[-1]) + window.size[1], width)
-        )
-        source = self._loaded.load(image.box([batch, rows, seen, range(channels)]))
+        source = self._loaded.load(image.box([batch, rows, range(width), range(channels)]))
         per_column = len(rows) * len(run)
         per_image = len(columns) * per_column
 
@@ -67,7 +64,7 @@ class ColumnSlots:
                 zeros: dict[str, Any] = {"multiplier": 0, "offset": self._kernel.input_zero}
                 target, size = bytes_at(copy, per_image), math.prod(shape[1:]) * len(run)
                 activate(self._emitter, shape[:1], any_byte, target, width=size, **zeros)
-            pixel = source.address + (left_edge(first) + taps.start - seen.start) * channels
+            pixel = source.address + (left_edge(first) + taps.start) * channels
             down, across = source.strides[1], window.stride[1] * channels
             activate(
                 self._emitter,

@@ -31,6 +31,7 @@ class ChannelOp(VectorOp):
 
     biases: np.ndarray
     multipliers: np.ndarray | None = None
+    shifts: np.ndarray | None = None
 
     @property
     def channels(self) -> Channels:
@@ -40,7 +41,8 @@ class ChannelOp(VectorOp):
         """The channel blocks of some columns."""
         fields: list[tuple[Any, str]] = [(self.biases[columns], "<i4")]
         if self.multipliers is not None:
-            fields += [(self.multipliers[columns], "<i4"), (self.shift, "u1")]
+            shifts = self.shift if self.shifts is None else self.shifts[columns]
+            fields += [(self.multipliers[columns], "<i4"), (shifts, "u1")]
         parts = []
         for values, dtype in fields:
             padded = np.zeros(ceil_div(len(columns), lanes) * lanes, dtype)

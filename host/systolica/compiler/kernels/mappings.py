@@ -69,11 +69,9 @@ class Mapping:
         return (self.along,) if self.filtered else ()
 
     def stored_box(self, box: Sequence[int]) -> tuple[int, ...]:
-        """The shape of the part of `stored_image` that makes a box of the kernel's image."""
-        if not self.origin:
-            return tuple(box)
-        window, (*_, width, channels) = self.origin.window, self.origin.image.shape
-        return *box[:2], min((box[2] - 1) * window.stride[1] + window.size[1], width), channels
+        """The shape of the part of `stored_image` that makes a box of the kernel's image. Columns
+        are copied from whole rows, which load in long runs."""
+        return (*box[:2], *self.origin.image.shape[2:]) if self.origin else tuple(box)
 
     def input_channels(self, outputs: range) -> range:
         """The input channels that some output channels depend on."""
