@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from systolica_hdl.isa import Function, Rounding
+from systolica_hdl.isa import Rounding
 
-from ..ir import Tensor, VectorOp, require
+from ..ir import INT8, INT16, Tensor, VectorOp, require
 from .integer_math import absolute
 
 # The runtime's table is 65536·logistic(i/24), rounded down and then raised by these amounts.
@@ -24,16 +24,19 @@ _RAISED = (
 )
 _KNOTS = np.array([int(65536 / (1 + math.exp(-i / 24))) + int(up) for i, up in enumerate(_RAISED)])
 _FRACTION_BITS = 9
-_SLOPE_SHIFT = 16
+_SLOPE_SHIFT = 17
+"""It leaves a spare bit above the intercept, so that an entry can be doubled."""
 HALF = 1 << 14
 """The logistic function of 0, in steps of 2^−15."""
+TANH_FLAT_FROM = 256 / 48
+"""Past the table's end."""
 
 
 def _lines() -> np.ndarray:
-    """Each segment's line in one entry: three times its slope, above twice its intercept."""
+    """Each segment's line in one entry: minus three times its slope, above twice its intercept."""
     slopes = np.append(np.diff(_KNOTS), 0)
     intercepts = np.append(_KNOTS[:-1], 65535) - _KNOTS[0] - slopes * np.arange(256)
-    return ((3 * slopes << _SLOPE_SHIFT) + 2 * intercepts).astype(np.int32)
+    return (2 * intercepts - (3 * slopes << _SLOPE_SHIFT)).astype(np.int32)
 
 
 _LINES = _lines()
@@ -50,21 +53,68 @@ def tanh(x: Tensor | VectorOp, scale: float) -> VectorOp:
     return _curve(*_position(x, scale, exact_powers=(-12, -11)), doublings=1)
 
 
-def tanh_magnitude(x: Tensor | VectorOp, power: int) -> VectorOp:
-    """|tanh(x · 2^power)|, as the runtime's LSTM takes it."""
+def tanh_of_power(x: Tensor | VectorOp, power: int) -> VectorOp:
+    """The hyperbolic tangent of `x · 2^power`, as the runtime's LSTM takes it."""
+    if power >= -12:
+        return _curve(x, 3 << (12 + power), doublings=1)
+    return _curve(VectorOp(x, multiplier=3, shift=-12 - power, rounding=Rounding.DOUBLE), 1, 1)
+
+
+def gates(x: VectorOp, is_tanh: np.ndarray) -> VectorOp:
+    """Of `x · 2^−12`: tanh in the lanes where `is_tanh`, and elsewhere logistic less HALF."""
+    signs = VectorOp(VectorOp(x, low=-1, high=1), multiplier=_gains(is_tanh))
+    magnitude = VectorOp(x, multiplier=signs)
+    height = _height(_entry(magnitude, 3), magnitude, 3)
+    return VectorOp(height, multiplier=signs, shift=2, rounding=Rounding.AWAY)
+
+
+def _gains(is_tanh: np.ndarray, factor: int = 1) -> Tensor:
+    return Tensor.constant("gains", np.where(is_tanh, 2 * factor, factor).astype(INT8))
+
+
+def prompt_tanh_magnitude(x: VectorOp, power: int) -> VectorOp:
+    """The magnitude of `tanh_of_power`, with more fetches but a shorter chain of ops.
+
+    It has two pairs of twins, each of which can be one instruction: the lookups for either sign,
+    which need not wait for the magnitude, and the two terms of the line.
+    """
     doublings, unit = 1 + max(12 + power, 0), 3
     if power < -12:
         x, unit = VectorOp(x, multiplier=3, shift=-12 - power, rounding=Rounding.DOUBLE), 1
-    elif doublings >= _FRACTION_BITS:
+    elif doublings >= _FRACTION_BITS - 1:
         x, doublings = VectorOp(x, multiplier=1 << doublings), 0
-    return replace(_height(absolute(x), unit, doublings), shift=1, rounding=Rounding.AWAY)
+    shift = _FRACTION_BITS - doublings
+    above, below = (_entry(x, _operand(sign * unit), shift) for sign in (1, -1))
+    entry = VectorOp(above, low=below)  # the wrong sign finds the first entry, which is the least
+    # As in `_height`, but halved. Twins share their bias, which adds a constant to the second
+    # term, and each offset takes back half of that.
+    bias = 3 // unit << _SLOPE_SHIFT + shift - 1
+    terms: dict[str, Any] = {"shift": shift, "rounding": Rounding.AWAY}
+    terms |= {"bias": bias, "offset": -bias // 4}
+    rise = VectorOp(absolute(x), multiplier=_slope(entry, unit), **terms)
+    half = VectorOp(_operand(1 << shift - 1))
+    return VectorOp(rise, bias=VectorOp(entry, multiplier=half, **terms))
 
 
-def gates(x: VectorOp, kinds: Tensor) -> VectorOp:
-    """Of `x · 2^−12`: logistic less HALF where `kinds` is 1, and tanh where it is 2."""
-    signs = VectorOp(VectorOp(x, low=-1, high=1), multiplier=kinds)
-    height = _height(VectorOp(x, multiplier=signs), 3)
-    return VectorOp(height, multiplier=signs, shift=2, rounding=Rounding.AWAY)
+def _operand(number: int) -> Tensor:
+    return Tensor.constant("number", np.array(number, INT16))
+
+
+def prompt_gates(x: VectorOp, is_tanh: np.ndarray) -> VectorOp:
+    """`gates`, with more fetches but a shorter chain of ops.
+
+    This is `_height` with twins for its two terms. In a tanh's lanes, the argument and both terms
+    are doubled. The magnitude and the slope are negated, which the entry gives without a pass.
+    """
+    gain, to_steps, shift = _gains(is_tanh), _gains(is_tanh, -3), _FRACTION_BITS - 1
+    negated = VectorOp(x, multiplier=-1, high=x)
+    entry, weight = _entry(negated, to_steps), VectorOp(gain, multiplier=1 << shift)
+    slope = VectorOp(entry, multiplier=weight, shift=_SLOPE_SHIFT + shift)
+    place = VectorOp(negated, multiplier=gain, offset=-(1 << _SLOPE_SHIFT + shift))
+    rise = VectorOp(place, multiplier=slope, shift=shift)
+    height = VectorOp(rise, bias=VectorOp(entry, multiplier=weight, shift=shift))
+    sign = VectorOp(x, low=-1, high=1)
+    return VectorOp(height, multiplier=sign, shift=2, rounding=Rounding.AWAY)
 
 
 def _position(
@@ -87,20 +137,27 @@ def _curve(x: Tensor | VectorOp, factor: int, doublings: int) -> VectorOp:
     unit = 1 if factor == 1 else 3
     gain = factor // unit << doublings
     sign = VectorOp(x, multiplier=gain, low=-gain, high=gain)
-    height = _height(VectorOp(x, multiplier=sign), unit)
+    magnitude = VectorOp(x, multiplier=sign)
+    height = _height(_entry(magnitude, unit), magnitude, unit)
     shift = gain.bit_length() + 1 - doublings
     return VectorOp(height, multiplier=sign, shift=shift, rounding=Rounding.AWAY)
 
 
-def _height(magnitude: VectorOp, unit: int, doublings: int = 0) -> VectorOp:
+def _entry(x: VectorOp, unit: int | Tensor, shift: int = _FRACTION_BITS) -> VectorOp:
+    return VectorOp.lookup(x, _LINES, multiplier=unit, shift=shift, low=0, high=255)
+
+
+def _slope(entry: VectorOp, unit: int) -> VectorOp:
+    """The segment's slope, times `unit`."""
+    third = -unit * 2**30 // 3
+    return VectorOp(entry, bias=1 - (1 << _SLOPE_SHIFT), multiplier=third, shift=30 + _SLOPE_SHIFT)
+
+
+def _height(entry: VectorOp, magnitude: VectorOp, unit: int) -> VectorOp:
     """How far the logistic function is above 1/2, in steps of 2^−17 and rounded down, at
-    `magnitude · unit · 2^doublings / (3·4096)`. `unit` is 1 or 3."""
-    lookup: dict[str, Any] = {"high": 255, "function": Function.LOOKUP, "table": _LINES}
-    entry = VectorOp(magnitude, multiplier=unit, shift=_FRACTION_BITS - doublings, **lookup)
-    slope = VectorOp(entry, multiplier=-(-unit * 2**30 // 3), shift=30 + _SLOPE_SHIFT)
+    `magnitude · unit / (3·4096)`, which lies in the segment of `entry`. `unit` is 1 or 3."""
     # The bias cancels the slope's bits of the entry, which saves the passes that would unpack it.
-    shift = _FRACTION_BITS - 1 - doublings
-    rise = VectorOp(
-        magnitude, bias=-(3 // unit << _SLOPE_SHIFT + shift), multiplier=slope, shift=shift
-    )
+    shift = _FRACTION_BITS - 1
+    bias = 3 // unit << _SLOPE_SHIFT + shift
+    rise = VectorOp(magnitude, bias=bias, multiplier=_slope(entry, unit), shift=shift)
     return VectorOp(rise, bias=entry)

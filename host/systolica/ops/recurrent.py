@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir import Approximation, Builder, Operator, Sensitivity, VectorOp, example, require
-from ..ir.types import FLOAT32, INT8, INT16, INT32, Quantization, Tensor, TensorType
+from ..ir.types import FLOAT32, INT16, INT32, Quantization, Tensor, TensorType
 from ..numerics import integer_math, tflite_lstm
 from ..numerics.activations import FIXED, RELU, SIGMOID, TANH, Activation
 from ..numerics.float_math import Real
@@ -309,13 +309,20 @@ class LSTM(Recurrent):
         hidden, cell, from_input, from_hidden, bias = inputs
         units, scale = from_hidden.shape[0], cell.grid.scale
         product = MatMul(quantization=tflite_lstm.SUMS)
-        kinds = builder.constant(np.repeat([1, 1, 1, 2], units), INT8)  # only the last is a tanh
+        clip, prompt = self.cell_clip, hidden.size <= tflite_lstm.MAX_PROMPT_UNITS
 
         def step(now: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            gates = tflite_lstm.gates(now, builder.add(product, h, from_hidden), kinds)
+            gates = tflite_lstm.gates(now, builder.add(product, h, from_hidden), prompt=prompt)
             i, o, f, g = columns(builder, compute(builder, gates, INT16), *[units] * 4)
-            c = compute(builder, tflite_lstm.next_cell(i, f, g, c, scale, self.cell_clip), INT16)
-            h = compute(builder, tflite_lstm.next_hidden(o, c, scale, hidden.grid), hidden.dtype)
+            terms = tflite_lstm.cell_terms(i, f, g, c, scale)
+            cell = tflite_lstm.next_cell(terms, scale, clip)
+            if prompt:  # the cell is then stored while the array starts on the next step
+                y = tflite_lstm.prompt_hidden(o, terms, scale, clip, hidden.grid)
+                h, c = compute(builder, y, hidden.dtype), compute(builder, cell, INT16)
+            else:
+                c = compute(builder, cell, INT16)
+                y = tflite_lstm.next_hidden(o, c, scale, hidden.grid)
+                h = compute(builder, y, hidden.dtype)
             return [reinterpret(builder, h, hidden.quantization), c]
 
         sums = builder.add(product, x, from_input, bias)

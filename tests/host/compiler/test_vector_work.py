@@ -169,3 +169,13 @@ def test_pixels_fill_the_lanes_when_they_choose_among_enlarged_scores(kind):
     best = Value((1, 33, 129), "int32")
     model.outputs = [model.add(kind, [*model.outputs, file_constant(3)], best, OutputType=2)]
     assert fetches(assert_as_micro(model)) < 33 * 129 * 11
+
+
+@pytest.mark.parametrize("term", ["bias", "low"])
+def test_twins_and_their_sum_or_maximum_are_one_instruction(term, config):
+    a, b, c = (tensor((45,), "int16", name) for name in "abc")
+    squares = [VectorOp(VectorOp(x, multiplier=x, shift=9), 1, c, 12) for x in (a, b)]
+    graph = graph_of(graphs.program(VectorOp(squares[0], **{term: squares[1]}), "int32"))
+    program = assert_compiles_exactly(graph, config)
+    ops = [op for _, op, _ in program.issued() if isinstance(op, Activate)]
+    assert config != CHIP or len(ops) == 3

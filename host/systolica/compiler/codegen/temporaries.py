@@ -1,5 +1,6 @@
 """The order of a vector kernel's ops, and the accumulator rows that hold their values."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from systolica_hdl.config import Config
 
 from ...ir import Tensor, VectorOp
 from ..kernels.ir import VectorKernel
+from ..kernels.pairs import PairOp
 from ..loops import ceil_div
 
 MAX_HOISTED_REGISTERS = 8
@@ -34,8 +36,9 @@ class Temporaries:
         if self._pools.total() > MAX_HOISTED_REGISTERS:
             self._assign(ops, dict.fromkeys(ops, self._everywhere))
         # A short kernel waits for each op's latency, unless other ops run in that time.
-        if self.rows(kernel.output.shape) * len(ops) <= config.bank_rows:
-            self._assign(_by_depth(ops), self.varies)
+        vectors = self._register_rows(self._everywhere, kernel.output.shape)
+        if vectors * len(ops) <= config.bank_rows:
+            self._assign(_interleaved(ops), self.varies)
         self.spare = VectorOp(ops[-1])
         self.varies[self.spare] = self._everywhere
         self._registers[self.spare] = self._pools[self._everywhere]
@@ -61,7 +64,9 @@ class Temporaries:
         uses, live = Counter(x for op in ops for x in op.operands), set[VectorOp]()
         for op in self.ops[:-1]:
             uses.subtract(op.operands)
-            live = {value for value in live if uses[value]}
+            # A reduction cannot work in place.
+            read = op.operands if isinstance(op, PairOp) else []
+            live = {value for value in live if uses[value] or value in read}
             taken = {self._registers[value] for value in live if varies[value] == varies[op]}
             self._registers[op] = register = min(set(range(len(taken) + 1)) - taken)
             self._pools[varies[op]] = max(self._pools[varies[op]], register + 1)
@@ -98,12 +103,18 @@ class Temporaries:
         return config.accumulator_rows - below
 
 
-def _by_depth(ops: Sequence[VectorOp]) -> list[VectorOp]:
-    """Each op as early as its operands allow. Of equals, the first has the longest way to go."""
-    depth, height = Counter[Tensor | VectorOp](), Counter[Tensor | VectorOp]()
-    for op in ops:
-        depth[op] = 1 + max(depth[x] for x in op.operands)
+def _interleaved(ops: Sequence[VectorOp]) -> list[VectorOp]:
+    """The op with the longest way to go runs next. While its result is on its way through the
+    lanes, there is time for one other that does not need it."""
+    height = Counter[Tensor | VectorOp]()
     for op in reversed(ops):
         for x in op.operands:
             height[x] = max(height[x], height[op] + 1)
-    return sorted(ops, key=lambda op: (depth[op], -height[op]))
+    waiting, order = sorted(ops, key=lambda op: -height[op]), list[VectorOp]()
+    while waiting:
+        unfinished = set(waiting)
+        ready = (op for op in waiting if unfinished.isdisjoint(op.operands))
+        for op in list(itertools.islice(ready, 2)):
+            waiting.remove(op)
+            order.append(op)
+    return order

@@ -30,6 +30,7 @@ from ..kernels.broadcasts import (
     use_channel_blocks,
 )
 from ..kernels.ir import ReduceOp, VectorKernel, View, terms
+from ..kernels.pairs import PairOp, pair_up
 from ..loops import balanced, ceil_div, fit, nest, tiles
 from ..timing import ACTIVATE_LATENCY
 from .emitter import Emitter, element
@@ -128,6 +129,12 @@ def activate_fields(
     return source, second, formula
 
 
+def _stepping_to(first: Operand | None, twin: Operand) -> Operand:
+    """`first` with one more axis, whose second element is `twin`."""
+    assert first
+    return replace(first, strides=(*first.strides, twin.vectors.address - first.vectors.address))
+
+
 class VectorLowering:
     """The tiles, scratch space and instructions of one vector kernel.
 
@@ -141,7 +148,7 @@ class VectorLowering:
         if emitter.staging_bytes >= _ROOM_TO_PREPARE * self.lanes:
             for rewrite in (fill_lanes, use_channel_blocks, hold_wide_broadcasts):
                 kernel = rewrite(kernel, config)
-        self.kernel = kernel
+        self.kernel = kernel = pair_up(kernel)
         self.rank = len(kernel.output.shape)
         self.shape = kernel.output.shape + kernel.reduced
         self.ops = kernel.ops
@@ -323,4 +330,7 @@ class VectorLowering:
             formula |= {"channels": op.channels, "channel_address": blocks.address}
         sizes = [len(r) for r in box]
         shape, width, reduced = sizes[: self.rank - 1], sizes[self.rank - 1], sizes[self.rank :]
+        if isinstance(op, PairOp):
+            source, *rest = map(_stepping_to, (source, second), map(find, op.twins))
+            second, reduced, formula["reduction"] = next(iter(rest), None), [2], op.reduction
         activate(self.emitter, shape, source, result, second, reduced, width=width, **formula)
