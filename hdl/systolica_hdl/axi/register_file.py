@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..parts.block import Block
-from ..parts.pipeline import binary_mux, index_of, masked, registered, wire
+from ..parts.pipeline import one_hot_mux, registered
 from ..registers import REGISTER_ADDRESS_BITS, REGISTERS
 from .signatures import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR, axi_lite
 
@@ -51,19 +51,17 @@ class RegisterFile(Block):
         reading = Signal()
         m.d.comb += axi.arready.eq(~reading)
         read_word = registered(m, axi.araddr[2:], enable=~reading)
-        hits = wire(m, Cat(read_word == REGISTERS[name].offset // 4 for name in names))
-        read_index = registered(m, index_of(hits))
-        exists = registered(m, hits.any())
+        read_hits = registered(m, Cat(read_word == REGISTERS[name].offset // 4 for name in names))
         taken = registered(m, axi.arvalid & ~reading, reset=True)
         decoded = registered(m, taken, reset=True)
         with m.If(axi.arvalid & ~reading):
             m.d.sync += reading.eq(1)
         with m.If(decoded):
-            values = [getattr(self.values, name) for name in names]
+            values = (getattr(self.values, name) for name in names)
             m.d.sync += [
                 axi.rvalid.eq(1),
-                axi.rdata.eq(masked(binary_mux(read_index, values), exists)),
-                axi.rresp.eq(Mux(exists, RESPONSE_OKAY, RESPONSE_SLAVE_ERROR)),
+                axi.rdata.eq(one_hot_mux(zip(read_hits, values, strict=True))),
+                axi.rresp.eq(Mux(read_hits.any(), RESPONSE_OKAY, RESPONSE_SLAVE_ERROR)),
             ]
         with m.If(axi.rvalid & axi.rready):
             m.d.sync += [axi.rvalid.eq(0), reading.eq(0)]
