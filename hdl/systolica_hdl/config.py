@@ -329,6 +329,12 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         short_biases=False,
         compact_code=False,
     ),
+    "arty": Config(
+        buffer_bytes=64 * KIB,
+        weight_fifo_tiles=64,
+        queue_words=64,  # few enough for LUT RAM
+        lane_sharing=2,
+    ),
     "v1": Config(
         array_size=256,
         buffer_bytes=24 * MIB,
@@ -369,6 +375,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
 }
 
 RELEASE_1_0_SUFFIX = "-1.0"
+RELEASE_1_0_PRESETS = ("tiny", "edge-64", "edge-256", "ulx3s", "v1", "v5e-mini", "v5e")
 
 PRESETS: Mapping[str, Config] = {
     **{name: config._made_from(name) for name, config in CURRENT_PRESETS.items()},
@@ -377,9 +384,10 @@ PRESETS: Mapping[str, Config] = {
             name + RELEASE_1_0_SUFFIX
         )
         for name, config in CURRENT_PRESETS.items()
+        if name in RELEASE_1_0_PRESETS
     },
 }
-"""Today's chips, and as `NAME-1.0` the same chips as release 1.0 made them."""
+"""Today's chips, and as `NAME-1.0` those that release 1.0 had, as it made them."""
 
 
 def default_target(needs: Config) -> Config:

@@ -39,6 +39,14 @@ def test_model_is_exact_within_its_cap(name, preset):
     assert cycles <= CAPS[name][preset]
 
 
+@pytest.mark.parametrize(("name", "edge_64_1_0_cycles"), [("kws", 57_738), ("resnet8", 204_234)])
+def test_arty_is_exact_and_near_edge_64(name, edge_64_1_0_cycles):
+    x, expected = (np.load(model(f"{name}.{part}.npy"))[0] for part in ("input", "expected"))
+    y, cycles = run(import_model(model(f"{name}.tflite")), "arty", x)
+    np.testing.assert_array_equal(y[0], expected)
+    assert cycles <= 1.5 * edge_64_1_0_cycles
+
+
 def test_a_large_product_keeps_the_array_busy():
     a, b = random_values(np.random.default_rng(0), (2, 256, 256), "int8")
     c, cycles = run(matmul_graph(a.shape, a.dtype, b), "edge-64", a)

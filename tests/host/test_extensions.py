@@ -11,7 +11,7 @@ import pytest
 import systolica
 from systolica import PRESETS, Config, SystolicaError, load_config
 from systolica.runtime.program_file import program_bytes
-from systolica_hdl.config import CURRENT_PRESETS, NEW_KEYS_OFF
+from systolica_hdl.config import NEW_KEYS_OFF, RELEASE_1_0_PRESETS
 from systolica_hdl.extensions import EXTENSION_BITS, EXTENSIONS, MissingExtension
 from systolica_sim.backends import open_device
 from systolica_sim.driver import Capabilities
@@ -42,7 +42,7 @@ def test_each_extension_has_a_flag_and_a_bit_of_its_own():
     assert max(bits) < EXTENSION_BITS
 
 
-@pytest.mark.parametrize("name", CURRENT_PRESETS)
+@pytest.mark.parametrize("name", RELEASE_1_0_PRESETS)
 def test_a_preset_differs_from_its_release_only_in_new_keys(name):
     today, released = PRESETS[name], PRESETS[f"{name}-1.0"]
     assert today.extensions
