@@ -334,6 +334,8 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         weight_fifo_tiles=64,
         queue_words=64,  # few enough for LUT RAM
         lane_sharing=2,
+        line_buffers=False,
+        packed_weights=False,
     ),
     "v1": Config(
         array_size=256,
