@@ -37,6 +37,7 @@ from .limits import require_weights
 from .machine.hazards import find_dependencies, place_waits
 from .machine.ir import print_listing, print_tasks, verify_tasks
 from .machine.linking import link
+from .machine.prefetch import prefetch_weights
 from .machine.rolling import roll_loops
 from .machine.schedule import schedule
 from .memory.aliases import remove_copies
@@ -64,7 +65,7 @@ KERNEL_PASSES = (
     fuse_epilogues,
     run_in_strips,
 )
-MACHINE_PASSES = (find_dependencies, schedule, place_waits)
+MACHINE_PASSES = (find_dependencies, prefetch_weights, schedule, place_waits)
 
 OnPass = Callable[[str, str], None] | None
 """A callback that is given each pass's name, and the printed IR after it."""

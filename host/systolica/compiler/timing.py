@@ -8,6 +8,8 @@ import math
 from systolica_hdl.config import Config
 from systolica_hdl.isa import Activate, MatrixMultiply, geometry, latency
 
+TRANSFER_BEATS = 256
+"""A longer run is cut up, so that an urgent transfer never queues behind it for long."""
 PRODUCT_GAP = latency.PRODUCT_GAP_CYCLES + 1
 """Idle cycles between two products, with one of margin."""
 ACTIVATE_LATENCY = latency.VECTOR_FIRST_OPERAND_CYCLES + latency.lane_cycles(True) + 1

@@ -6,8 +6,9 @@ from systolica_hdl.isa import ReadHostMemory, WriteHostMemory
 
 from ..kernels.ir import VectorKernel
 from ..loops import ceil_div
+from ..timing import TRANSFER_BEATS
 from .emitter import Emitter
-from .staging import TRANSFER_BEATS, Packing, Staged, transfer
+from .staging import Packing, Staged, transfer
 
 
 class CopyLowering:

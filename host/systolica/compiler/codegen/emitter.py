@@ -59,6 +59,8 @@ class Emitter:
         """How the most recently tiled product ends. Most other kernels reset it."""
         self.layer = ""
         """The layer that emitted instructions are charged to."""
+        self.scratch: list[range] = []
+        """The scratch space that has been handed out since the current kernel began."""
         self._places = placement.places
         self._constant_offsets: dict[bytes, int] = {}
         self._resident_constants: dict[bytes, int] = {}
@@ -68,7 +70,7 @@ class Emitter:
         """Start a kernel. The buffer is free from `scratch_start` on, and holds the
         `resident_constants` at the given addresses."""
         self.layer, self._scratch_start = layer, scratch_start
-        self._resident_constants = resident_constants
+        self._resident_constants, self.scratch = resident_constants, []
 
     def emit(
         self,
@@ -116,6 +118,7 @@ class Emitter:
         if size and self._arena_start - size < self._scratch_start:
             self._arena_start = self.config.buffer_bytes
         self._arena_start -= size
+        self.scratch.append(range(self._arena_start, self._arena_start + size))
         return self._arena_start
 
     def product_rows(self, rows: int) -> int:

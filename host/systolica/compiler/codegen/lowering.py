@@ -15,7 +15,7 @@ from ..kernels.ir import (
 )
 from ..kernels.program import KernelProgram
 from ..limits import require_instructions
-from ..machine.ir import MachineProgram, Task
+from ..machine.ir import MachineProgram, Scope, Task
 from ..memory.allocation import Placement
 from .collectives import CollectiveLowering
 from .copies import CopyLowering
@@ -39,27 +39,32 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
     """Tile all kernels first, so that a program that is too long is refused before it is built."""
     kernels, config = program.kernels, program.config
     emitter = Emitter(config, placement)
-    scopes = list(zip(kernels, placement.scratch_starts, placement.resident_constants, strict=True))
+    placed = list(zip(kernels, placement.scratch_starts, placement.resident_constants, strict=True))
+    scratch = []
     lowerings, products, count = deque[Lowering](), TileCache(emitter), 0
     for (kernel, scratch_start, constants), follower in zip(
-        scopes, (*kernels[1:], None), strict=False
+        placed, (*kernels[1:], None), strict=False
     ):
         emitter.begin(kernel.layer, scratch_start, constants)
         lowerings.append(_tiled(kernel, follower, emitter, products))
+        scratch.append(emitter.scratch)
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
-    loaded = set[bytes]()
-    for kernel, scratch_start, constants in scopes:
+    loaded, scopes = set[bytes](), []
+    for (kernel, scratch_start, constants), slots in zip(placed, scratch, strict=True):
         emitter.begin(kernel.layer, scratch_start, constants)
+        first = len(emitter.tasks)
         for data, address in constants.items():
             if data not in loaded:
                 load_constant(emitter, data, address)
                 loaded.add(data)
         lowerings.popleft().run()
+        in_use = [range(scratch_start), *slots, *emitter.scratch]
+        scopes.append(Scope(range(first, len(emitter.tasks)), in_use))
     if not config.float_requantization:
         emitter.tasks[:] = map(_without_float_rounding, emitter.tasks)
-    return MachineProgram(config, emitter.tasks, bytes(emitter.constants))
+    return MachineProgram(config, emitter.tasks, bytes(emitter.constants), scopes=scopes)
 
 
 def _tiled(

@@ -78,9 +78,13 @@ class MatrixLowering:
             load_table(self.emitter, table)
         tiling, (*shape, channels) = self.tiling, self.kernel.output.shape
         box = (*[1] * (len(shape) - 3), *tiling.tiles.pixels)
+        one_image_box = tiling.tiles.k_tiles == self.kernel.groups == 1
+        copies_ahead = self.work.repacks_image and one_image_box
+        copies_ahead &= tiling.staging.repacked_image.slots > 1
         for in_pass in split(range(channels), self.width * tiling.tiles_per_pass):
             self.stored_weights.clear()
-            order = list(itertools.product(tiles(shape, box), split(in_pass, self.width)))
+            output_tiles = split(in_pass, self.width)
+            order = list(itertools.product(tiles(shape, box), output_tiles))
             for at, (pixels, outputs) in enumerate(order, 1):
                 rows = math.prod(map(len, pixels)) * ceil_div(len(outputs), self.lanes)
                 first = self.emitter.product_rows(rows)
@@ -90,6 +94,12 @@ class MatrixLowering:
                     # The vector unit repacks the next tile's weights while it waits for these sums.
                     ahead, columns = order[at]
                     self._stacked_weights(ahead[:-2], columns, self._k_tiles(columns)[0], 0)
+                if copies_ahead and outputs.start == in_pass.start:
+                    # The vector unit copies the next box while the array works on all of this one.
+                    for ahead, columns in order[
+                        at - 1 + len(output_tiles) : at + len(output_tiles)
+                    ]:
+                        self._stage_image(ahead, self._k_tiles(columns)[0])
                 self._drain(pixels, outputs, first, self._requantization(outputs, in_pass))
                 self.tail = ProductTail()
 
@@ -152,10 +162,9 @@ class MatrixLowering:
                     self.emitter.emit(ReadWeights(depth=depth, runs=runs, **weights | source))
                     self.emitter.emit(replace(product, **walk, **at))
 
-    def _image_fields(
-        self, product: MatrixMultiply, pixels: Box, k_tile: Box, pattern: Pattern, plane: int
-    ) -> Fields:
-        """Stage the part of the image that `product` sees, and give the fields that walk it."""
+    def _seen(self, pixels: Box, k_tile: Box) -> tuple[list[int], list[range]]:
+        """Along the image's height and width: where the first tap of a product lies, which may be
+        in the padding, and the part of the image that its taps cover."""
         window, image = self.kernel.window, self.kernel.image
         firsts, seen = [], []
         for axis in (0, 1):
@@ -167,6 +176,18 @@ class MatrixLowering:
             )
             firsts.append(first)
             seen.append(range(max(first, 0), min(last + 1, image.shape[axis - 3])))
+        return firsts, seen
+
+    def _stage_image(self, pixels: Box, k_tile: Box) -> None:
+        if all(seen := self._seen(pixels, k_tile)[1]):
+            self.image.load(self.kernel.image.box([*pixels[:-2], *seen, k_tile[2]]), 0)
+
+    def _image_fields(
+        self, product: MatrixMultiply, pixels: Box, k_tile: Box, pattern: Pattern, plane: int
+    ) -> Fields:
+        """Stage the part of the image that `product` sees, and give the fields that walk it."""
+        window, image = self.kernel.window, self.kernel.image
+        firsts, seen = self._seen(pixels, k_tile)
         if not all(seen):
             return {}
         address, (*_, per_image, down, across, _) = self.image.load(

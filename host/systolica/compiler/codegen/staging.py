@@ -13,10 +13,9 @@ from systolica_hdl.isa import ReadHostMemory, Transfer, WriteHostMemory
 
 from ..kernels.ir import View
 from ..loops import Loop, fit, split
+from ..timing import TRANSFER_BEATS
 from .emitter import Emitter
 
-TRANSFER_BEATS = 256
-"""A longer run is cut up, so that an urgent transfer never queues behind it for long."""
 _TRANSFER_LOOPS = 2
 
 

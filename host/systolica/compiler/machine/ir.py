@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
@@ -28,17 +29,26 @@ class Task:
     reads: tuple[Access, ...] = ()
 
 
+class Scope(NamedTuple):
+    """The indices of one kernel's tasks, and the bytes of the buffer that are in use meanwhile."""
+
+    tasks: range
+    buffer: list[range]
+
+
 @dataclass(frozen=True)
 class MachineProgram:
     """Tasks in an order that is correct if they run one at a time, and the constants segment.
 
     `dependencies[i]` has the indices of the tasks that task i must follow, once they are known.
+    `scopes` has one for each kernel, until a pass adds tasks or reorders them.
     """
 
     config: Config
     tasks: Sequence[Task]
     constants: bytes
     dependencies: Sequence[set[int]] = ()
+    scopes: Sequence[Scope] = ()
 
 
 def verify_tasks(program: MachineProgram) -> None:

@@ -7,7 +7,7 @@ the memory port's idle time, and vector kernels run between the requantizations 
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
@@ -67,22 +67,36 @@ class _Timeline:
         self._occupy(gap, start, start + cycles)
         return start, start + cycles
 
+    def _common_gaps(self, ready: float, *others: "_Timeline") -> Iterator[tuple[float, float]]:
+        """The intervals from `ready` on in which this resource and the `others` are all idle."""
+        while True:
+            gaps = [line._gaps[line._first_gap(ready)] for line in (self, *others)]
+            start = max(ready, *(low for low, _ in gaps))
+            stop = min(high for _, high in gaps)
+            ready = max(start, stop)
+            if stop > start:
+                yield start, stop
+
+    def end_of_share(self, ready: float, cycles: float, *others: "_Timeline") -> float:
+        """The end that `share` would return. It reserves nothing."""
+        for start, stop in self._common_gaps(ready, *others):
+            if stop >= start + cycles:
+                break
+            cycles -= stop - start
+        return start + cycles
+
     def share(self, ready: float, cycles: float, *others: "_Timeline") -> tuple[float, float]:
         """Reserve the first `cycles` from `ready` on in which this resource and the `others` are
         all idle, over any number of gaps. Return the start of the first and the end of the last."""
-        first, lines = math.inf, (self, *others)
-        while True:
-            gaps = [line._gaps[line._first_gap(ready)] for line in lines]
-            start = max(ready, *(low for low, _ in gaps))
-            stop = min(start + cycles, *(high for _, high in gaps))
-            ready = max(start, stop)
-            if stop > start:
-                first = min(first, start)
-                for line in lines:
-                    line._occupy(line._first_gap(start), start, stop)
-                if stop == start + cycles:
-                    return first, stop
-                cycles -= stop - start
+        first = math.inf
+        for start, stop in self._common_gaps(ready, *others):
+            first = min(first, start)
+            for line in (self, *others):
+                line._occupy(line._first_gap(start), start, min(stop, start + cycles))
+            if stop >= start + cycles:
+                break
+            cycles -= stop - start
+        return first, start + cycles
 
 
 class _Times(NamedTuple):
@@ -127,15 +141,28 @@ class _Resources:
         config, rows = self.config, weights.depth * weights.runs
         first = last = max(weights_ready, self.weights_fetched, self._fifo_has_room())
         if not weights.from_buffer:
-            stored = weights.packed_rows if weights.packed else rows
-            cycles = timing.weight_cycles(stored, weights.operand_bytes, config)
-            cycles += PRODUCT_CODE_CYCLES
+            cycles = self._streaming_cycles(weights)
             first, self.weights_fetched = self.weight_port.share(first, cycles)
             first, last = (t + timing.memory_latency(config) for t in (first, self.weights_fetched))
         start = max(ready, self.array_free, first)
         self.array_free = max(start + timing.product_cycles(op, config), last)
         self.products.append(_Product(start, self.array_free, rows))
         return _Times(start, self.array_free, self.array_free + timing.product_latency(config))
+
+    def loaded_by(self, ready: float, cycles: float) -> float:
+        """When loads of so many `cycles` would retire, if they were placed."""
+        stop = self.port.end_of_share(max(ready, self.port.horizon), cycles, self.vector)
+        return stop + timing.memory_latency(self.config)
+
+    def streamed_by(self, weights: ReadWeights, ready: float) -> float:
+        """When the last of the next product's weights would arrive from external memory."""
+        first = max(ready, self.weights_fetched, self._fifo_has_room())
+        stop = self.weight_port.end_of_share(first, self._streaming_cycles(weights))
+        return stop + timing.memory_latency(self.config)
+
+    def _streaming_cycles(self, weights: ReadWeights) -> float:
+        rows = weights.packed_rows if weights.packed else weights.depth * weights.runs
+        return timing.weight_cycles(rows, weights.operand_bytes, self.config) + PRODUCT_CODE_CYCLES
 
     def _fifo_has_room(self) -> float:
         """When the weight FIFO can take the first of the next product's weights."""
@@ -147,6 +174,62 @@ class _Resources:
         return self.products[-READS_AHEAD].start if len(self.products) >= READS_AHEAD else 0
 
 
+class Forecast:
+    """The `times` of a program's tasks, which are added in their order."""
+
+    def __init__(self, program: MachineProgram) -> None:
+        self.tasks, self.after = program.tasks, program.dependencies
+        self.resources, self.times = _Resources(program.config), list[_Times]()
+        self._barrier = self._latest = 0.0
+
+    @classmethod
+    def of(cls, program: MachineProgram) -> "Forecast":
+        forecast = cls(program)
+        for index in range(len(program.tasks)):
+            forecast.add(index)
+        return forecast
+
+    def _ready(self, index: int) -> float:
+        """When a task's dependencies let it start. A `read_weights` is given its product's times,
+        so those of an earlier one say nothing of when the next can start."""
+        tasks, times, after = self.tasks, self.times, self.after[index]
+        engine = tasks[index].instruction.engine
+        others = [times[o].retired for o in after if tasks[o].instruction.engine != engine]
+        own = [times[o].free for o in after if engine != Engine.WEIGHTS]
+        return max([self._barrier, *others, *own])
+
+    def add(self, index: int, prefetched: tuple[ReadWeights, float] | None = None) -> None:
+        """Place the next task. A product's weights may be `prefetched`: read by another
+        instruction than the one before it, from the given time on."""
+        resources, times = self.resources, self.times
+        match op := self.tasks[index].instruction:
+            case Transfer():
+                times.append(resources.transfer(op, self._ready(index)))
+            case Activate():
+                times.append(resources.activate(op, self._ready(index)))
+            case MatrixMultiply():
+                weights, weights_ready = prefetched or self._weights(index)
+                times += [resources.product(weights, op, weights_ready, self._ready(index))] * 2
+            case Message():
+                self._barrier = max(self._latest, self._ready(index))
+                times.append(_Times(self._barrier, self._barrier, self._barrier))
+        self._latest = max([self._latest, *(each.start for each in times[-1:])])
+
+    def _weights(self, index: int) -> tuple[ReadWeights, float]:
+        weights = self.tasks[index - 1].instruction
+        assert isinstance(weights, ReadWeights)
+        return weights, self._ready(index - 1)
+
+    def product_starts(self, index: int) -> tuple[float, float]:
+        """When the next task, a product, could start if its weights were there. And when it would
+        have to start then, to end as late as it does while they stream from external memory."""
+        op, resources = self.tasks[index].instruction, self.resources
+        assert isinstance(op, MatrixMultiply)
+        streamed = resources.streamed_by(*self._weights(index))
+        unhindered = max(self._ready(index), resources.array_free)
+        return unhindered, streamed - timing.product_cycles(op, resources.config)
+
+
 def schedule(program: MachineProgram) -> MachineProgram:
     """Reorder the tasks by their estimated start, and add dependencies that keep them to it.
 
@@ -154,32 +237,7 @@ def schedule(program: MachineProgram) -> MachineProgram:
     moves past a send or a receive, since their order is agreed with other chips.
     """
     tasks, after, config = program.tasks, program.dependencies, program.config
-    resources, barrier, latest = _Resources(config), 0.0, 0.0
-    times: list[_Times] = []
-
-    def ready(index: int) -> float:
-        """When a task's dependencies let it start. A `read_weights` is given its product's times,
-        so those of an earlier one say nothing of when the next can start."""
-        engine = tasks[index].instruction.engine
-        others = [times[o].retired for o in after[index] if tasks[o].instruction.engine != engine]
-        own = [times[o].free for o in after[index] if engine != Engine.WEIGHTS]
-        return max([barrier, *others, *own])
-
-    for index, task in enumerate(tasks):
-        match op := task.instruction:
-            case Transfer():
-                times.append(resources.transfer(op, ready(index)))
-            case Activate():
-                times.append(resources.activate(op, ready(index)))
-            case MatrixMultiply():
-                weights = tasks[index - 1].instruction
-                assert isinstance(weights, ReadWeights)
-                times += [resources.product(weights, op, ready(index - 1), ready(index))] * 2
-            case Message():
-                barrier = max(latest, ready(index))
-                times.append(_Times(barrier, barrier, barrier))
-        latest = max([latest, *(each.start for each in times[-1:])])
-
+    times = Forecast.of(program).times
     order = sorted(range(len(tasks)), key=lambda index: times[index].start)
     paced = [set(earlier) for earlier in after]
     _hold_back_loads(tasks, times, paced)
@@ -189,6 +247,7 @@ def schedule(program: MachineProgram) -> MachineProgram:
         program,
         tasks=[tasks[index] for index in order],
         dependencies=[{new_index[other] for other in paced[index]} for index in order],
+        scopes=(),
     )
 
 

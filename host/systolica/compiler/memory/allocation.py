@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -49,6 +49,12 @@ class Allocator:
         """The (start, stop) of each block that is live while a kernel runs."""
         self.begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """Those of them that are first live at that kernel."""
+
+    def copy(self) -> "Allocator":
+        other = Allocator()
+        other.blocks.update((at, list(blocks)) for at, blocks in self.blocks.items())
+        other.begun.update((at, list(blocks)) for at, blocks in self.begun.items())
+        return other
 
     def first_fit(self, size: int, first: int, last: int) -> int:
         """The lowest address of `size` bytes that are free from kernel `first` to `last`."""
@@ -118,11 +124,34 @@ def _allocate_constants(
     return [{data: at for data in used if (at := addresses.get(data)) is not None} for used in uses]
 
 
-def allocate(program: KernelProgram) -> Placement:
-    """Place the largest tensors first, each at the lowest address that is free while it lives.
+def _allocate_tensors(
+    taken: Allocator, live: dict[Tensor, tuple[int, int]], rooms: dict[Tensor, int], config: Config
+) -> tuple[Allocator, dict[Tensor, int]]:
+    """The buffer with as many bytes of tensors as fit, each below its room, and their addresses.
 
-    Inputs, outputs and states are always in external memory, as are the tables of gathers. The
-    tensors that live beside an arena come first, since they must leave room for it above them.
+    Those with little room, which live beside an arena, come first, and then the largest. That can
+    strand a small tensor between two large ones, so after a spill the longest-lived go first.
+    """
+
+    def in_order(rank: Callable[[Tensor], int]) -> tuple[Allocator, dict[Tensor, int]]:
+        buffer, addresses, most = taken.copy(), {}, max(rooms.values(), default=0)
+        for x in sorted(live, key=lambda x: (rooms[x] == most, -rank(x), -size_bytes(x))):
+            size = round_up(size_bytes(x), config.port_bytes)
+            if (address := buffer.allocate(size, *live[x], rooms[x])) is not None:
+                addresses[x] = address
+        return buffer, addresses
+
+    attempts = [in_order(size_bytes)]
+    if any(x not in attempts[0][1] and size_bytes(x) <= rooms[x] for x in live):
+        attempts.append(in_order(lambda x: live[x][1] - live[x][0]))
+    return max(attempts, key=lambda attempt: sum(map(size_bytes, attempt[1])))
+
+
+def allocate(program: KernelProgram) -> Placement:
+    """Place each tensor at the lowest address that is free while it lives.
+
+    Inputs, outputs and states are always in external memory, as are the tables of gathers.
+    An arena lies above the tensors that live beside it.
     """
     kernels, config, holder = program.kernels, program.config, program.holder
     places: dict[Tensor, Place] = {}
@@ -151,10 +180,11 @@ def allocate(program: KernelProgram) -> Placement:
         limits[first : last + 1] = constant_limits[first : last + 1] = [below] * (last + 1 - first)
     constants = _allocate_constants(kernels, buffer, constant_limits, config)
     rooms = {x: 0 if x in tables else min(limits[a : b + 1]) for x, (a, b) in live.items()}
-    for tensor in sorted(live, key=lambda x: (rooms[x] == limit, -size_bytes(x))):
+    buffer, addresses = _allocate_tensors(buffer, live, rooms, config)
+    for tensor in sorted(live, key=size_bytes, reverse=True):
         size = round_up(size_bytes(tensor), config.port_bytes)
-        if (address := buffer.allocate(size, *live[tensor], rooms[tensor])) is not None:
-            places[tensor] = Place(None, address)
+        if tensor in addresses:
+            places[tensor] = Place(None, addresses[tensor])
         elif (address := work.allocate(size, *live[tensor], math.inf)) is not None:
             places[tensor] = Place(Segment.WORK, state_bytes + address)
             sizes[Segment.WORK] = max(sizes[Segment.WORK], state_bytes + address + size)

@@ -9,14 +9,14 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from systolica_hdl.config import TABLE_ENTRIES, Config
-from systolica_hdl.isa.geometry import vector_beats
+from systolica_hdl.isa.geometry import column_segments, vector_beats
 
 from ...ir import Tensor, VectorOp
 from .. import timing
 from ..kernels.ir import Kernel, MatrixKernel, VectorKernel, View, operand_bytes, plane_count
 from ..kernels.program import KernelProgram
 from ..loops import ceil_div, nest
-from ..memory.constants import channel_terms
+from ..memory.constants import block_layout
 
 CONTENTION = 1 / 8
 """The share of a transfer's time that is lost even if the port has time for it: a load takes the
@@ -29,17 +29,16 @@ this part of an output tile, beside the latencies."""
 
 
 class Work(NamedTuple):
-    """The busy cycles of the vector unit and of the memory port, and the cycles that elapse.
-
-    Work that is added up runs one after the other.
-    """
+    """The busy cycles of the vector unit and of the memory port, and the cycles that elapse."""
 
     vector: float = 0
     port: float = 0
     elapsed: float = 0
 
-    def then(self, other: "Work") -> "Work":
-        return Work(*map(sum, zip(self, other, strict=True)))
+
+def in_turn(parts: Iterable[Work]) -> Work:
+    """The work of parts that run one after the other."""
+    return Work(*map(sum, zip(*parts, strict=True)))
 
 
 class KernelCost:
@@ -50,6 +49,8 @@ class KernelCost:
         self.array = self.vector = self.weights = self.block_bytes = self.vectors = self.tables = (
             0.0
         )
+        self.fill_lines = 0
+        """The lines of pixels with which a depthwise product fills its filter, for each tile."""
         if isinstance(kernel, VectorKernel):
             self.vector = _vector_cycles(kernel, config)
             self.tables = sum(op.table is not None for op in kernel.ops)
@@ -61,7 +62,7 @@ class KernelCost:
         groups, dtype = ceil_div(outputs, config.lanes), kernel.weights.tensor.dtype
         self.vectors = math.prod(kernel.output.shape[:-1]) * groups
         if depth == 1 and outputs == kernel.groups:
-            passes, rows = height * min(width, kernel.window.stride[1]), height * width
+            (passes, self.fill_lines), rows = _depthwise_passes(kernel, config), height * width
         else:
             depth *= min(kernel.groups, ceil_div(config.lanes * kernel.groups, outputs))
             passes = height * ceil_div(width * depth, config.array_size)
@@ -72,21 +73,37 @@ class KernelCost:
         self.vector = self.vectors * (vector_beats(kernel.output.itemsize, config) + fetches)
         self.weights = timing.weight_cycles(rows * groups * planes, operand_bytes(dtype), config)
         self.tables = kernel.requantization.table is not None
-        self.block_bytes = groups * channel_terms(kernel).block_bytes(config.lanes)
+        self.block_bytes = groups * block_layout(kernel, config).size(config.lanes)
 
     def in_strips(self, strips: int) -> Work:
         """Each strip fetches the weights and tables again, and fills and drains the pipelines."""
-        config, weights = self.config, self.weights * strips
+        config, array, weights = self.config, self.array, self.weights * strips
         if isinstance(self.kernel, VectorKernel):
             latency: float = len(self.kernel.ops) * timing.ACTIVATE_LATENCY
         else:
             tile = min(self.vectors / max(strips, 1), config.bank_rows)
             latency = timing.product_latency(config) + timing.ACTIVATE_LATENCY
             latency += HANDOVER_TILES * tile
+            images, rows = self.kernel.output.shape[-4:-2]
+            lines = min(images * rows / max(strips, 1), rows, math.sqrt(2 * config.bank_rows))
+            array *= 1 + self.fill_lines / lines
         latency += self.tables * TABLE_ENTRIES
         port = 0 if config.has_weight_port else weights
-        elapsed = max(self.array, self.vector, weights) + strips * latency + port * CONTENTION
+        elapsed = max(array, self.vector, weights) + strips * latency + port * CONTENTION
         return Work(self.vector, port, elapsed)
+
+
+def _depthwise_passes(kernel: MatrixKernel, config: Config) -> tuple[int, int]:
+    """How often each output pixel streams, and how many more lines stream than there are."""
+    window = kernel.window
+    phases = [min(window.stride[axis], window.reach(axis)) for axis in (0, 1)]
+    by_lines = window.size[0] * phases[1], 0
+    if not config.line_buffers:
+        return by_lines
+    lines, taps = (ceil_div(window.reach(axis), window.stride[axis]) for axis in (0, 1))
+    segments = column_segments(config.array_size)
+    parts = ceil_div(lines, segments.number) * ceil_div(taps, segments.rows)
+    return min(by_lines, (math.prod(phases) * parts, min(lines, segments.number) - 1))
 
 
 def _vector_cycles(kernel: VectorKernel, config: Config) -> float:

@@ -48,6 +48,10 @@ class Dataflow:
         return tensor in self.program.outputs or max(users) > at
 
 
+def _after_zero(values: np.ndarray) -> np.ndarray:
+    return np.concatenate(([0], values))
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """In step s, the buffer holds the bytes of a tensor from `starts[s]` to `stops[s]`."""
@@ -62,7 +66,7 @@ class Window:
     @cached_property
     def halos(self) -> np.ndarray:
         """The bytes that each step takes over from the step before."""
-        return np.append(0, np.maximum(self.stops[:-1] - self.starts[1:], 0))
+        return _after_zero(np.maximum(self.stops[:-1] - self.starts[1:], 0))
 
     @cached_property
     def keeps_halos(self) -> bool:
@@ -72,7 +76,9 @@ class Window:
     def copies(self) -> tuple[int, int]:
         """The bytes that move to the window's start in all steps, and in how many copies. A copy
         is no longer than the distance that it moves, so that it does not overwrite its source."""
-        distances = np.diff(self.starts)
+        if not self.keeps_halos:
+            return 0, 0
+        distances = self.starts[1:] - self.starts[:-1]
         halos, distances = self.halos[1:][distances > 0], distances[distances > 0]
         return int(halos.sum()), int((-(-halos // distances)).sum())
 
@@ -112,10 +118,18 @@ class Group(NamedTuple):
         """The tensors that never exist as a whole."""
         return [x for x in self.windows if x not in self.inputs and x not in self.outputs]
 
+    @property
+    def least_bytes(self) -> int:
+        """What its windows take at least, and those of any longer group with the same pace."""
+        windows = [self.windows[tensor] for tensor in self.inner]
+        always_live = sum(window.size for window in windows if window.keeps_halos)
+        return always_live + max((each.size for each in windows if not each.keeps_halos), default=0)
+
 
 def paces(tensor: Tensor) -> Iterator[np.ndarray]:
     """The ways to write `tensor` in steps that are worth trying: some images at a time, or some
-    rows of one. Each is the number of rows that are done after each step."""
+    rows of one. The longest strips come first.
+    Each is the number of rows that are done after each step."""
     images, rows = row_counts(tensor)
     for count in tile_sizes(images, images):
         if 1 < ceil_div(images, count) <= MAX_STEPS:
@@ -127,8 +141,8 @@ def paces(tensor: Tensor) -> Iterator[np.ndarray]:
             yield np.add.outer(np.arange(images) * rows, within).ravel()
 
 
-def groups_ending_at(flow: Dataflow, last: int, pace: np.ndarray, room: int) -> Iterator[Group]:
-    """Ever longer groups that end with kernel `last`, while their windows may fit `room` bytes."""
+def groups_ending_at(flow: Dataflow, last: int, pace: np.ndarray) -> Iterator[Group]:
+    """Ever longer groups that end with kernel `last`."""
     members: list[Member] = []
     wanted: dict[Tensor, Window] = {}  # what the members read, of tensors that they do not write
     windows: dict[Tensor, Window] = {}
@@ -149,14 +163,14 @@ def groups_ending_at(flow: Dataflow, last: int, pace: np.ndarray, room: int) -> 
             elif not rows.keeps_to_rows:
                 return
             if not is_output or (writers == [at] and _fills(rows, tensor)):
-                before = np.append(0, stops[:-1])
+                before = _after_zero(stops[:-1])
                 starts = np.minimum(read.starts, before) if read else before
                 windows[tensor], earliest = Window(starts, stops), min(earliest, writers[0])
         elif tensor in windows and not rows.keeps_to_rows:
             return
 
-        done = np.append(0, rows.rows_before(written[tensor]))
-        members.insert(0, Member(rows, done, int(np.count_nonzero(np.diff(done)))))
+        done = _after_zero(rows.rows_before(written[tensor]))
+        members.insert(0, Member(rows, done, int(np.count_nonzero(done[1:] > done[:-1]))))
         for holder, starts, stops in rows.reads:
             if holder in written:  # it reads a tensor whose other parts are written later
                 return
@@ -165,12 +179,6 @@ def groups_ending_at(flow: Dataflow, last: int, pace: np.ndarray, room: int) -> 
             if other := wanted.get(holder):
                 starts, stops = np.minimum(starts, other.starts), np.maximum(stops, other.stops)
             wanted[holder] = Window(np.minimum(starts, stops), stops)
-
-        inner = [window for x, window in windows.items() if x not in outputs]
-        if any(window.size > room for window in inner):
-            return
-        if sum(window.size for window in inner if window.keeps_halos) > room:
-            return
         if at <= earliest and at < last:
             yield Group(at, list(members), windows | wanted, set(wanted), set(outputs))
 

@@ -16,7 +16,7 @@ from .groups import Dataflow, Group, groups_ending_at, lay_out, paces
 MARGIN = 1 / 32
 """A group is charged this share more than its estimate, so that a doubtful one is declined."""
 REACH = 4
-"""A group ends at most this many kernels after one that uses a spilled tensor."""
+"""Each kernel of a group is at most this many kernels from one that uses a spilled tensor."""
 
 
 class Plan(NamedTuple):
@@ -41,6 +41,7 @@ class Planner:
         self.spilled -= self.program.state_tensors
         self.resident = [x for x in holders if x not in self.external]
         self._cost = cache(lambda at: cost.KernelCost(self.program.kernels[at], self.config))
+        self._work = cache(lambda at, strips: self._cost(at).in_strips(strips))
         self._live = cache(self._resident_at)
 
     def plans(self) -> list[Plan]:
@@ -50,13 +51,13 @@ class Planner:
         """
         flow = self.flow
         users = {at for x in self.spilled for at in (*flow.writers[x], *flow.readers.get(x, ()))}
-        ends = {at + more for at in users for more in range(REACH + 1)}
-        if not ends:
+        near = {at + more for at in users for more in range(-REACH, REACH + 1)}
+        if not near:
             return []
         least, chosen = [0.0], dict[int, Plan]()
         for last in range(len(self.program.kernels)):
             least.append(least[-1] + self._alone(last))
-            for group in self._groups(last) if last in ends else ():
+            for group in self._groups(last, near):
                 priced = self._priced(group, least[-1] - least[group.first])
                 if priced:
                     least[-1], chosen[last + 1] = least[group.first] + priced[0], priced[1]
@@ -67,16 +68,28 @@ class Planner:
             count = chosen[count].group.first if count in chosen else count - 1
         return plans
 
-    def _groups(self, last: int) -> Iterator[Group]:
-        if rows := self.flow.rows(last):
-            for pace in paces(rows.writes.holder):
-                yield from groups_ending_at(self.flow, last, pace, arena_limit(self.config))
+    def _groups(self, last: int, near: set[int]) -> Iterator[Group]:
+        """The groups worth pricing. Strips get shorter only while room is short."""
+        rows, room = self.flow.rows(last) if last in near else None, arena_limit(self.config)
+        for pace in paces(rows.writes.holder) if rows else ():
+            wanted = 0
+            for group in groups_ending_at(self.flow, last, pace):
+                if group.first not in near:
+                    break
+                around = self._live(group.first) | self._live(last)
+                sizes = (window.size for window in group.windows.values())
+                wanted = max(wanted, sum(sizes) + sum(map(size_bytes, around)))
+                if group.least_bytes > room:
+                    break
+                yield group
+            if wanted < room / 2:
+                return
 
     def _alone(self, at: int) -> float:
         kernel = self.program.kernels[at]
         loaded = cost.moved_bytes(kernel.inputs, self.external, self.program)
         stored = cost.moved_bytes([kernel.output], self.external, self.program)
-        return cost.with_transfers(self._cost(at).in_strips(1), loaded, stored, self.config).elapsed
+        return cost.with_transfers(self._work(at, 1), loaded, stored, self.config).elapsed
 
     def _resident_at(self, at: int) -> set[Tensor]:
         """The tensors that are in the buffer while a kernel runs, if there are no strips."""
@@ -91,9 +104,10 @@ class Planner:
         inner = group.inner
         if self.spilled.isdisjoint(inner):
             return None
-        computing = cost.Work()
-        for at, member in enumerate(group.members, group.first):
-            computing = computing.then(self._cost(at).in_strips(member.strips))
+        members = enumerate(group.members, group.first)
+        computing = cost.in_turn(self._work(at, member.strips) for at, member in members)
+        if computing.elapsed >= to_beat:
+            return None
         blocks = sum(self._cost(at).block_bytes for at in range(group.first, group.last + 1))
         around = self._live(group.first) | self._live(group.last)
         staying = sorted(around - {*inner}, key=lambda x: (size_bytes(x), self.flow.writers[x]))
@@ -117,8 +131,9 @@ class Planner:
     ) -> float:
         """The group's `work` with its copies and transfers, and what other kernels lose by it."""
         config, rate = self.config, timing.port_rate(self.config)
-        for tensor in (*group.inner, *outside & group.windows.keys()):
-            work = work.then(cost.halo_copies(*group.windows[tensor].copies, config))
+        copies = (group.windows[x].copies for x in (*group.inner, *outside & group.windows.keys()))
+        size, count = map(sum, zip(*copies, strict=True))
+        work = cost.in_turn([work, cost.halo_copies(size, count, config)])
         loaded = sum(map(size_bytes, outside & group.inputs))
         stored = sum(map(size_bytes, outside & group.outputs))
         first_and_last = (loaded + stored) / rate / group.steps  # these transfers overlap nothing

@@ -15,6 +15,7 @@ import numpy as np
 from ...ir import Tensor, Window
 from ..kernels.ir import Kernel, MatrixKernel, VectorKernel, View, constant, size_bytes
 from ..kernels.program import KernelProgram
+from ..loops import nest
 
 MAX_ROWS = 1 << 20
 """A kernel with more rows than this is left whole, since planning lists them all."""
@@ -87,7 +88,7 @@ def in_rows(kernel: Kernel, program: KernelProgram) -> RowKernel | None:
         counts = kernel.output.shape[:2]
     else:
         return None
-    if not 0 < math.prod(counts) <= MAX_ROWS or not counts:
+    if not 0 < math.prod(counts) <= MAX_ROWS:
         return None
     if isinstance(kernel, MatrixKernel):
         image_rows = _image_rows(kernel, np.arange(counts[1]), np.arange(counts[1]))
@@ -159,12 +160,16 @@ def _unflattened(kernel: MatrixKernel) -> MatrixKernel:
 
 def _is_pointwise(kernel: MatrixKernel) -> bool:
     image, output = kernel.image, kernel.output
-    same_pixels = image.shape[:3] == output.shape[:3] and image.dense and output.dense
-    return kernel.window == Window() and same_pixels
+    evenly_spaced = len(nest(output.shape[:3], image.strides[:3], output.strides[:3])) <= 1
+    return kernel.window == Window() and image.shape[:3] == output.shape[:3] and evenly_spaced
 
 
 def _reshaped(view: View, pixels: Sequence[int]) -> View:
-    return replace(View.of(view.tensor, (*pixels, view.shape[-1])), offset=view.offset)
+    """A view whose pixels are evenly spaced, with those in another shape."""
+    loops = nest(view.shape[:3], view.strides[:3])
+    pitch = loops[0].strides[0] if loops else view.shape[3] * view.itemsize
+    strides = pixels[1] * pixels[2] * pitch, pixels[2] * pitch, pitch, view.strides[3]
+    return replace(view, shape=(*pixels, view.shape[3]), strides=strides)
 
 
 def _without_unread_views(kernel: VectorKernel) -> VectorKernel:
