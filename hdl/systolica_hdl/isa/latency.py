@@ -130,7 +130,7 @@ VECTOR_FIRST_READ_CYCLES = 5
 VECTOR_FIRST_OPERAND_CYCLES = VECTOR_FIRST_READ_CYCLES + BUFFER_READ_CYCLES + 2
 """From the issue of an `activate` to its first operand at the lanes, unpacked in two stages."""
 WRITEBACK_CYCLES = 2
-"""From a result leaving the lanes to its write request."""
+"""From a result leaving the lanes to its write request. With `vector_overlap` it is one less."""
 RESULTS_IN_FLIGHT = 32
 """Results whose operands may have been requested and that are not yet written. It exceeds the
 pipeline's depth, so that the engine sustains one result a cycle."""
@@ -138,30 +138,48 @@ VECTOR_GAP_CYCLES = 7
 """With `vector_overlap`, the cycles without a read request between two instructions."""
 VECTOR_DRAINING_INSTRUCTIONS = 3
 """With `vector_overlap`, how many earlier instructions may be unfinished when one starts."""
-INTERLOCK_CYCLES = 3
+INTERLOCK_CYCLES = 2
 """From a write being accepted to the request of a read that waited for it."""
 
 
-def scale_cycles(float_rounding: bool) -> int:
-    """Through a lane's multiplier and rounding shifter."""
-    return 9 if float_rounding else 6
+FLOAT_DETOUR_CYCLES = 2
+"""What it takes to round a product as float32 does."""
 
 
-def lane_cycles(float_rounding: bool) -> int:
+def scale_cycles(float_rounding: bool, shortcuts: bool = False) -> int:
+    """Through a lane's multiplier and rounding shifter. With `shortcuts`, `FLOAT_DETOUR_CYCLES` are
+    not included, since only `Rounding.FLOAT` spends them."""
+    if not float_rounding:
+        return 6
+    return 7 if shortcuts else 7 + FLOAT_DETOUR_CYCLES
+
+
+def function_cycles(shortcuts: bool) -> int:
+    """Through a lane's lookup table."""
+    return 2 if shortcuts else 3
+
+
+def lane_cycles(float_rounding: bool, shortcuts: bool = False) -> int:
     """From a lane loading its source operand to its result."""
-    return 8 + scale_cycles(float_rounding)
+    return 5 + scale_cycles(float_rounding, shortcuts) + function_cycles(shortcuts)
 
 
-def vector_retire_cycles(config: Config) -> int:
+def _result_cycles(config: Config, rounds_as_float: bool) -> int:
+    """From a lane loading its source operand to the result's write request."""
+    if not config.vector_overlap:
+        return lane_cycles(config.float_requantization) + WRITEBACK_CYCLES
+    detour = FLOAT_DETOUR_CYCLES if rounds_as_float else 0
+    return lane_cycles(config.float_requantization, shortcuts=True) + detour + WRITEBACK_CYCLES - 1
+
+
+def vector_retire_cycles(config: Config, rounds_as_float: bool = False) -> int:
     """From issue to retirement, for an `activate` of one beat. Each further beat adds a cycle."""
-    lane = lane_cycles(config.float_requantization)
-    return VECTOR_FIRST_OPERAND_CYCLES + lane + WRITEBACK_CYCLES + 1
+    return VECTOR_FIRST_OPERAND_CYCLES + _result_cycles(config, rounds_as_float) + 1
 
 
-def dependent_vector_cycles(config: Config) -> int:
+def dependent_vector_cycles(config: Config, rounds_as_float: bool = False) -> int:
     """With `vector_overlap`, from an operand's read request to that of a read of its result."""
-    lane = lane_cycles(config.float_requantization)
-    return BUFFER_READ_CYCLES + 1 + lane + WRITEBACK_CYCLES + INTERLOCK_CYCLES
+    return BUFFER_READ_CYCLES + 1 + _result_cycles(config, rounds_as_float) + INTERLOCK_CYCLES
 
 
 # The links between chips.

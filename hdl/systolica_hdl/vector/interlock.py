@@ -68,8 +68,10 @@ class Interlock(Block):
 
         oldest = wire(m, draining & ~Cat(draining[1:], 0))
         is_stored = self._is_stored(m)
+        all_stored = wire(m, self.done | self.stored.valid & self.stored.payload.final)
+        unfinished = wire(m, draining & ~Mux(all_stored, oldest, 0))
         conflicts = Cat(
-            draining[k] & self._touches(written, oldest[k] & written.rising & is_stored)
+            unfinished[k] & self._touches(written, oldest[k] & written.rising & is_stored)
             for k, written in enumerate(ranges)
         )
         m.d.sync += self.blocked.eq(self.read.valid & conflicts.any())
@@ -109,12 +111,16 @@ class Interlock(Block):
         return written
 
     def _is_stored(self, m: Module) -> Value:
-        """Whether `read` ends no later than the oldest instruction's latest write."""
+        """Whether `read` ends no later than the oldest instruction's latest write, up to now."""
         stored = self.stored.payload
         has_stored = Signal()
         m.d.sync += has_stored.eq(self.stored.valid | has_stored & ~self.done)
-        last_start = registered(m, stored.address - stored.unused_bytes, enable=self.stored.valid)
-        is_stored = wire(m, has_stored & (self.read.payload.address <= last_start))
+        last_start = wire(m, stored.address - stored.unused_bytes)
+        earlier_start = registered(m, last_start, enable=self.stored.valid)
+        address = self.read.payload.address
+        is_stored = wire(
+            m, has_stored & (address <= earlier_start) | self.stored.valid & (address <= last_start)
+        )
         return is_stored
 
     def _touches(self, written: Any, is_stored: Value) -> Value:

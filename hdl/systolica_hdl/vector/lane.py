@@ -7,8 +7,8 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import TABLE_ENTRIES
-from ..isa import Function, Reduction, Term
-from ..isa.latency import scale_cycles
+from ..isa import Function, Reduction, Rounding, Term
+from ..isa.latency import FLOAT_DETOUR_CYCLES, function_cycles, scale_cycles
 from ..parts import floats
 from ..parts.block import Block
 from ..parts.pipeline import binary_mux, delay_taps, delayed, registered, wire
@@ -63,9 +63,19 @@ class Lane(Block):
 
     A lane that serves several `parts` of a vector keeps the per-channel terms and the running
     reduction of each.
+
+    With `shortcuts` it is a cycle faster, and 2 more unless the rounding is `FLOAT`. Where the
+    rounding changes to or from that, the first two words must be for `bias` or `multiplier`.
     """
 
-    def __init__(self, *, float_rounding: bool, bfloat16: bool = False, parts: int = 1) -> None:
+    def __init__(
+        self,
+        *,
+        float_rounding: bool,
+        bfloat16: bool = False,
+        parts: int = 1,
+        shortcuts: bool = False,
+    ) -> None:
         super().__init__(
             {
                 "word": In(INT32),
@@ -76,27 +86,46 @@ class Lane(Block):
             }
         )
         self._float_rounding, self._bfloat16, self._parts = float_rounding, bfloat16, parts
+        self._shortcuts = shortcuts
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        # A stage is numbered by the cycles since its element's `source` was loaded.
-        scaled_stage = 2 + scale_cycles(self._float_rounding)
-        clamped_stage, reduction_stage = scaled_stage + 2, scaled_stage + 5
-        self._words = delay_taps(m, self.word, clamped_stage - 1, "word")
-        self._loads = delay_taps(m, self.load, reduction_stage, "load")
-        self._modes = delay_taps(m, self.mode, reduction_stage + 1, "mode")
+        # A stage is numbered by the cycles since its element's `source` was loaded, less a detour.
+        scaled_stage = 2 + scale_cycles(self._float_rounding, self._shortcuts)
+        clamped_stage = scaled_stage + 2
+        reduction_stage = clamped_stage + function_cycles(self._shortcuts)
+        self._words = delay_taps(m, self.word, scaled_stage, "word")
+        self._loads = delay_taps(m, self.load, scaled_stage, "load")
+        self._modes = delay_taps(m, self.mode, scaled_stage, "mode")
+        self._detoured = None
+        if self._float_rounding and self._shortcuts:
+            rounds_as_float = self._modes[-1].rounding == Rounding.FLOAT
+            self._detoured = delayed(m, rounds_as_float, FLOAT_DETOUR_CYCLES, "detoured")
+        self._words += self._beside_scale(m, self._words.pop(), 1, "late_word")
+        later_stages = reduction_stage + 1 - scaled_stage
+        self._loads += self._beside_scale(m, self._loads.pop(), later_stages, "late_load")
+        self._modes += self._beside_scale(m, self._modes.pop(), later_stages, "late_mode")
 
         bias, multiplier = self._channel_term(m, "bias"), self._channel_term(m, "multiplier")
         scale = self._bias_and_scale(m, bias, multiplier, self._channel_term(m, "shift", 6))
         clamped = self._offset_and_clamp(m, scale, scaled_stage)
         if self._bfloat16:
-            float_result = delayed(
-                m, self._in_floats(m, bias, multiplier), clamped_stage - 1 - FLOAT_CYCLES, "float"
-            )
+            in_floats = self._in_floats(m, bias, multiplier)
+            in_floats = delayed(m, in_floats, scaled_stage - 1 - FLOAT_CYCLES, "float")
+            float_result = self._beside_scale(m, in_floats, 2, "late_float")[-1]
             is_float = self._modes[clamped_stage].arithmetic.any()
             clamped = wire(m, Mux(is_float, float_result.as_signed(), clamped))
         self._reduce(m, self._function(m, clamped, clamped_stage), reduction_stage)
         return m
+
+    def _beside_scale(self, m: Module, signal: Any, cycles: int, name: str) -> list[Any]:
+        """A signal in step with `Scale`'s result, and in the `cycles` stages after that. It takes a
+        detour whenever the product does."""
+        if self._detoured is not None:
+            direct, signal = signal, Signal.like(signal, name=name)
+            late = delayed(m, direct, FLOAT_DETOUR_CYCLES, f"{name}_detour")
+            m.d.comb += signal.eq(Mux(self._detoured, late, direct))
+        return delay_taps(m, signal, cycles, name)
 
     def _term(self, m: Module, name: str, stage: int) -> Value:
         """A term's register. An element finds its own value there in `stage` and the one before,
@@ -127,7 +156,9 @@ class Lane(Block):
         biased = registered(m, (self._words[1] + bias)[:32])
         multiplier = registered(m, factor)
         shift = registered(m, distance)
-        m.submodules.scale = scale = Scale(float_rounding=self._float_rounding)
+        m.submodules.scale = scale = Scale(
+            float_rounding=self._float_rounding, shortcuts=self._shortcuts
+        )
         m.d.comb += [
             scale.value.eq(biased),
             scale.multiplier.eq(multiplier),
@@ -137,7 +168,7 @@ class Lane(Block):
         return scale
 
     def _offset_and_clamp(self, m: Module, scale: Scale, stage: int) -> Value:
-        """`min(max(scaled + offset, low), high)`, 2 cycles after `scale`'s result in `stage`."""
+        """`min(max(scaled + offset, low), high)`, 2 cycles after `scale`'s `stage`."""
         offset = self._term(m, "offset", stage + 1)
         low, high = self._term(m, "low", stage + 2), self._term(m, "high", stage + 2)
 
@@ -167,7 +198,7 @@ class Lane(Block):
         return unit.result
 
     def _function(self, m: Module, clamped: Value, stage: int) -> Value:
-        """The table's entry, the count of leading zeros or the value itself, 3 cycles later."""
+        """The table's entry, the count of leading zeros or the value itself, 2 or 3 cycles on."""
         m.submodules.lookup = table = Ram(rows=TABLE_ENTRIES, word_bits=32)
         m.d.comb += [
             table.read_enable.eq(self._modes[stage].function == Function.LOOKUP),
@@ -178,11 +209,13 @@ class Lane(Block):
         ]
         argument = registered(m, clamped.as_unsigned())
         function = self._modes[stage + 1].function
-        zeros = registered(m, _leading_zeros(m, argument))
-        plain = registered(m, argument)
-        entry = registered(m, table.read_data)
-        looks_up = registered(m, function == Function.LOOKUP)
-        counts = registered(m, function == Function.LEADING_ZEROS)
+        # The extra stage lets a slow block RAM end in a register.
+        extra = function_cycles(self._shortcuts) - 2
+        zeros = delayed(m, _leading_zeros(m, argument), extra, "zeros")
+        plain = delayed(m, argument, extra, "plain")
+        entry = delayed(m, table.read_data, extra, "entry")
+        looks_up = delayed(m, function == Function.LOOKUP, extra, "looks_up")
+        counts = delayed(m, function == Function.LEADING_ZEROS, extra, "counts")
         value = registered(m, Mux(counts, zeros, Mux(looks_up, entry, plain)).as_signed())
         return value
 

@@ -6,6 +6,7 @@ from amaranth import Cat, Const, Module, Mux, Value, signed
 from amaranth.lib.wiring import In, Out
 
 from ..isa import Rounding
+from ..isa.latency import FLOAT_DETOUR_CYCLES
 from ..parts.block import Block
 from ..parts.pipeline import binary_mux, delayed, registered, sign_extended, wire
 
@@ -82,9 +83,12 @@ class Scale(Block):
     The result is `floor + up`, and the caller's next adder takes `up` as its carry. If `floor`
     needs more than 33 bits, `overflow` is high and only its sign is right. It accepts new inputs
     every cycle and never stalls. The latency is 6 cycles, or 9 if built with `float_rounding`.
+
+    With `shortcuts` too, other roundings than `FLOAT` take only 7. The first two inputs after the
+    last `FLOAT` are then lost.
     """
 
-    def __init__(self, *, float_rounding: bool) -> None:
+    def __init__(self, *, float_rounding: bool, shortcuts: bool = False) -> None:
         super().__init__(
             {
                 "value": In(signed(32)),
@@ -96,7 +100,7 @@ class Scale(Block):
                 "overflow": Out(1),
             }
         )
-        self._float_rounding = float_rounding
+        self._float_rounding, self._shortcuts = float_rounding, shortcuts
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -115,9 +119,13 @@ class Scale(Block):
         if self._float_rounding:
             product_excess = registered(m, _excess(m, product, rounding == Rounding.FLOAT))
             exact = registered(m, product)
-            product = registered(m, _round_off(exact, product_excess)[:64].as_signed())
-            shift = delayed(m, shift, 2, "late_shift")
-            rounding = delayed(m, rounding, 2, "late_rounding")
+            rounded = registered(m, _round_off(exact, product_excess)[:64].as_signed())
+            late_shift = delayed(m, shift, FLOAT_DETOUR_CYCLES, "late_shift")
+            late_rounding = delayed(m, rounding, FLOAT_DETOUR_CYCLES, "late_rounding")
+            is_late = late_rounding == Rounding.FLOAT if self._shortcuts else Const(1)
+            product = wire(m, Mux(is_late, rounded, product))
+            shift = wire(m, Mux(is_late, late_shift, shift))
+            rounding = wire(m, Mux(is_late, late_rounding, rounding))
         self._shift_and_round(m, product, shift, rounding)
         return m
 

@@ -9,8 +9,8 @@ from ..config import Config
 from ..interfaces.accumulators import vector_port
 from ..interfaces.buffer import read_port, write_port
 from ..interfaces.engine import engine_signature
-from ..isa import Engine
-from ..isa.latency import lane_cycles
+from ..isa import Engine, Rounding
+from ..isa.latency import FLOAT_DETOUR_CYCLES, lane_cycles
 from ..parts.block import Block, shared
 from ..parts.pipeline import delayed
 from ..parts.streams import fires, first_cycle
@@ -24,7 +24,8 @@ from .writeback import Writeback
 def lane_options(config: Config) -> dict[str, Any]:
     floats = {"bfloat16": True} if config.bfloat16 else {}
     parts = {"parts": config.vector_parts} if config.vector_parts > 1 else {}
-    return {"float_rounding": config.float_requantization, **floats, **parts}
+    shortcuts = {"shortcuts": True} if config.vector_overlap else {}
+    return {"float_rounding": config.float_requantization, **floats, **parts, **shortcuts}
 
 
 class VectorUnit(Block):
@@ -33,8 +34,10 @@ class VectorUnit(Block):
 
     Operands come from the unified buffer or the accumulators, at one beat a cycle, and it stalls
     while either is busy. An instruction of one beat retires 29 cycles after it is issued, or 32
-    with `float_requantization`, and each further beat adds a cycle. The next starts after that, or
-    with `vector_overlap` after 7 cycles without a read. Either way it sees all earlier results.
+    with `float_requantization`, and each further beat adds a cycle. The next starts after that.
+
+    With `vector_overlap` the next starts after 7 cycles without a read, and still sees all earlier
+    results. The 29 cycles become 27, and the 32 become 28, or 30 for `rounding=float`.
     """
 
     def __init__(self, config: Config) -> None:
@@ -93,8 +96,13 @@ class VectorUnit(Block):
                 lane.table_write.eq(writeback.table),
             ]
             results.append(lane.result)
-        cycles = lane_cycles(config.float_requantization)
-        has_result = delayed(m, bus.load.source & bus.writes, cycles, "has_result", reset=True)
+        entering = bus.load.source & bus.writes
+        if config.float_requantization and config.vector_overlap:
+            detours = bus.mode.rounding == Rounding.FLOAT
+            late = delayed(m, entering & detours, FLOAT_DETOUR_CYCLES, "detour", reset=True)
+            entering = entering & ~detours | late
+        cycles = lane_cycles(config.float_requantization, config.vector_overlap)
+        has_result = delayed(m, entering, cycles, "has_result", reset=True)
         m.d.comb += [
             writeback.results.valid.eq(has_result),
             writeback.results.payload.eq(Cat(results)),

@@ -29,19 +29,20 @@ def target_layout(config: Config) -> data.StructLayout:
 
 
 def stored_layout(config: Config) -> data.StructLayout:
-    """A write that its memory has accepted, and how many bytes it is short of a whole beat."""
+    """A write that its memory has accepted, the bytes that it is short of a whole beat, and whether
+    it is its instruction's last."""
     return data.StructLayout(
-        {"address": config.address_bits, "unused_bytes": range(config.row_bytes)}
+        {"address": config.address_bits, "unused_bytes": range(config.row_bytes), "final": 1}
     )
 
 
 class Writeback(Block):
     """Stores each of `results` at the place that came earlier on `target`.
 
-    A result is offered to its memory 2 cycles after it arrives. It takes one cycle for each
-    `row_bytes` in the buffer, or one cycle in the accumulators or the lookup table. While a memory
-    stalls, results queue up, and `target` stalls before that queue can overflow. `stored` reports
-    each write, and `done` pulses after an instruction's final one.
+    A result is offered to its memory 2 cycles after it arrives, or 1 with `vector_overlap`. It
+    takes one cycle for each `row_bytes` in the buffer, or one cycle in the accumulators or the
+    lookup table. While a memory stalls, results queue up, and `target` stalls before that queue can
+    overflow. `stored` reports each write, and `done` pulses after an instruction's final one.
     """
 
     def __init__(self, config: Config) -> None:
@@ -71,8 +72,20 @@ class Writeback(Block):
             results.i.valid.eq(self.results.valid),
             results.i.payload.eq(self.results.payload),
         ]
-        self._store(m, targets.o, results.o)
+        oldest = self._bypass(m, results) if self._config.vector_overlap else results.o
+        self._store(m, targets.o, oldest)
         return m
+
+    def _bypass(self, m: Module, queue: Fifo) -> Any:
+        """The stream of results, in which one that finds the queue empty goes past it."""
+        oldest = stream_of(len(queue.o.payload)).create(path=("oldest",))
+        m.d.comb += [
+            oldest.valid.eq(queue.o.valid | self.results.valid),
+            oldest.payload.eq(Mux(queue.o.valid, queue.o.payload, self.results.payload)),
+            queue.o.ready.eq(oldest.ready),
+            queue.i.valid.eq(self.results.valid & (queue.o.valid | ~oldest.ready)),
+        ]
+        return oldest
 
     def _store(self, m: Module, targets: Any, results: Any) -> None:
         """Pack each result, and offer it beat by beat to the buffer, accumulators or table."""
@@ -124,12 +137,13 @@ class Writeback(Block):
             self.row.payload.data.eq(packed.replicate(parts)),
             self.stored.valid.eq(holding & taken),
             self.stored.payload.address.eq(target.address),
+            self.stored.payload.final.eq(target.final & ~more_beats),
             self.stored.payload.unused_bytes.eq(Mux(to_buffer, ~last_in_beat, 0)),
         ]
         to_table = holding & ~to_buffer & ~to_accumulators
         m.d.sync += [
             self.table.valid.eq(to_table),
-            self.done.eq(holding & taken & ~more_beats & target.final),
+            self.done.eq(self.stored.valid & self.stored.payload.final),
         ]
         with m.If(to_table):
             m.d.sync += [self.table.entry.eq(target.address), self.table.data.eq(packed)]

@@ -155,6 +155,5 @@ class InterlockModel:
                 return 0
             if results.rising:
                 needed = bisect_left(range(results.count), last, key=results.last_unit)
-        # Waiting for the whole instruction takes a cycle longer than for its last result.
         written = yield from self._written.wait_for(before + min(needed + 1, results.count))
-        return written + _WRITTEN_TO_READ_CYCLES + (needed == results.count)
+        return written + _WRITTEN_TO_READ_CYCLES

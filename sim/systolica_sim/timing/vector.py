@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from systolica_hdl.config import ACCUMULATOR_BANKS, Config
-from systolica_hdl.isa import Activate, Space, Vectors, geometry, latency
+from systolica_hdl.isa import Activate, Rounding, Space, Vectors, geometry, latency
 
 from ..checker.dynamic import DynamicInstruction
 from .contention import Contender, OnChipTraffic, OwnAccesses, contend
@@ -30,6 +30,7 @@ class _Batch(NamedTuple):
     results: int
     share: float
     writes: _Accesses
+    pipeline_cycles: int
     final: bool
 
 
@@ -62,6 +63,9 @@ class VectorModel:
         total, first = geometry.result_vectors(op, self._config), 0
         reads, writes = self._reads(op), self._writes(op)
         own = OwnAccesses(self._traffic.vector_reads, reads.buffer_beats / reads.beats)
+        # The engine's latency, less what precedes the first read, that read and the last write.
+        retire_cycles = latency.vector_retire_cycles(self._config, op.rounding == Rounding.FLOAT)
+        pipeline_cycles = retire_cycles - latency.VECTOR_FIRST_READ_CYCLES - 2
         while first < total:
             results = min(BATCH_RESULTS // parts, total - first)
             if first < len(stalls):
@@ -73,21 +77,20 @@ class VectorModel:
             now = yield from contend(start, reads.beats * share, reads.contenders, own)
             now = max(now, (yield from self._written.wait_for(oldest + results)))
             first += results
-            self._in_flight.append(_Batch(results, share, writes, final=first == total))
+            self._in_flight.append(
+                _Batch(results, share, writes, pipeline_cycles, final=first == total)
+            )
             self._fetched.add(results, now, now - start)
         return now
 
     def write_results(self) -> Process:
-        # The engine's latency, less what precedes the first read, that read and the last write.
-        retire_cycles = latency.vector_retire_cycles(self._config)
-        pipeline_cycles = retire_cycles - latency.VECTOR_FIRST_READ_CYCLES - 2
         now = 0.0
         # A vector's first parts are on their way while its last is read.
         parts = self._config.vector_parts
         while True:
             first_ready = yield from self._fetched.wait_for(self._written.total + 1 / parts)
+            results, share, writes, pipeline_cycles, final = self._in_flight.popleft()
             start = max(now, first_ready + pipeline_cycles)
-            results, share, writes, final = self._in_flight.popleft()
             last_ready = yield from self._fetched.wait_for(self._written.total + results)
             last_ready += pipeline_cycles
             beats = writes.beats * share

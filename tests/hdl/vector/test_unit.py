@@ -151,6 +151,16 @@ def test_independent_instructions_follow_each_other_after_a_gap():
     assert retired.gaps() == [latency.VECTOR_GAP_CYCLES + beats for beats in (3, 9, 2)]
 
 
+def test_only_float_rounding_takes_its_detour():
+    as_float = replace(copy(0, 10, 2), rounding=Rounding.FLOAT, shift=8, low=-5)
+    _, rows, retired, _ = run([as_float, replace(copy(0, 20, 2), offset=3), as_float])
+    np.testing.assert_array_equal(rows[10:12], np.rint((ROWS[:2] + 1).astype("f4") / 256).clip(-5))
+    np.testing.assert_array_equal(rows[20:22], ROWS[:2] + 4)
+    assert retired.cycles[0] == latency.vector_retire_cycles(SMALL, rounds_as_float=True) + 1
+    gap, detour = latency.VECTOR_GAP_CYCLES + 2, latency.FLOAT_DETOUR_CYCLES
+    assert retired.gaps() == [gap - detour, gap + detour]
+
+
 def test_a_dependent_instruction_follows_rising_results_row_by_row():
     _, rows, retired, _ = run([copy(0, 10, 8), copy(10, 20, 8), copy(20, 20, 8)])
     np.testing.assert_array_equal(rows[20:28], ROWS[:8] + 3)
@@ -160,7 +170,7 @@ def test_a_dependent_instruction_follows_rising_results_row_by_row():
 def test_it_waits_for_all_of_the_results_if_they_do_not_rise():
     _, rows, retired, _ = run([copy(7, 17, 8, step=-1), copy(17, 27, 8, step=-1)])
     np.testing.assert_array_equal(rows[20:28], ROWS[:8] + 2)
-    assert retired.gaps() == [latency.dependent_vector_cycles(SMALL) + 8]
+    assert retired.gaps() == [latency.dependent_vector_cycles(SMALL) + 7]
 
 
 def random_instruction(rng):
