@@ -56,6 +56,27 @@ def product_cycles(op: MatrixMultiply, config: Config) -> float:
     return geometry.weight_runs(op, config) * run_cycles(op.depth, rows, config) + PRODUCT_GAP
 
 
+def activate_gap(config: Config) -> int:
+    """The vector unit's time for an `activate` beside its beats, if the next needs no result."""
+    return latency.VECTOR_GAP_CYCLES if config.vector_overlap else ACTIVATE_LATENCY
+
+
+def activate_latency(config: Config) -> int:
+    """Cycles from the end of `activate_cycles` to the instruction's retirement."""
+    return (
+        latency.vector_retire_cycles(config) - activate_gap(config) if config.vector_overlap else 0
+    )
+
+
+def follower_delay(op: Activate, config: Config) -> float:
+    """Cycles from the start of `op` to that of an `activate` which reads its results."""
+    cycles = activate_cycles(op, config)
+    if not config.vector_overlap:
+        return cycles
+    until_first_result = cycles - activate_gap(config) if op.reduction else 0
+    return max(cycles, until_first_result + latency.dependent_vector_cycles(config))
+
+
 def activate_cycles(op: Activate, config: Config) -> float:
     """Reads and writes overlap, so the longer of the two decides."""
     operands = sum(geometry.operand_beats(each, config) for each in geometry.input_operands(op))
@@ -63,4 +84,4 @@ def activate_cycles(op: Activate, config: Config) -> float:
     reads = geometry.iterations(op, config) * operands
     reads += geometry.group_count(op.width, config) * block
     writes = geometry.result_vectors(op, config) * geometry.operand_beats(op.result, config)
-    return max(reads, writes) * geometry.used_share(op, config) + ACTIVATE_LATENCY
+    return max(reads, writes) * geometry.used_share(op, config) + activate_gap(config)

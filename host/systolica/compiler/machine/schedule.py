@@ -133,7 +133,9 @@ class _Resources:
 
     def activate(self, op: Activate, ready: float) -> _Times:
         start, stop = self.vector.take(ready, timing.activate_cycles(op, self.config))
-        return _Times(start, stop, stop)
+        # An independent task may fill the time between `stop` and the start of a follower.
+        follower = start + timing.follower_delay(op, self.config)
+        return _Times(start, follower, max(follower, stop + timing.activate_latency(self.config)))
 
     def product(
         self, weights: ReadWeights, op: MatrixMultiply, weights_ready: float, ready: float
