@@ -334,6 +334,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         weight_fifo_tiles=64,
         queue_words=64,  # few enough for LUT RAM
         lane_sharing=2,
+        vector_overlap=False,
         line_buffers=False,
         packed_weights=False,
     ),
