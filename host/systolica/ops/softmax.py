@@ -18,10 +18,10 @@ from ..ir import (
     require,
 )
 from ..ir.types import INT16, INT32, Quantization, Shape, Tensor, limits
-from ..numerics import fixed_point, float_math, onnxruntime, tflite, tflite_softmax
+from ..numerics import fixed_point, float_math, integer_math, onnxruntime, tflite, tflite_softmax
 from .convert import Convert
 from .division import Div
-from .movement import parallel_but, reinterpret
+from .movement import cut, parallel_but, reinterpret
 from .pointwise import function_of
 from .reduce import VectorReduce, reduce, wide_sum
 from .vector import apply, compute
@@ -175,6 +175,29 @@ def _fixed_point(
     builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray, dtype: np.dtype
 ) -> Tensor:
     """gemmlowp's softmax, in which 0 to 1 is the whole range of `dtype`."""
+    if x.shape[axis] == 2 and dtype.itemsize == 1:
+        return _of_two_classes(builder, x, axis, exponentials, dtype)
+    return _of_any_classes(builder, x, axis, exponentials, dtype)
+
+
+def _of_two_classes(
+    builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray, dtype: np.dtype
+) -> Tensor:
+    """Both results depend only on the distance between the two inputs, so they are looked up: the
+    larger input's is an entry's high byte, and the other's its low byte."""
+    pairs = builder.constant(np.stack([np.arange(256), np.zeros(256)], 1), INT16)
+    larger, smaller = _of_any_classes(builder, pairs, 1, exponentials, dtype).stored.astype(INT32).T
+    table = larger << 8 | smaller & 0xFF
+    last = int(np.flatnonzero(table != table[-1]).max(initial=-1)) + 1
+    lead = VectorOp(cut(builder, x, {axis: range(1, -1, -1)}), multiplier=-1, offset=x)
+    entry = VectorOp.lookup(integer_math.absolute(lead), table[: last + 1], low=0, high=last)
+    byte = VectorOp(entry, shift=VectorOp(lead, multiplier=8, low=0, high=8))
+    return compute(builder, byte, dtype)
+
+
+def _of_any_classes(
+    builder: Builder, x: Tensor, axis: int, exponentials: np.ndarray, dtype: np.dtype
+) -> Tensor:
     least, most = limits(dtype)
     _, powers, total = _summed_exponentials(builder, x, axis, exponentials)
     bits = compute(builder, fixed_point.bit_length(total), INT32)

@@ -9,7 +9,7 @@ from systolica.ops.movement import Concat, ConstantPad, Reshape
 from systolica.ops.reduce import VectorReduce
 from systolica.ops.window_reduce import WindowReduce
 from systolica_hdl.config import PRESETS, Config
-from systolica_hdl.isa import Activate, Reduction, geometry
+from systolica_hdl.isa import Activate, Reduction, Space, geometry
 from systolica_sim.golden import Golden
 from tests.support import graphs
 from tests.support.graphs import changed, constant, conv, graph_of, node, tensor
@@ -179,3 +179,27 @@ def test_twins_and_their_sum_or_maximum_are_one_instruction(term, config):
     program = assert_compiles_exactly(graph, config)
     ops = [op for _, op, _ in program.issued() if isinstance(op, Activate)]
     assert config != CHIP or len(ops) == 3
+
+
+@pytest.mark.parametrize("scale", [0.004, 0.09, 1.5])
+def test_a_softmax_of_two_classes_is_looked_up(scale):
+    need_tflite_micro()
+    x, y = Value((512, 2), "int8", scale, 3), Value((512, 2), "int8", 1 / 256, -128)
+    model = Model([x], [y])
+    model.add("SOFTMAX", [x], y, Beta=1.0)
+    every = np.stack([np.tile(np.arange(-128, 128), 2), np.repeat([-128, 127], 256)], 1)
+    program = compile_graph(Network(model, []).graph(), CHIP)
+    (found,), _ = execute(Golden(CHIP), program, every := every.astype(np.int8))
+    np.testing.assert_array_equal(found, run_micro(model, [every])[y])
+    assert fetches(program) < 4 * 512
+
+
+def test_a_table_is_loaded_ahead_of_the_last_products():
+    rng = np.random.default_rng(0)
+    first = conv(rng, tensor((1, 2, 2, 256)), 64, layer="first")
+    second = conv(rng, first.output, 256, layer="second")
+    lookup = VectorOp.lookup(second.output, rng.integers(-999, 999, 256))
+    graph = graph_of(first, second, graphs.program(lookup, "int16", layer="lookup"))
+    program = assert_compiles_exactly(graph, CHIP)
+    spaces = [op.result.space for _, op, _ in program.issued() if isinstance(op, Activate)]
+    assert Space.TABLE in spaces[:-2]

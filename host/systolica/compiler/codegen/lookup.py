@@ -1,10 +1,12 @@
 """Filling the vector unit's lookup table, which takes a cycle for each entry."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from systolica_hdl.isa import Activate, Space, Vectors
 
-from ..kernels.ir import constant
+from ..kernels.ir import Kernel, MatrixKernel, VectorKernel, constant
 from ..loops import split
 from ..memory.constants import table_entries
 from .emitter import Emitter, element
@@ -36,3 +38,30 @@ def load_table(emitter: Emitter, table: np.ndarray, slot: Slots | None = None) -
         )
         result = Vectors(address=part.start, space=Space.TABLE, strides=(1,))
         emitter.emit(Activate(source=source, result=result, counts=(len(part),), width=1))
+
+
+def early_tables(
+    kernels: Sequence[Kernel], resident: Sequence[Collection[bytes]]
+) -> dict[Kernel, tuple[np.ndarray, str]]:
+    """The tables to load ahead of their use, with their layers, by the kernel that each precedes.
+
+    That is the first kernel after a product, once the table is free. The vector unit has idle time
+    there, and a last softmax does not wait for its table. One that is `resident` loads quickly.
+    """
+    early: dict[Kernel, tuple[np.ndarray, str]] = {}
+    place = None
+    for at, kernel in enumerate(kernels):
+        if tables := _tables(kernel):
+            if place is not None and table_entries(tables[0]).tobytes() not in resident[at]:
+                early[kernels[place]] = tables[0], kernel.layer
+            place = None
+        elif place is None and isinstance(kernel, MatrixKernel):
+            place = at + 1
+    return early
+
+
+def _tables(kernel: Kernel) -> list[np.ndarray]:
+    found = [op.table for op in kernel.ops] if isinstance(kernel, VectorKernel) else []
+    if isinstance(kernel, MatrixKernel):
+        found.append(kernel.requantization.table)
+    return [table for table in found if table is not None]

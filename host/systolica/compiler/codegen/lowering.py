@@ -21,6 +21,7 @@ from .collectives import CollectiveLowering
 from .copies import CopyLowering
 from .emitter import Emitter
 from .gather import GatherLowering
+from .lookup import early_tables, load_table
 from .staging import load_constant
 from .tile_cache import TileCache
 from .vector import VectorLowering
@@ -51,6 +52,7 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
+    tables = early_tables(kernels, placement.resident_constants)
     loaded, scopes = set[bytes](), []
     for (kernel, scratch_start, constants), slots in zip(placed, scratch, strict=True):
         emitter.begin(kernel.layer, scratch_start, constants)
@@ -59,6 +61,10 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
             if data not in loaded:
                 load_constant(emitter, data, address)
                 loaded.add(data)
+        if kernel in tables:
+            table, emitter.layer = tables[kernel]
+            load_table(emitter, table)
+            emitter.layer = kernel.layer
         lowerings.popleft().run()
         in_use = [range(scratch_start), *slots, *emitter.scratch]
         scopes.append(Scope(range(first, len(emitter.tasks)), in_use))
