@@ -203,3 +203,12 @@ def test_a_table_is_loaded_ahead_of_the_last_products():
     program = assert_compiles_exactly(graph, CHIP)
     spaces = [op.result.space for _, op, _ in program.issued() if isinstance(op, Activate)]
     assert Space.TABLE in spaces[:-2]
+
+
+@pytest.mark.parametrize(("channels", "folds"), [(16, True), (17, False)])
+def test_a_sum_reads_an_operand_without_its_padded_channels(channels, folds):
+    pad = node(ConstantPad({3: (0, 30 - channels)}, -9), tensor((1, 20, 20, channels)), layer="pad")
+    term = VectorOp(pad.output, bias=9, multiplier=77)
+    total = VectorOp(tensor(pad.output.shape, name="other"), multiplier=50, offset=term)
+    graph = graph_of(pad, graphs.program(VectorOp(total, shift=6, low=-128, high=127)))
+    assert ("pad" not in working_layers(assert_compiles_exactly(graph, CHIP))) == folds

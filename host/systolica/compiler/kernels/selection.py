@@ -6,6 +6,7 @@ is searched for: a product's mapping onto the array and its tiles are chosen in 
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
@@ -49,6 +50,7 @@ from .ir import (
     View,
     copy,
 )
+from .padded_channels import without_padding
 from .picks import strided_copies
 from .program import KernelProgram
 from .reductions import reduce_axes
@@ -64,8 +66,9 @@ class _Context:
     config: Config
     roots: dict[Tensor, Tensor]
     """For each reshaped tensor, the tensor whose bytes it shares."""
-    transposes: dict[Tensor, Node]
-    """The `Transpose` nodes, by their results."""
+    skippable: dict[Tensor, Node]
+    """The nodes whose input a reader may take, by their results: transpositions, and padding that
+    has one reader."""
     weights: dict[Tensor, View] = field(default_factory=dict)
     """Constant weights as kernels take them. Nodes that share a constant share this view."""
 
@@ -74,7 +77,7 @@ class _Context:
 
     def matrices(self, tensor: Tensor, *axes: int) -> View:
         """A view of `tensor` that skips its transposition, if one of `axes` is contiguous there."""
-        if (node := self.transposes.get(tensor)) and isinstance(node.op, Transpose):
+        if (node := self.skippable.get(tensor)) and isinstance(node.op, Transpose):
             before = self.view(node.inputs[0]).transposed(node.op.permutation)
             if any(map(before.is_contiguous, axes)):
                 return before
@@ -83,8 +86,14 @@ class _Context:
 
 def select_kernels(graph: Graph, config: Config) -> KernelProgram:
     """Translate a graph of primitives to the kernel IR."""
-    transposes = {node.output: node for node in graph.nodes if isinstance(node.op, Transpose)}
-    context = _Context(config, storage(graph), transposes)
+    readers = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
+    skippable = {
+        node.output: node
+        for node in graph.nodes
+        if isinstance(node.op, Transpose)
+        or (isinstance(node.op, ConstantPad) and readers[node.output] == 1)
+    }
+    context = _Context(config, storage(graph), skippable)
     kernels: list[Kernel] = []
     for node in graph.nodes:
         for kernel in _select(node.op, node, context):
@@ -92,8 +101,8 @@ def select_kernels(graph: Graph, config: Config) -> KernelProgram:
             require_operations(len(kernels), node.layer)
     inputs = tuple(x.tensor for x in graph.inputs)
     outputs = tuple(context.view(y.tensor).tensor for y in graph.outputs)
-    # A transposition needs no kernel if its readers all take the original through strides.
-    unread = transposes.keys() - {view.tensor for kernel in kernels for view in kernel.inputs}
+    # A transposition or a padding needs no kernel if its readers all take the original.
+    unread = skippable.keys() - {view.tensor for kernel in kernels for view in kernel.inputs}
     unread -= set(outputs)
     kernels = [kernel for kernel in kernels if kernel.output.tensor not in unread]
     return KernelProgram(config, kernels, inputs, outputs, graph.states)
@@ -180,7 +189,16 @@ def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
 def _vector_program(op: VectorProgram, node: Node, context: _Context) -> Iterator[Kernel]:
     output = context.view(node.output)
     views = {x: context.view(x).broadcast(output.shape) for x in node.inputs}
-    yield VectorKernel(layer=node.layer, result=op.reading(node.inputs), views=views, output=output)
+    kernel = VectorKernel(
+        layer=node.layer, result=op.reading(node.inputs), views=views, output=output
+    )
+    for x in node.inputs:
+        if (maker := context.skippable.get(x)) and isinstance(maker.op, ConstantPad):
+            source = context.view(maker.inputs[0])
+            if parts := without_padding(kernel, x, maker.op, source, context.config):
+                yield from parts
+                return
+    yield kernel
 
 
 @_select.register
