@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+import systolica
 from systolica.compiler import compile_graph
-from systolica.importers import import_model
 from systolica.importers.matmul import matmul_graph
 from systolica_hdl.config import PRESETS
 from systolica_sim.backends import open_device
@@ -14,12 +14,14 @@ from tests.support.programs import execute, random_values
 from tests.support.tools import tool
 
 CAPS = {
-    "anomaly": {"edge-64": 37_000, "edge-256": 37_000},
-    "kws": {"edge-64": 68_000, "edge-256": 28_000},
-    "mobilenet_v2": {"edge-64": 5_983_000, "edge-256": 2_484_000},
-    "resnet8": {"edge-64": 215_000, "edge-256": 58_000},
-    "vww": {"edge-64": 177_000, "edge-256": 73_000},
-    "wakeword": {"edge-64": 17_000, "edge-256": 9_400},
+    "anomaly": {"edge-64": 34_800, "edge-256": 26_200},
+    "dtln": {"edge-64": 52_400, "edge-256": 43_000},
+    "kws": {"edge-64": 51_000, "edge-256": 15_500},
+    "mnist_lstm": {"edge-64": 26_000, "edge-256": 20_000},
+    "mobilenet_v2": {"edge-64": 5_550_000, "edge-256": 1_700_000},
+    "resnet8": {"edge-64": 202_000, "edge-256": 52_500},
+    "vww": {"edge-64": 146_000, "edge-256": 49_500},
+    "wakeword": {"edge-64": 16_300, "edge-256": 8_300},
 }
 
 
@@ -30,21 +32,24 @@ def run(graph, preset, x):
     return y, measurement.counters.cycles
 
 
+def exact_cycles(name, preset):
+    """The cycles of a public model's first example, whose output must be its runtime's."""
+    tool("verilator")
+    x, expected = (np.load(model(f"{name}.{part}.npy"))[:1] for part in ("input", "expected"))
+    result = systolica.run(model(f"{name}.tflite"), x, preset, backend="verilator")
+    np.testing.assert_array_equal(result.output, expected)
+    return result.cycles
+
+
 @pytest.mark.parametrize("preset", ["edge-64", "edge-256"])
 @pytest.mark.parametrize("name", CAPS)
 def test_model_is_exact_within_its_cap(name, preset):
-    x, expected = (np.load(model(f"{name}.{part}.npy"))[0] for part in ("input", "expected"))
-    y, cycles = run(import_model(model(f"{name}.tflite")), preset, x)
-    np.testing.assert_array_equal(y[0], expected)
-    assert cycles <= CAPS[name][preset]
+    assert exact_cycles(name, preset) <= CAPS[name][preset]
 
 
 @pytest.mark.parametrize(("name", "edge_64_1_0_cycles"), [("kws", 57_738), ("resnet8", 204_234)])
 def test_arty_is_exact_and_near_edge_64(name, edge_64_1_0_cycles):
-    x, expected = (np.load(model(f"{name}.{part}.npy"))[0] for part in ("input", "expected"))
-    y, cycles = run(import_model(model(f"{name}.tflite")), "arty", x)
-    np.testing.assert_array_equal(y[0], expected)
-    assert cycles <= 1.5 * edge_64_1_0_cycles
+    assert exact_cycles(name, "arty") <= 1.5 * edge_64_1_0_cycles
 
 
 def test_a_large_product_keeps_the_array_busy():
