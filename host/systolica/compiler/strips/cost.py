@@ -18,9 +18,11 @@ from ..kernels.program import KernelProgram
 from ..loops import ceil_div, nest
 from ..memory.constants import block_layout
 
-CONTENTION = 1 / 8
-"""The share of a transfer's time that is lost even if the port has time for it: a load takes the
-buffer's write port, and a store one of its read ports."""
+CONTENTION = 1 / 4
+"""Transfers and computation never overlap fully: they share the buffer's ports, and each waits for
+the other's tiles. This share of the shorter of the two is added to the longer."""
+WEIGHT_CONTENTION = 1 / 8
+"""The same for weights, which pass the buffer by, or stay in it for many pixels."""
 COPY_EXPOSED = 1 / 2
 """The share of a halo's copy that does not fit into the vector unit's idle time."""
 HANDOVER_TILES = 1 / 2
@@ -89,7 +91,7 @@ class KernelCost:
             array *= 1 + self.fill_lines / lines
         latency += self.tables * TABLE_ENTRIES
         port = 0 if config.has_weight_port else weights
-        elapsed = max(array, self.vector, weights) + strips * latency + port * CONTENTION
+        elapsed = max(array, self.vector, weights) + strips * latency + port * WEIGHT_CONTENTION
         return Work(self.vector, port, elapsed)
 
 
@@ -135,7 +137,8 @@ def with_transfers(work: Work, loaded: float, stored: float, config: Config) -> 
     """`work`, while so many bytes are loaded and stored. The busiest resource sets the pace."""
     loads, stores = loaded / timing.port_rate(config), stored / timing.port_rate(config)
     vector, port = work.vector + loads, work.port + loads + stores
-    return Work(vector, port, max(work.elapsed, vector, port) + (loads + stores) * CONTENTION)
+    lost = min(work.elapsed, loads + stores) * CONTENTION
+    return Work(vector, port, max(work.elapsed, vector, port) + lost)
 
 
 def halo_copies(size: float, copies: int, config: Config) -> Work:

@@ -13,8 +13,11 @@ from ..memory.allocation import allocate, arena_limit
 from . import cost
 from .groups import Dataflow, Group, groups_ending_at, lay_out, paces
 
-MARGIN = 1 / 32
+MARGIN = 1 / 64
 """A group is charged this share more than its estimate, so that a doubtful one is declined."""
+HANDOVER_LATENCIES = 6
+"""Each end of a group also idles the chip for about half this many memory latencies, since its
+arena takes bytes that the kernels beside it use."""
 REACH = 4
 """Each kernel of a group is at most this many kernels from one that uses a spilled tensor."""
 
@@ -139,4 +142,5 @@ class Planner:
         first_and_last = (loaded + stored) / rate / group.steps  # these transfers overlap nothing
         trips = sum(size_bytes(x) * (1 if x in outside else 2) for x in evicted)
         elapsed = cost.with_transfers(work, loaded, stored, config).elapsed
-        return (elapsed + first_and_last / 2) * (1 + MARGIN) + trips / rate
+        elapsed += first_and_last / 2 + HANDOVER_LATENCIES * timing.memory_latency(config)
+        return elapsed * (1 + MARGIN) + trips / rate
