@@ -91,3 +91,11 @@ def test_what_cannot_be_a_batch_is_refused(batch, message):
     copy = graphs.program(VectorOp(graphs.tensor((), name="x")))
     with pytest.raises(SystolicaError, match=message):
         systolica.compile(graphs.graph_of(copy), batch=batch)
+
+
+@pytest.mark.parametrize(("name", "batches"), [("wakeword", (1, 2, 3, 4, 8)), ("vww", (3, 8))])
+def test_a_larger_batch_is_no_slower_for_each_example(name, batches):
+    """Eight examples of vww overflow the buffer, unless a few at a time take turns in it."""
+    path = model(f"{name}.tflite")
+    cycles = [systolica.estimate(path, "edge-256", batch=batch).cycles / batch for batch in batches]
+    assert cycles == sorted(cycles, reverse=True)

@@ -24,6 +24,9 @@ CONTENTION = 1 / 32
 arbitration. It also makes the tiling that moves less data win a tie."""
 WEIGHT_READ_CONFLICTS = 1 / 64
 """The stall for each weight row that is read from the buffer, where the array reads too."""
+EARLY_TILES = 4
+"""The pointwise product after a depthwise one takes about this many times N pixels at once, so it
+cannot start early on fewer."""
 CROWDING_LATENCIES = 4
 """Staging that takes over half the free buffer overlaps the next kernel's, whose first loads then
 wait. This many memory latencies are charged for each whole free buffer beyond that half."""
@@ -164,7 +167,8 @@ def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float,
     stalls = max(0, cycles / tiles.tiles_per_box / tiles.k_tiles - prefetched)
     stalls += tiling.output_tiles * tiles.k_tiles
     if tiles.boxes > 1:  # all are needed during the first box, which has little idle port time
-        stalls += max(0, cycles - prefetched - max(0, array - port) / tiles.boxes)
+        idle = max(0, array - port - drain_cycles(work, tiling.output_tiles)) / tiles.boxes
+        stalls += max(0, cycles - prefetched - idle)
     # Weights share a read port with the vector unit. Past half its time, the next kernel starves.
     starved = max(0, rows_read / array - 0.5) * work.follower_beats * work.output_vectors
     return cycles, prefetched, stalls + rows_read * WEIGHT_READ_CONFLICTS + starved
@@ -221,7 +225,9 @@ def estimate(tiling: Tiling) -> Cost:
     early_boxes = tiles.boxes if tiling.passes == 1 and not kernel.stacked else 1
     drain = vector / count + store
     if not work.stores_output:
-        drain = drain / 2 if early_boxes > 2 else drain + timing.product_latency(config)
+        few_pixels = (early_boxes - 1) * math.prod(tiles.pixels) < EARLY_TILES * config.array_size
+        overlaps = early_boxes > 2 and not (work.mapping.depthwise and few_pixels)
+        drain = drain / 2 if overlaps else drain + timing.product_latency(config)
     two_banks = math.prod(tiles.pixels) * tiles.groups > config.bank_rows
     excess = max(0, staging_bytes(tiling.staging) / work.staging_bytes - 0.5)
     return Cost(

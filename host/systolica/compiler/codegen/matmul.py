@@ -62,7 +62,10 @@ class MatrixLowering:
 
         # What the kernels after this one can overlap with it.
         cost = estimate(tiling)
-        idle = max(emitter.idle_port_cycles + cost.steady_state - max(cost.port, cost.vector), 0)
+        spare = cost.steady_state - cost.port
+        if spare > 0:  # a load also needs the buffer's write port, which the vector unit uses
+            spare *= 1 - cost.vector / cost.steady_state
+        idle = max(emitter.idle_port_cycles + spare, 0)
         most = emitter.staging_bytes / emitter.config.memory_bytes_per_cycle
         emitter.idle_port_cycles = min(idle, most)
         last_channels = (work.channels - 1) // self.width * self.width

@@ -48,6 +48,16 @@ class _Strips:
                 self._users.get(footprint.holder, []).append(index)
         self._step = 0
 
+    def _is_bypassed(self, tensor: Tensor, step: int) -> bool:
+        """Whether a step reads an input where it lies. The first has no earlier step to hide a
+        window's load behind, so the only reader of an input stages it tile by tile instead."""
+        return step == 0 and tensor in self.group.inputs and len(self._users[tensor]) == 1
+
+    def _kept(self, tensor: Tensor, step: int) -> int:
+        """The bytes of a window that `step` takes over from the step before."""
+        halo = int(self.group.windows[tensor].halos[step])
+        return 0 if self._is_bypassed(tensor, step - 1) else halo
+
     def kernels(self) -> Iterator[Kernel]:
         """In each step, a member follows the loads of the windows that it is the first to use.
         A window's store follows its writer, and its halo moves after its last user."""
@@ -68,8 +78,8 @@ class _Strips:
     def _new_bytes(self, tensor: Tensor) -> Iterator[tuple[View, View]]:
         """What this step adds to a window, if anything: in the whole tensor, and in the window."""
         window, step = self.group.windows[tensor], self._step
-        start, stop = int(window.starts[step] + window.halos[step]), int(window.stops[step])
-        if stop > start:
+        start, stop = int(window.starts[step]) + self._kept(tensor, step), int(window.stops[step])
+        if stop > start and not self._is_bypassed(tensor, step):
             whole = self._bytes(tensor.name, tensor, start, stop - start)
             yield whole, self._bytes(tensor.name, *self._place(tensor, start), stop - start)
 
@@ -77,7 +87,7 @@ class _Strips:
         """The sources and destinations of the copies that prepare a window for the next step."""
         window, step, base = self.group.windows[tensor], self._step, self.plan.offsets[tensor]
         distance = int(window.starts[step + 1] - window.starts[step])
-        for piece in split(range(window.halos[step + 1]), distance) if distance else ():
+        for piece in split(range(self._kept(tensor, step + 1)), distance) if distance else ():
             source, destination = (
                 self._bytes(tensor.name, self.arena, base + at, len(piece))
                 for at in (piece.start + distance, piece.start)
@@ -86,7 +96,7 @@ class _Strips:
 
     def _place(self, holder: Tensor, offset: int) -> tuple[Tensor, int]:
         """Where a byte of `holder` lies in this step."""
-        if holder not in self.plan.offsets:
+        if holder not in self.plan.offsets or self._is_bypassed(holder, self._step):
             return holder, offset
         start = int(self.group.windows[holder].starts[self._step])
         return self.arena, self.plan.offsets[holder] + offset - start
