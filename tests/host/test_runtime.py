@@ -115,8 +115,8 @@ def faulty(monkeypatch):
                 assert not [p for p in checker.check(image, self.config) if p.kind != "hazard"]
                 super().load(image)
 
-            def _execute(self, op, fifo):
-                super()._execute(bug(op), fifo)
+            def _run_instruction(self, op, fifo):
+                super()._run_instruction(bug(op), fifo)
 
         def opener(config, backend, **_):
             return Golden(config) if backend == Golden.name else Faulty(config, seed=seed)

@@ -63,10 +63,10 @@ def test_every_operand_takes_several_values():
 
 def test_a_failure_is_shrunk_to_the_instruction_that_shows_it():
     class Faulty(Golden):
-        def _execute(self, op, fifo):
+        def _run_instruction(self, op, fifo):
             if isinstance(op, Activate) and op.rounding == Rounding.AWAY:
                 op = replace(op, offset=op.offset ^ 1)
-            super()._execute(op, fifo)
+            super()._run_instruction(op, fifo)
 
     config = BUILT["tiny"]
     reports = (disagreement(Faulty(config), Golden(config), seed) for seed in range(20))

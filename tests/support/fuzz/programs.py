@@ -48,14 +48,16 @@ class Generator(Instructions):
         self.linked, self.labels = linked, itertools.count()
 
     def steps(self, count, depth=0):
-        return [self.step(depth) for _ in range(count)]
+        steps = []
+        for _ in range(count):
+            is_chain = self.random.random() < 0.08
+            steps += [[op] for op in self.chain()] if is_chain else [self.step(depth)]
+        return steps
 
     def step(self, depth):
         r = self.random
         if r.random() < 0.08:
             return [r.choice([Nop, Sync, Interrupt])()]
-        if r.random() < 0.08:
-            return self.chain()
         if self.config.scalar_unit and r.random() < 0.35:
             nested = [self.loop, self.skip] * (depth < 3)
             return r.choice([self.arithmetic, self.indexed, *nested])(depth)
