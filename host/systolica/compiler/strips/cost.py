@@ -86,6 +86,7 @@ class KernelCost:
             tile = min(self.vectors / max(strips, 1), config.bank_rows)
             latency = timing.product_latency(config) + timing.ACTIVATE_LATENCY
             latency += HANDOVER_TILES * tile
+        if isinstance(self.kernel, MatrixKernel):
             images, rows = self.kernel.output.shape[-4:-2]
             lines = min(images * rows / max(strips, 1), rows, math.sqrt(2 * config.bank_rows))
             array *= 1 + self.fill_lines / lines
