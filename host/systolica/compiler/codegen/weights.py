@@ -17,6 +17,8 @@ from ..memory.packing import centred, pack, packed_share
 
 SAMPLED_GROUPS = 8
 """The lane groups of a layer from which its packed size is estimated."""
+MAX_FILTER_ROWS = 256
+"""A longer depthwise filter is mostly the gaps of a dilation, which its K tiles leave out."""
 MOST_PACKED_SHARE = 0.97
 """A smaller gain is lost again to the operand word that packed weights add to the code."""
 
@@ -41,6 +43,8 @@ def weight_share(mapping: Mapping, config: Config, follows_packed: bool) -> floa
     if is_float(tensor.dtype) or plane_count(tensor.dtype) > 1 or kernel.has_placeholder_weights:
         return 1
     outputs, *window, _ = map(range, kernel.weights.shape)
+    if mapping.filtered and mapping.pattern(kernel.window.size, 1).depth > MAX_FILTER_ROWS:
+        return 1
     groups = split(outputs, lanes)
     sample = [
         mapping.weight_rows(group, window, mapping.input_channels(group), lanes)

@@ -224,7 +224,10 @@ def _depthwise_mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mappin
         segments = column_segments(config.array_size)
         square = height == width and all(a == b for a, b in (window.size, window.stride))
         for along in (1,) if square else (1, 0):
-            if window.size[1 - along] > window.stride[1 - along]:
+            size, stride, dilation = (
+                p[1 - along] for p in (window.size, window.stride, window.dilation)
+            )
+            if size > stride and dilation < segments.number * stride:  # two lines share a pass
                 yield Mapping(kernel, depthwise=True, along=along, filtered=True, segments=segments)
     for along in (1, 0):
         if window.size[along] > 1:
