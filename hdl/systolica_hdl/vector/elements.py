@@ -45,7 +45,8 @@ def unpack(m: Module, raw: Value, size: Value, is_signed: Value, layout: Value) 
     def choices(lane: int) -> list[Value]:
         byte, half_word, word = (raw.word_select(lane, bits) for bits in (8, 16, 32))
         sign = wire(m, is_signed & Mux(size[0], half_word[-1], byte[-1]))
-        return [Cat(byte, sign.replicate(24)), Cat(half_word, sign.replicate(16)), word]
+        signs = wire(m, Mux(sign, 0xFF_FFFF, 0))
+        return [Cat(byte, signs), Cat(half_word, signs[:16]), word]
 
     first = wire(m, by_size(size, *choices(0)))
     others = range(1, len(raw) // 32)

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ..isa import Rounding
 from ..isa.latency import FLOAT_DETOUR_CYCLES
 from ..parts.block import Block
-from ..parts.pipeline import binary_mux, delayed, registered, sign_extended, wire
+from ..parts.pipeline import binary_mux, delayed, registered, wire
 
 _FLOAT_BITS = 24
 _FRACTION_BITS = 31
@@ -25,19 +25,13 @@ def sum_with_carry(a: Value, b: Value, carry: Value) -> Value:
 
 
 def _through_highest_one(m: Module, value: Value) -> Value:
-    """A mask from bit 0 to the highest set bit. It works by nibbles, which saves half the gates."""
-
-    def each_nibble(bits: str) -> Const:
-        return Const(int(bits * -(-len(value) // 4), 2))
-
-    in_pair = wire(m, value | value.shift_right(1) & each_nibble("0111"))
-    in_nibble = wire(m, in_pair | in_pair.shift_right(2) & each_nibble("0011"))
-    in_higher_nibble = wire(m, in_nibble.shift_right(4) & each_nibble("0001"))
-    for step in range(2, (len(value) - 1).bit_length()):
-        in_higher_nibble = wire(m, in_higher_nibble | in_higher_nibble.shift_right(1 << step))
-    for distance in range(4):
-        in_nibble |= in_higher_nibble.shift_left(distance)
-    return in_nibble[: len(value)]
+    """A mask from bit 0 to the highest set bit. A bit looks at the four from itself up, and shares
+    the rest of the search with its nibble, which saves half the gates."""
+    in_pair = wire(m, value | value.shift_right(1))
+    mask = in_pair | in_pair.shift_right(2)
+    for low in range(4, len(value), 4):
+        mask |= Mux(value[low:].any(), (1 << low) - 1, 0)
+    return mask
 
 
 def _excess(m: Module, value: Value, enable: Value) -> Value:
@@ -65,7 +59,8 @@ def _shift_by_digit(
     """
     width = _KEPT_BITS + step - 1
     windows = [(k * step, k * step + width) for k in range(4)]
-    kept = [sign_extended(bits[low:high], width)[:width] for low, high in windows]
+    signs = Mux(negative, (1 << width) - 1, 0)
+    kept = [Cat(bits[low:high], signs)[:width] for low, high in windows]
     below = [bits[:low].any() if low else 0 for low, _ in windows]
     above = [
         Mux(negative, ~bits[high:].all(), bits[high:].any()) if high < len(bits) else 0
