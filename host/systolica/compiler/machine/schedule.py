@@ -9,6 +9,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -113,6 +114,12 @@ class _Product(NamedTuple):
     weight_rows: int
 
 
+@lru_cache(maxsize=1 << 14)
+def _vector_cycles(op: Activate, config: Config) -> tuple[float, float]:
+    """An `activate`'s own time, and its follower's delay. A program has several forecasts."""
+    return timing.activate_cycles(op, config), timing.follower_delay(op, config)
+
+
 class _Resources:
     """The timelines of the ports, the vector unit and the array. Each method places a task."""
 
@@ -132,9 +139,10 @@ class _Resources:
         return _Times(start, stop, stop + timing.memory_latency(self.config))
 
     def activate(self, op: Activate, ready: float) -> _Times:
-        start, stop = self.vector.take(ready, timing.activate_cycles(op, self.config))
+        cycles, follower_delay = _vector_cycles(op, self.config)
+        start, stop = self.vector.take(ready, cycles)
         # An independent task may fill the time between `stop` and the start of a follower.
-        follower = start + timing.follower_delay(op, self.config)
+        follower = start + follower_delay
         return _Times(start, follower, max(follower, stop + timing.activate_latency(self.config)))
 
     def product(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,6 +17,9 @@ from ..loops import round_up
 from .constants import reusable_constants
 
 Key = TypeVar("Key")
+
+RETRIED_PLACEMENTS = 1024
+"""The most placements of a tensor that are spent on trying other orders. It bounds their time."""
 
 
 @dataclass(frozen=True)
@@ -130,21 +133,27 @@ def _allocate_tensors(
     """The buffer with as many bytes of tensors as fit, each below its room, and their addresses.
 
     Those with little room, which live beside an arena, come first, and then the largest. That can
-    strand a small tensor between two large ones, so after a spill the longest-lived go first.
+    leave gaps too small for a later one, so a few that spill are each tried ahead of all others.
     """
 
-    def in_order(rank: Callable[[Tensor], int]) -> tuple[Allocator, dict[Tensor, int]]:
-        buffer, addresses, most = taken.copy(), {}, max(rooms.values(), default=0)
-        for x in sorted(live, key=lambda x: (rooms[x] == most, -rank(x), -size_bytes(x))):
+    def in_order(order: list[Tensor]) -> tuple[Allocator, dict[Tensor, int]]:
+        buffer, addresses = taken.copy(), {}
+        for x in order:
             size = round_up(size_bytes(x), config.port_bytes)
             if (address := buffer.allocate(size, *live[x], rooms[x])) is not None:
                 addresses[x] = address
         return buffer, addresses
 
-    attempts = [in_order(size_bytes)]
-    if any(x not in attempts[0][1] and size_bytes(x) <= rooms[x] for x in live):
-        attempts.append(in_order(lambda x: live[x][1] - live[x][0]))
-    return max(attempts, key=lambda attempt: sum(map(size_bytes, attempt[1])))
+    most = max(rooms.values(), default=0)
+    order = sorted(live, key=lambda x: (rooms[x] == most, -size_bytes(x)))
+    buffer, addresses = in_order(order)
+    spilled = [x for x in order if x not in addresses and size_bytes(x) <= rooms[x]]
+    for x in sorted(spilled, key=size_bytes, reverse=True)[: RETRIED_PLACEMENTS // (len(live) + 1)]:
+        promoted = [x, *(other for other in order if other is not x)]
+        attempt = in_order(promoted)
+        if sum(map(size_bytes, attempt[1])) > sum(map(size_bytes, addresses)):
+            order, (buffer, addresses) = promoted, attempt
+    return buffer, addresses
 
 
 def allocate(program: KernelProgram) -> Placement:
