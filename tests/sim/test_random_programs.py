@@ -54,10 +54,11 @@ def test_the_programs_have_every_instruction():
 
 
 def test_every_operand_takes_several_values():
-    steps = Generator(EVERY_OPTION, 0, linked=True).steps(300)
+    config = EVERY_OPTION.updated({"array_size": 4})  # the least with a line buffer
+    steps = Generator(config, 0, linked=True).steps(600)
     for kind in ENGINE_INSTRUCTIONS.values():
         drawn = [op for step in steps for op in step if type(op) is kind]
-        fixed = [s.name for s in slots(kind, EVERY_OPTION) if len({*map(s.of, drawn)}) < 2]
+        fixed = [s.name for s in slots(kind, config) if len({*map(s.of, drawn)}) < 2]
         assert fixed == (["result.broadcast"] if kind is Activate else [])  # which is illegal
 
 

@@ -106,7 +106,7 @@ def store(
             room = yield from port.beats_written.wait_for(beats_to_drain)
             start = max(accepted + 1, read_end, room)
             if bursts == 1:
-                read_end = yield from contend(start, beats, contenders)
+                read_end = yield from contend(start, beats, contenders, lowest_priority=True)
             else:
                 read_end = yield from contend_in_bulk(start, beats, contenders)
                 # Move on to the train's last burst. It was accepted when the last but two had been
@@ -249,7 +249,8 @@ class WeightFetchModel:
             room_for_last = yield from fifo.reserve(rows)
             first = max(now, room_for_last + (CREDIT_CYCLES + 1) - rows)
             now = yield from contend(first, rows * reads_per_row, contenders)
-            traffic.weight_reads.add(rows * reads_per_row, now, now - first)
+            # A request that waits for a bank keeps the readers of lower priority waiting too.
+            traffic.weight_reads.add(now - first, now, now - first)
             fifo.arrived.add(rows, now + latency.BUFFER_READ_CYCLES, now - first)
             rows_left -= rows
         return now

@@ -54,7 +54,7 @@ def test_products_whose_sizes_do_not_divide(slice, partitions):
 @pytest.mark.slow
 def test_random_networks_equal_one_chip(partitions):
     rng, compared = np.random.default_rng(0), 0
-    for graph in random_graphs(16):
+    for graph in random_graphs(48):  # most have no layer with weights to split
         x = [random_values(rng, port.tensor.shape, port.tensor.dtype) for port in graph.inputs]
         try:
             program = systolica.compile(graph, LINKED, slice="2x2", partitions=partitions)
@@ -64,8 +64,9 @@ def test_random_networks_equal_one_chip(partitions):
         verify(program)
         found, expected = (systolica.run(m, x, LINKED, backend="golden") for m in (program, graph))
         np.testing.assert_equal(found.outputs, expected.outputs)
-        compared += 1
-    assert compared >= 8
+        if (compared := compared + 1) == 8:
+            break
+    assert compared == 8
 
 
 @pytest.mark.parametrize(
