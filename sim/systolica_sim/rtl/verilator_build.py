@@ -18,6 +18,9 @@ from .. import toolchain
 from ..cache import cached, cached_text
 
 _HIERARCHICAL_FROM_SIZE = 64
+_OPTIMIZED_LANES = (8, 16)
+"""Chips of these widths run real models for millions of cycles, and -O2 makes that a fifth faster.
+Narrower ones run short programs, and wider ones take long enough to compile as it is."""
 _BENCH_FILES = ("bench.cpp", "wires.h")
 _SHARED_OBJECTS = ("verilated.o", "verilated_threads.o")
 """Verilator's own code, which is the same for every design and takes a third of a small build."""
@@ -28,7 +31,9 @@ _SPLITS = ("--output-split", "400000", "--output-split-cfuncs", "1500")
 """Few files of short functions compile in half the time of Verilator's many files of long ones."""
 
 
-def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] = ()) -> Path:
+def build_library(
+    top: str, sources: Mapping[str, str], options: Sequence[str] = (), optimization: str = "-O1"
+) -> Path:
     """Verilate `sources`, texts by file name, or find the library that an earlier call built."""
     verilator = toolchain.require("verilator")
     linking = f"-shared {_OWN_RUNTIME}" if sys.platform == "linux" else "-shared"
@@ -50,7 +55,8 @@ def build_library(top: str, sources: Mapping[str, str], options: Sequence[str] =
         # Not --build: with several jobs, its hierarchical makefile verilates a block twice at once.
         verilator.run(arguments, cwd=scratch)
         folder = scratch / "obj_dir"
-        flags = [f"-j{os.cpu_count()}", "-f", f"V{top}.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"]
+        flags = [f"-j{os.cpu_count()}", "-f", f"V{top}.mk"]
+        flags += [f"OPT_FAST={optimization}", "OPT_GLOBAL=-O1"]
 
         def make(target: str, _: Path) -> Path:
             verilator.run([*flags, target], cwd=folder, program="make")
@@ -91,4 +97,5 @@ def chip_library(
         "ports.h": ports,
         **{name: (files(__package__) / name).read_text("utf-8") for name in _BENCH_FILES},
     }
-    return build_library(TOP, sources, options)
+    runs_long = config.lanes in _OPTIMIZED_LANES and not (coverage or netlist)
+    return build_library(TOP, sources, options, "-O2" if runs_long else "-O1")
