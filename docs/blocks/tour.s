@@ -10,6 +10,8 @@
 .data int8 3, 0, 1, 0, 0, 0, 0, 0,  4, 0, 0, 1, 0, 0, 0, 0
 .data int8 5, 0, 0, 0, 0, 0, 0, 0,  6, 1, 0, 0, 0, 0, 0, 0
 .data int8 7, 0, 1, 0, 0, 0, 0, 0,  8, 0, 0, 1, 0, 0, 0, 0
+.label ones  # 4 rows of ones, packed in two bits each
+.data hex 2222000f00000000 000f000000000000 0f000f0000000000
 
 label number=0
 scalar operation=add result=1 left=1 immediate=16
@@ -24,4 +26,8 @@ activate source.space=accumulators source.strides=1 result.strides=4 counts=3 wi
 send link=east address=32 size=12 after=vector
 receive link=west address=64 size=12
 write_host_memory segment=output address=64 size=12 after=receive
+sync
+read_weights offset=ones depth=4 packed=true packed_rows=3
+sync
+matrix_multiply depthwise=true multiline=true counts=2,2 fill=1,1 strides=1,8 depth=4 width=4
 halt

@@ -90,7 +90,7 @@ def test_runs_carry_state_until_it_is_reset(tmp_path):
 
 
 def test_a_reset_gives_a_state_first_values_that_vary(tmp_path):
-    program = systolica.compile(ring_buffer("int16", "varied").graph(), TINY)
+    program = systolica.compile(ring_buffer("int16", "varied").graph(), "tiny-1.0")
     board, registers = Board(tmp_path, mock.Mock(), program), (c_uint32 * 1024)()
     for name, value in (("magic", MAGIC), ("identity", TINY.identity)):
         registers[REGISTERS[name].offset // 4] = value
@@ -101,7 +101,8 @@ def test_a_reset_gives_a_state_first_values_that_vary(tmp_path):
     assert program.states[0].read(work).ravel().tolist() == list(range(-9, 6))
 
 
-def test_a_window_may_end_at_4_gib_but_not_pass_it(tmp_path, digits):
+def test_a_window_may_end_at_4_gib_but_not_pass_it(tmp_path):
+    digits = systolica.compile(digits_graph(), "tiny-1.0")  # the registers list no extensions
     board = Board(tmp_path, mock.Mock(), digits)
     registers = (c_uint32 * 1024)()
     for name, value in (("magic", MAGIC), ("identity", TINY.identity)):
@@ -118,7 +119,7 @@ def test_what_cannot_run_is_refused(tmp_path, tiny, digits):
     assert board.open() == "OK"
     assert board.load(skew=4) == "MISALIGNED"
     assert board.load(shortfall=1) == "TOO_SMALL"
-    assert board.load(other_identity=1) == "WRONG_PROGRAM"
+    assert board.load(other_identity=1 << 30) == "WRONG_PROGRAM"
     board.origin -= 1 << 32
     assert board.load() == "OUT_OF_REACH"
     assert board.call("start") == "NOT_LOADED"
