@@ -32,7 +32,7 @@ MIN_SHORT_BIASES = 16
 def channel_terms(kernel: MatrixKernel) -> Channels:
     """Which terms of the requantization differ from one output channel to the next."""
     how = kernel.requantization
-    if np.ptp(how.multiplier) or np.ptp(how.shift):
+    if any(np.size(term) > 1 and np.ptp(term) for term in (how.multiplier, how.shift)):
         return Channels.ALL
     return Channels.BIAS if kernel.bias is not None and kernel.bias.any() else Channels.NONE
 
