@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from systolica import SystolicaError
 from systolica.ir import INT8, Builder, IOTensor, Quantization, Rewriter, Tensor, Unsupported
+from systolica.ir.errors import Refusal
 from systolica.ir.interpreter import interpret_outputs
 from systolica.ir.verifier import verify
 from systolica.ops.matmul import MatMul
@@ -76,5 +76,5 @@ def test_a_rewriter_lists_all_that_it_refuses():
         def rewrite(self, node):
             raise Unsupported("it is unwelcome")
 
-    with pytest.raises(SystolicaError, match=r"Transpose: it is unwelcome \(operators a, b\)"):
-        Refusing(two_transposes()).run()
+    problems = Refusing(two_transposes()).run().problems
+    assert "Transpose: it is unwelcome (operators a, b)" in str(Refusal(problems))
