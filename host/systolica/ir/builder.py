@@ -131,6 +131,7 @@ class Rewriter(Builder):
             try:
                 self.rewrite(node)
             except Unsupported as problem:
+                self.layers.setdefault(node.layer, node.op.name)
                 self.refuse(problem, map(self.source, node.outputs))
         outputs = [replace(y, tensor=self.result(y.tensor, y.name)) for y in old.outputs]
         states = tuple(
