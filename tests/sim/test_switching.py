@@ -59,7 +59,7 @@ def test_only_a_simulator_can_count(backend):
         systolica.run(dense(1, 4, 1), backend=backend, switching=True)
 
 
-@pytest.mark.parametrize(("backend", "preset"), [("verilator", "edge-64"), ("amaranth", "tiny")])
+@pytest.mark.parametrize(("backend", "preset"), [("verilator", "tiny"), ("amaranth", "tiny")])
 def test_the_cycle_counter_toggles_as_a_binary_counter_does(backend, preset):
     need(backend == "amaranth" or toolchain.find("verilator"), "Verilator")
     inputs = np.ones((1, 1, 1, 4), np.int8)

@@ -111,8 +111,10 @@ class ExternalPort:
         """Time a request whose first burst is `granted`. Returns the cycle of its last's grant."""
         beat_cycles = self._beat_cycles
         first = max(self._first_beat(granted), self._last_read_cycle + beat_cycles)
-        self._last_read_cycle = first + (beats - 1) * beat_cycles
         span = beats * beat_cycles
+        # Writes that are already timed take turns with these beats.
+        span += min(beats, self.beats_written.count_during(first - 1, first - 1 + span)) * beat_cycles
+        self._last_read_cycle = first + span - beat_cycles
         if bursts > 1:  # a train ends no sooner than its last burst, which waits for room too
             burst_beats = beats / bursts
             earlier_bursts = min(bursts, self._max_bursts_in_flight) - 1
