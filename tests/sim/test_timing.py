@@ -32,7 +32,7 @@ def test_public_models(name):
 
 def test_counters_and_trace_follow_the_rtl():
     tool("verilator")
-    result = systolica.matmul(*np.ones((2, 40, 40), np.int8), "edge-64", backend="verilator")
+    result = systolica.matmul(*np.ones((2, 56, 56), np.int8), "edge-64", backend="verilator")
     counted, estimated = result.measurement, estimate(result.program.image.code, PRESETS["edge-64"])
     for name in ("active_cycles", "read_bytes", "written_bytes"):
         assert getattr(estimated.counters, name) == getattr(counted.counters, name)

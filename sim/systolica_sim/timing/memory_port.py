@@ -70,7 +70,7 @@ class ExternalPort:
         self._memory_cycles = config.memory_latency_cycles
         self._max_beats_in_flight = config.reads_in_flight
         self._max_bursts_in_flight = latency.bursts_in_flight(config)
-        self._last_read_cycle = self._last_write_cycle = 0.0
+        self._last_read_cycle = self._last_write_cycle = self._displaced_beats = 0.0
 
     def add_reader(self) -> PortReader:
         self._readers.append(PortReader(self))
@@ -113,7 +113,9 @@ class ExternalPort:
         first = max(self._first_beat(granted), self._last_read_cycle + beat_cycles)
         span = beats * beat_cycles
         # Writes that are already timed take turns with these beats.
-        span += min(beats, self.beats_written.count_during(first - 1, first - 1 + span)) * beat_cycles
+        span += (
+            min(beats, self.beats_written.count_during(first - 1, first - 1 + span)) * beat_cycles
+        )
         self._last_read_cycle = first + span - beat_cycles
         if bursts > 1:  # a train ends no sooner than its last burst, which waits for room too
             burst_beats = beats / bursts
@@ -148,8 +150,13 @@ class ExternalPort:
         first = max(first, self._last_write_cycle + self._beat_cycles)
         own_cycles = beats * self._beat_cycles
         # Reads that are already timed keep their times, and later ones are delayed instead.
-        reads = self.beats_read.count_during(first - 1, first - 1 + own_cycles)
-        interleaved_cycles = min(beats, reads) * self._beat_cycles
+        reads = min(beats, self.beats_read.count_during(first - 1, first - 1 + own_cycles))
+        # The gap that this leaves among the reads is not idle: the displaced beats move in it.
+        if first > self._last_read_cycle:
+            self._displaced_beats = 0
+        displaced = min(beats - reads, self._displaced_beats)
+        self._displaced_beats += reads - displaced
+        interleaved_cycles = (reads + displaced) * self._beat_cycles
         self._last_read_cycle += interleaved_cycles
         end = max(last, first + own_cycles + interleaved_cycles - self._beat_cycles)
         self._last_write_cycle = end
