@@ -59,7 +59,7 @@ def _bug(name, right, wrong):
 
 _BUGS = (
     _bug("stale_at_distance_1", "Mux(back_to_back, total, old)", "old"),
-    _bug("stale_at_distance_4", "for k in range(2, 6)", "for k in range(2, 5)"),
+    _bug("stale_at_distance_4", "Mux(same_row[3], 2, 3)", "3"),
 )
 
 PROOFS = [Proof("accumulators", accumulators, 6, 18, _BUGS)]

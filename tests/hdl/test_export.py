@@ -53,8 +53,8 @@ def test_a_concatenation_as_long_as_those_of_v1_can_be_read(tmp_path):
 def test_repeated_parts_are_defined_once():
     text = chip_verilog(PRESETS["edge-64"])
     for part, count in (("cell", 64), ("lane", 8)):
-        assert len(re.findall(rf"^module systolica_{part}_\d+\b", text, re.M)) == 1
-        assert len(re.findall(rf"^  systolica_{part}_\d+ ", text, re.M)) == count
+        assert len(re.findall(rf"^module systolica_{part}_[\d_]+\b", text, re.M)) == 1
+        assert len(re.findall(rf"^  systolica_{part}_[\d_]+ ", text, re.M)) == count
 
 
 @pytest.mark.slow

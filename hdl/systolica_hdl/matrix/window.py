@@ -59,7 +59,7 @@ class WindowMask(Block):
         whole_column = registered(m, ~self.mode.multiline)
         has_line = registered(m, lines[:segments])
         pixels_after = registered(m, (self.mode.last_pixel - self.pixel)[: len(self.pixel)])
-        has_pixel = Cat(pixels_after >= tap for tap in range(taps))
+        has_pixel = Cat(1, *(pixels_after >= tap for tap in range(1, taps)))
         cycles = MATRIX_SETUP_CYCLES - 2
         inside = delayed(m, Cat(whole_column, has_line, has_pixel), cycles, "inside")
         every_row, in_line = inside[0], inside[1 + segments :]
