@@ -17,7 +17,7 @@ Usage = dict[str, float]
 _BLOCKS = re.compile(
     r"core(\.(load|store|weight_fetch|vector|buffer|accumulators|matrix(\.array)?))?$"
 )
-_REPEATED = re.compile(r"systolica_(lane|cell)_\d+$")
+_REPEATED = re.compile(r"systolica_(lane|cell)(_\d+)+$")
 
 
 def map_design(source: Path, top: str, target: Target, *, extra: str = "") -> dict[str, Usage]:
