@@ -123,9 +123,9 @@ def run_faults():
 
 def block_of(module):
     """A child of the core, or else the shell. A repeated part stands for itself."""
-    path = re.sub(r"(_\d+)+", "", re.sub(r"^systolica[._]?|__\w*$", "", module)).split(".")
-    name = re.sub(r"link_\w+", "links", path[1] if path[0] == "core" and path[1:] else path[0])
-    return "queues" if name.endswith("_queue") else name or "shell"
+    path = re.sub(r"^systolica(_core(?=_))?_?|__\w*$", "", module)
+    name = re.match(r"[a-z]+_queue|weight_fetch|[a-z]*", path)[0]
+    return "queues" if name.endswith("_queue") else {"link": "links", "": "shell"}.get(name, name)
 
 
 run_programs()
@@ -135,8 +135,8 @@ totals, holes = defaultdict(Counter), []
 for (page, line, _, comment), count in sorted(counts.items()):
     kind, module = page.removeprefix("v_").split("/")
     kind, text = "toggle" if kind == "toggle" else "line", SOURCE[line - 1].strip()
-    # Yosys's own guards and unnamed wires are no part of the design. Verilator spells $ as __024.
-    if "$auto$" in text or (kind == "toggle" and "__024" in comment):
+    # Yosys's own guards and its steps towards a signal are no part of the design.
+    if "(_start)" in text or (kind == "toggle" and comment.startswith("_")):
         continue
     for block in (block_of(module), "all"):
         totals[block].update({kind: 1, f"{kind} hit": count > 0})

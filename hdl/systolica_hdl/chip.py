@@ -4,12 +4,13 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data
-from amaranth.lib.wiring import In, Out, connect, flipped
+from amaranth.lib.wiring import Flow, In, Out, connect, flipped
 
+from .axi.downsizer import Downsizer
 from .axi.manager import ReadManager, WriteManager
 from .axi.register_file import RegisterFile
 from .axi.signatures import axi, axi_lite, axi_reads
-from .config import ConfigSource, load_config
+from .config import Config, ConfigSource, load_config
 from .control.counters import Counters
 from .control.queue import ENGINE_STATE
 from .control.supervisor import Supervisor
@@ -18,11 +19,20 @@ from .extensions import extension_mask
 from .isa import Engine, Link
 from .isa.latency import bursts_in_flight
 from .links.port import LinkPort, link_pins
-from .parts.block import Block
+from .parts.block import Block, ports_of
 from .parts.parameters import require_buildable
-from .registers import COUNTERS, MAGIC, REGISTER_ADDRESS_BITS, REGISTERS, WINDOW_NAMES
+from .registers import COUNTERS, MAGIC, REGISTER_ADDRESS_BITS, REGISTERS, WINDOW_NAMES, ArrayState
 
 TRACE = data.StructLayout({**ACTIVITY.members, "busy": 1})
+_BY_ENGINE = ", ".join(engine.name.lower() for engine in Engine)
+TRACE_MEANINGS = {
+    "started": f"a pulse as an instruction starts, by engine from the lowest bit: {_BY_ENGINE}",
+    "retired": "a pulse as an instruction retires, in the same order",
+    "array": "what the array does or waits for: "
+    + ", ".join(f"{state.value} {state.name.lower()}" for state in ArrayState),
+    "working": "low while every part waits, even if for memory",
+    "busy": "high from the start of a run to its end",
+}
 LINK_NAMES = [f"link_{link.name.lower()}" for link in Link]
 
 
@@ -45,7 +55,7 @@ class Systolica(Block):
         require_buildable(config := load_config(config))
         ports = {
             "s_axil": In(axi_lite(REGISTER_ADDRESS_BITS)),
-            "m_axi": Out(axi(config.port_bytes)),
+            "m_axi": Out(axi(config.bus_bytes)),
             "irq": Out(1),
             "activity": Out(TRACE),
         }
@@ -80,22 +90,30 @@ class Systolica(Block):
     ) -> None:
         """Join the core's memory clients to the AXI managers, and count the bytes that move."""
         config = self.config
-        buses = {"reads": (self.m_axi, [core.instructions, core.loads])}
+        memory_bus = self.m_axi
+        if config.bus_bytes < config.port_bytes:
+            downsizer = Downsizer(wide_bytes=config.port_bytes, narrow_bytes=config.bus_bytes)
+            m.submodules.downsizer, memory_bus = downsizer, downsizer.wide
+            connect(m, downsizer.narrow, flipped(self.m_axi))
+        buses = {"reads": (memory_bus, [core.instructions, core.loads])}
         if config.has_weight_port:
             buses["weight_reads"] = (self.m_axi_weights, [core.weights])
         else:
             buses["reads"][1].append(core.weights)
 
         m.submodules.writes = writes = WriteManager(
-            width_bytes=config.port_bytes, bursts_in_flight=bursts_in_flight(config)
+            width_bytes=config.port_bytes,
+            bursts_in_flight=bursts_in_flight(config),
+            burst_beats=config.burst_beats,
         )
         connect(m, core.stores, writes.client)
-        managers: list[tuple[Block, Any]] = [(writes, self.m_axi)]
+        managers: list[tuple[Block, Any]] = [(writes, memory_bus)]
         for name, (bus, clients) in buses.items():
             m.submodules[name] = reads = ReadManager(
                 width_bytes=len(bus.rdata) // 8,
                 clients=len(clients),
                 beats_in_flight=config.reads_in_flight,
+                burst_beats=config.burst_beats,
             )
             for client, port in zip(clients, reads.clients, strict=True):
                 connect(m, client, port)
@@ -105,7 +123,7 @@ class Systolica(Block):
                 inner, outer = getattr(manager.axi, name), getattr(bus, name)
                 m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
 
-        sent = self.m_axi.wvalid & self.m_axi.wready
+        sent = memory_bus.wvalid & memory_bus.wready
         m.d.comb += [manager.abandoned.eq(supervisor.core_reset) for manager, _ in managers]
         m.d.sync += [
             supervisor.bus_idle.eq(Cat(manager.idle for manager, _ in managers).all()),
@@ -192,3 +210,15 @@ class Systolica(Block):
             state = _fields(name, getattr(values, name))
             m.d.comb += state.retired.eq(core.retired[engine])
             m.d.comb += [state[part].eq(core.states[engine][part]) for part, _ in ENGINE_STATE]
+
+
+def chip_ports(config: Config) -> dict[str, tuple[Flow, int]]:
+    """The top module's ports besides `clk` and `rst`, with their directions and widths."""
+    chip = Systolica(config)
+    # Or Amaranth warns that it was never elaborated.
+    chip._MustUse__used = True  # type: ignore[attr-defined]
+    members = (member for _, member, _ in chip.signature.flatten(chip))
+    return {
+        name: (member.flow, len(value))
+        for member, (name, (value, _)) in zip(members, ports_of(chip).items(), strict=True)
+    }

@@ -20,6 +20,7 @@ ACCUMULATOR_BANKS = 4
 BUFFER_BANKS = 8
 TABLE_ENTRIES = 256
 MAX_RTL_ARRAY_SIZE = 256
+MAX_READS_IN_FLIGHT = 4096
 
 _V5E_OPTIONS_OFF = {
     "arrays": 1,
@@ -67,7 +68,9 @@ class Config:
     accumulator_rows: int = _key(2048, "rows of 32-bit accumulators", 64, 65536)
     weight_fifo_tiles: int = _key(256, "tiles that the weight FIFO holds", 2, 4096)
     queue_words: int = _key(128, "instruction words in each engine's queue", 4, 4096)
-    reads_in_flight: int = _key(48, "beats that a memory port keeps outstanding", 4, 4096)
+    reads_in_flight: int = _key(
+        48, "beats that a memory port keeps outstanding", 4, MAX_READS_IN_FLIGHT
+    )
     wide_operands: bool = _key(True, "16-bit operands, as several passes of 8 bits")
     float_requantization: bool = _key(True, "requantization that rounds as float32 does")
     bfloat16: bool = _key(False, "bfloat16 products, and float32 sums and vector lanes")
@@ -96,6 +99,13 @@ class Config:
     compact_code: bool = _key(True, "one word can set an operand, wait and issue")
     vector_overlap: bool = _key(True, "the vector unit starts an instruction before the last ends")
     lane_sharing: int = _key(0, "columns that share a vector lane, 2 or 4; 0 for a lane each", 0, 4)
+    long_bursts: bool = _key(True, "data moves in bursts of up to 32 beats, weights included")
+    memory_bus_bits: int = _key(
+        0, "narrows the memory port's AXI bus, as to 32 bits; 0 for its full width", 0, 1024
+    )
+    memory_burst_cycles: float = _key(
+        0.0, "cycles that external memory loses after each burst", 0, 10_000, chip=False
+    )
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -116,6 +126,13 @@ class Config:
             raise SystolicaError(
                 f"lane_sharing must be 0, 2 or 4, and at most half of the {self.lanes} columns, "
                 f"not {self.lane_sharing}"
+            )
+        narrowest = max(16, self.port_bytes)  # a burst must still fit AXI's 256 beats
+        widths = [bits for k in range(11) if narrowest <= (bits := 1 << k) <= 8 * self.port_bytes]
+        if self.memory_bus_bits not in (0, *widths):
+            raise SystolicaError(
+                f"memory_bus_bits must be 0 or one of {', '.join(map(str, widths))} here, "
+                f"not {self.memory_bus_bits}"
             )
         stripe = 2 * BUFFER_BANKS * self.row_bytes
         if self.buffer_bytes % stripe:
@@ -156,6 +173,21 @@ class Config:
     def port_bytes(self) -> int:
         """Width of the memory port: the narrowest AXI bus that carries its rate."""
         return _port_bytes(self.memory_bytes_per_cycle)
+
+    @property
+    def bus_bytes(self) -> int:
+        """Width of the memory port's AXI bus. If that is narrower, a beat crosses it in parts."""
+        return self.memory_bus_bits // 8 or self.port_bytes
+
+    @property
+    def port_rate(self) -> float:
+        """Bytes that the memory port moves in a cycle, within a burst."""
+        return min(self.memory_bytes_per_cycle, self.bus_bytes)
+
+    @property
+    def burst_beats(self) -> int:
+        """The most beats in a burst. At the widest port a long one is 4 KiB, which is AXI's limit."""
+        return 32 if self.long_bursts else 16
 
     @property
     def has_weight_port(self) -> bool:
@@ -322,6 +354,7 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         wide_operands=False,
         float_requantization=False,
         vector_overlap=False,
+        long_bursts=False,  # block RAM has no cost for a burst
         memory_latency_cycles=7,
         clock_mhz=90,
         line_buffers=False,

@@ -50,6 +50,7 @@ EXTENSIONS: dict[str, Extension] = {
     "vector_overlap": Extension(bit=3),
     "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
     "short_biases": Extension(bit=5, used_by=_sets_any(short_biases=False)),
+    "long_bursts": Extension(bit=6),
 }
 """Every extension, by its config key."""
 

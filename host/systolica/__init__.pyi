@@ -29,6 +29,9 @@ from .runtime.reexports import Hang as Hang
 from .runtime.reexports import LinkErrors as LinkErrors
 from .runtime.reexports import SystolicaError as SystolicaError
 from .runtime.reexports import load_config as load_config
+from .soc import build_soc as build_soc
+from .soc import run_soc as run_soc
+from .soc import soc_config as soc_config
 from .sweeps import sweep as sweep
 from .synthesis import synthesize as synthesize
 from .training.trainer import Trainer as Trainer

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extensions_in
-from systolica_hdl.interfaces.memory import ADDRESS_BITS, MAX_BURST_BEATS
+from systolica_hdl.interfaces.memory import ADDRESS_BITS
 from systolica_hdl.isa import Engine, Fault, Segment
 from systolica_hdl.registers import COUNTERS, REGISTERS, WINDOW_NAMES
 
@@ -58,7 +58,7 @@ def lay_out(image: Image, config: Config) -> tuple[dict[str, range], int]:
     """
     windows, end = {}, 0
     for name, size in zip(WINDOW_NAMES, (len(image.code), *map(image.size, Segment)), strict=True):
-        start = end + -end % (MAX_BURST_BEATS * config.alignment)
+        start = end + -end % (config.burst_beats * config.alignment)
         windows[name] = range(start, start + size)
         end = start + size + -size % config.alignment
     if end >= 1 << ADDRESS_BITS:

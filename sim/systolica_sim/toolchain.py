@@ -1,4 +1,4 @@
-"""Finding, installing and running Verilator and Icarus Verilog."""
+"""Finding, installing and running Verilator, Icarus Verilog and a C compiler for RISC-V."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,12 @@ from filelock import FileLock
 from systolica_hdl.errors import SystolicaError, require_extra
 from systolica_hdl.processes import run_process, tool_failure
 
-OLDEST = {"verilator": (5, 36), "iverilog": (11, 0)}
+CLANG, LINKER = "clang-22", "ld.lld"
+"""Clang goes by its numbered name, since the plain one on macOS cannot compile for RISC-V."""
+OLDEST = {"verilator": (5, 36), "iverilog": (11, 0), CLANG: (22, 0), LINKER: (14, 0)}
 """The oldest release of each tool that is used."""
+_PACKAGES = {LINKER: "lld"}
+"""The conda packages that are not named after their tool."""
 _COMPLETE = ".complete"
 """Written last, so that an installation that was interrupted is not used. It lists the tools that
 conda-forge lacks for this platform."""
@@ -101,14 +106,19 @@ def unavailable() -> list[str]:
     return marker.read_text("utf-8").split() if marker.exists() else []
 
 
+def wanted() -> list[str]:
+    """The tools that this installation has a use for. Only the `soc` extra compiles firmware."""
+    return [name for name in OLDEST if name not in (CLANG, LINKER) or find_spec("litex")]
+
+
 def installable() -> list[str]:
     """The tools that are missing, and that `install` may be able to fetch."""
-    return [name for name in OLDEST if not find(name) and name not in unavailable()]
+    return [name for name in wanted() if not find(name) and name not in unavailable()]
 
 
 def install() -> Path:
     """Fetch Verilator from conda-forge, with a C++ compiler and make, and Icarus if this platform
-    has it. The versions are those of `toolchain.toml`. It needs no root."""
+    has it. With the `soc` extra, fetch Clang too. The versions are those of `toolchain.toml`. It needs no root."""
     require_extra("toolchain", "installing the toolchain", "rattler")
     if " " in str(directory().absolute()):
         raise SystolicaError(
@@ -133,11 +143,12 @@ async def _install() -> None:
     from rattler.exceptions import SolverError
 
     try:
-        records, missing_tools = await _solve(["verilator", "iverilog"]), []
+        records, missing_tools = await _solve(wanted()), []
     except SolverError:
-        records, missing_tools = await _solve(["verilator"]), ["iverilog"]
+        missing_tools = ["iverilog"]
+        records = await _solve([name for name in wanted() if name not in missing_tools])
     marker = directory() / _COMPLETE
-    if not all(find(name) for name in OLDEST if name not in missing_tools):
+    if not all(find(name) for name in wanted() if name not in missing_tools):
         marker.unlink(missing_ok=True)
         await rattler.install(records, target_prefix=directory(), show_progress=False)
     directory().mkdir(exist_ok=True)
@@ -150,9 +161,10 @@ async def _solve(tools: Sequence[str]) -> list[Any]:
 
     pinned = tomllib.loads((files(__package__) / "toolchain.toml").read_text("utf-8"))
     versions = pinned["versions"].get(str(rattler.Subdir.current()), {})
+    packages = [_PACKAGES.get(name, name) for name in tools]
     return await rattler.solve(
         ["conda-forge"],
-        [f"{name}{pinned['tools'][name]}" for name in tools],
+        [f"{package}{pinned['tools'][package]}" for package in packages],
         constraints=[f"{name}=={version}" for name, version in versions.items()],
         exclude_newer=None if versions else pinned["released_before"],
         virtual_packages=rattler.VirtualPackage.detect(),

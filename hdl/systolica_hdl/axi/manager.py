@@ -5,7 +5,8 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from ..interfaces.memory import BURST, MAX_BURST_BEATS, memory_reader, memory_writer
+from ..interfaces.memory import burst_layout, memory_reader, memory_writer
+from ..isa.latency import READ_QUANTUM_BEATS
 from ..parts.block import Block
 from ..parts.pipeline import one_hot_mux, registered, wire
 from ..parts.streams import Fifo, SkidBuffer, fires, fork
@@ -43,21 +44,24 @@ class ReadManager(Block):
     that no run's timing depends on the run before.
     """
 
-    def __init__(self, *, width_bytes: int, clients: int, beats_in_flight: int) -> None:
+    def __init__(
+        self, *, width_bytes: int, clients: int, beats_in_flight: int, burst_beats: int = 16
+    ) -> None:
         super().__init__(
             {
-                "clients": In(memory_reader(width_bytes)).array(clients),
+                "clients": In(memory_reader(width_bytes, burst_beats)).array(clients),
                 "abandoned": In(1),
                 "axi": Out(axi_reads(width_bytes)),
                 "idle": Out(1),
             }
         )
         self._width_bytes, self._beats_in_flight = width_bytes, beats_in_flight
+        self._burst_beats = burst_beats
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         count = len(self.clients)
-        m.submodules.bursts = bursts = SkidBuffer(BURST)
+        m.submodules.bursts = bursts = SkidBuffer(burst_layout(self._burst_beats))
         m.submodules.owners = owners = Fifo(count, max(2, self._beats_in_flight // 2))
         _drive_address(m, self.axi, "ar", bursts.o, self._width_bytes)
         vacant = Signal(count, init=(1 << count) - 1)  # the clients with no request registered
@@ -71,7 +75,9 @@ class ReadManager(Block):
         """One register for each client's request, so that no `ready` depends on the arbiter."""
         requests = []
         for k, client in enumerate(self.clients):
-            requests.append(Signal(BURST, name=f"request{k}", reset_less=True))
+            requests.append(
+                Signal(burst_layout(self._burst_beats), name=f"request{k}", reset_less=True)
+            )
             m.d.comb += client.request.ready.eq(vacant[k])
             with m.If(vacant[k]):
                 m.d.sync += [
@@ -89,7 +95,7 @@ class ReadManager(Block):
         favoured = Signal(count)  # the client that has priority, and those after it
         eligible = wire(m, Mux((waiting & favoured).any(), waiting & favoured, waiting))
         winner = wire(m, Cat(bit & ~eligible[:k].any() for k, bit in enumerate(eligible)))
-        beats_due = Signal(range(self._beats_in_flight + MAX_BURST_BEATS))
+        beats_due = Signal(range(self._beats_in_flight + self._burst_beats))
         has_room = Signal()
         grant = Signal()
         m.d.comb += [
@@ -111,12 +117,12 @@ class ReadManager(Block):
         ]
 
         served = registered(m, Mux(grant, winner, 0), reset=True)
-        quantum_used = Signal(range(MAX_BURST_BEATS))
+        quantum_used = Signal(range(READ_QUANTUM_BEATS))
         spent = wire(m, quantum_used + granted_beats)
         m.d.sync += quantum_used.eq(spent)
         for k in range(count):
             with m.If(served[k]):
-                m.d.sync += favoured.eq(Mux(spent >= MAX_BURST_BEATS, -2 << k, -1 << k))
+                m.d.sync += favoured.eq(Mux(spent >= READ_QUANTUM_BEATS, -2 << k, -1 << k))
         with m.If(self.abandoned):
             m.d.sync += [favoured.eq(0), quantum_used.eq(0)]
 
@@ -147,22 +153,23 @@ class WriteManager(Block):
     owed are then sent with their write strobes low.
     """
 
-    def __init__(self, *, width_bytes: int, bursts_in_flight: int) -> None:
+    def __init__(self, *, width_bytes: int, bursts_in_flight: int, burst_beats: int = 16) -> None:
         super().__init__(
             {
-                "client": In(memory_writer(width_bytes)),
+                "client": In(memory_writer(width_bytes, burst_beats)),
                 "abandoned": In(1),
                 "axi": Out(axi_writes(width_bytes)),
                 "idle": Out(1),
             }
         )
         self._width_bytes, self._bursts_in_flight = width_bytes, bursts_in_flight
+        self._burst_beats = burst_beats
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         axi, request, beat = self.axi, self.client.request, self.client.beat
-        m.submodules.bursts = bursts = SkidBuffer(BURST)
-        m.submodules.lengths = lengths = Fifo(range(MAX_BURST_BEATS), _UNSENT_BURSTS)
+        m.submodules.bursts = bursts = SkidBuffer(burst_layout(self._burst_beats))
+        m.submodules.lengths = lengths = Fifo(range(self._burst_beats), _UNSENT_BURSTS)
         m.submodules.beats = beats = SkidBuffer(len(beat.payload.as_value()) + 1)
         _drive_address(m, axi, "aw", bursts.o, self._width_bytes)
         fork(m, request, bursts.i, lengths.i)
@@ -171,7 +178,7 @@ class WriteManager(Block):
             lengths.i.payload.eq(request.payload.last_beat),
         ]
 
-        index = Signal(range(MAX_BURST_BEATS))
+        index = Signal(range(self._burst_beats))
         last = wire(m, index == lengths.o.payload)
         with m.If(fires(beats.i)):
             m.d.sync += index.eq(Mux(last, 0, index + 1))

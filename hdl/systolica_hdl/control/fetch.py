@@ -7,9 +7,9 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect
 
 from ..config import Config
-from ..interfaces.memory import ADDRESS_BITS, MAX_BURST_BEATS, WINDOW, memory_reader
+from ..interfaces.memory import ADDRESS_BITS, WINDOW, memory_reader
 from ..isa import WORD_BYTES
-from ..isa.latency import FETCH_AHEAD_BEATS
+from ..isa.latency import FETCH_AHEAD_BEATS, FETCH_BURST_BEATS
 from ..parts.block import Block
 from ..parts.pipeline import registered, wire, wrapping_counter
 from ..parts.streams import Fifo, SkidBuffer, fires, stream_of
@@ -32,7 +32,7 @@ class InstructionFetch(Block):
         super().__init__(
             {
                 "code": In(WINDOW),
-                "memory": Out(memory_reader(config.port_bytes)),
+                "memory": Out(memory_reader(config.port_bytes, config.burst_beats)),
                 "words": Out(stream_of(FETCHED)),
             }
         )
@@ -56,7 +56,7 @@ class InstructionFetch(Block):
         address = Signal(ADDRESS_BITS - lane_bits)
         unread = Signal(signed(ADDRESS_BITS - lane_bits + 1))  # beats, minus one
         beats_ahead = Signal(range(FETCH_AHEAD_BEATS + 1))
-        to_boundary = ~address[: len(request.payload.last_beat)]
+        to_boundary = ~address[: FETCH_BURST_BEATS.bit_length() - 1]
         last_beat = registered(
             m, Mux(unread < to_boundary, unread, to_boundary)[: len(to_boundary)]
         )
@@ -65,7 +65,7 @@ class InstructionFetch(Block):
             request.payload.address.eq(address.shift_left(lane_bits)),
             request.payload.last_beat.eq(last_beat),
         ]
-        has_room = beats_ahead <= FETCH_AHEAD_BEATS - MAX_BURST_BEATS
+        has_room = beats_ahead <= FETCH_AHEAD_BEATS - FETCH_BURST_BEATS
         m.d.sync += [
             begun.eq(1),
             request.valid.eq(begun & ~fires(request) & (unread >= 0) & has_room),

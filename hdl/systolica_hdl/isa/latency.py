@@ -5,7 +5,9 @@ RTL to it, but for the two that are marked as estimates. The timing model and th
 model derive their own figures from these.
 """
 
-from ..config import Config
+import math
+
+from ..config import MAX_READS_IN_FLIGHT, Config
 
 # Parts that many blocks use.
 
@@ -22,6 +24,7 @@ FETCH_FIRST_REQUEST_CYCLES = 2
 """From the start of a run to instruction fetch's first read request."""
 FETCH_WORD_CYCLES = 3
 """From a beat of code arriving to its first word being offered."""
+FETCH_BURST_BEATS = 16
 FETCH_AHEAD_BEATS = 64
 """Beats of code that instruction fetch may hold or have requested."""
 SEQUENCER_CYCLES = 2
@@ -50,13 +53,16 @@ READ_SCALAR_REQUEST_CYCLES = 2
 
 # External memory: the AXI managers and the load and store engines.
 
-MAX_BURST_BEATS = 16
+READ_QUANTUM_BEATS = 16
+"""A reader keeps its priority on a shared port until it has been granted this many beats."""
 FIRST_BURST_CYCLES = 5
 """From the issue of a transfer to its first burst request."""
 BURST_INTERVAL_CYCLES = 2
 """The least time between two burst requests."""
 AXI_MANAGER_CYCLES = 1
 """Through an AXI manager, in either direction. A read request takes one more, for arbitration."""
+READ_TURNAROUND_CYCLES = 4
+"""From a beat arriving to the request that takes its place in flight being on the bus."""
 DMA_RETIRE_CYCLES = 1
 """From memory's last response to the retirement of a transfer or a `read_weights`."""
 STORE_FIRST_BEAT_CYCLES = 9
@@ -68,6 +74,29 @@ STORE_FIFO_BEATS = 16
 def bursts_in_flight(config: Config) -> int:
     """The most bursts that await memory's response: enough to cover `reads_in_flight` cycles."""
     return max(2, config.reads_in_flight // BURST_INTERVAL_CYCLES)
+
+
+def uncovered_latency(config: Config) -> str | None:
+    """Advice, if memory answers so late that a port runs out of reads in flight and stands idle."""
+    beats_per_cycle = max(
+        config.port_rate / config.port_bytes,
+        min(1, config.weight_bytes_per_cycle / config.weight_port_bytes),
+    )
+    needed = math.ceil((config.memory_latency_cycles + READ_TURNAROUND_CYCLES) * beats_per_cycle)
+    if needed <= config.reads_in_flight:
+        return None
+    return (
+        f"reads_in_flight={config.reads_in_flight} does not cover the memory's latency of "
+        f"{config.memory_latency_cycles} cycles, so the port will stand idle; "
+        f"use --set reads_in_flight={min(needed + -needed % 16, MAX_READS_IN_FLIGHT)}"
+    )
+
+
+def weight_burst_beats(config: Config) -> int:
+    """The most beats in a burst of weights. It must fit in the FIFO beside an incomplete tile."""
+    tile_beats = config.array_size * config.weight_pitch(1) // config.weight_port_bytes
+    tiles = 1 << (config.weight_fifo_tiles // 2).bit_length() - 1 if config.long_bursts else 1
+    return min(config.burst_beats, tiles * tile_beats)
 
 
 # Weight fetch, the weight FIFO and the matrix engine.
@@ -104,7 +133,8 @@ def packed_fifo_rows(config: Config) -> int:
     """Packed rows that may have been requested and not yet unpacked: enough to cover memory's
     latency, with a burst on its way in and one on its way out."""
     row_beats = config.weight_pitch(1) // config.weight_port_bytes
-    return max(2 * MAX_BURST_BEATS, (config.reads_in_flight + 2 * MAX_BURST_BEATS) // row_beats)
+    two_bursts = 2 * config.burst_beats
+    return max(two_bursts, (config.reads_in_flight + two_bursts) // row_beats)
 
 
 def array_cycles(size: int) -> int:

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..interfaces.engine import FAULT, report_fault
-from ..interfaces.memory import ADDRESS_BITS, BURST, MAX_BURST_BEATS, WINDOW
+from ..interfaces.memory import ADDRESS_BITS, WINDOW, burst_layout
 from ..isa import Fault
 from ..isa.words import PC_BITS
 from ..parts.block import Block
@@ -23,7 +23,7 @@ def tagged_burst_layout(config: Config, width_bytes: int) -> data.StructLayout:
     """A burst, with the `tag` that its engine keeps until the burst's beats have moved."""
     return data.StructLayout(
         {
-            "burst": BURST,
+            "burst": burst_layout(config.burst_beats),
             "tag": data.StructLayout(
                 {
                     "address": config.address_bits,  # in the buffer, of the first beat's byte 0
@@ -76,7 +76,7 @@ class BurstGenerator(Block):
         last_indices: Sequence[Value],
         offset: LoopVariable,
         address: LoopVariable | None = None,
-        max_beats: int = MAX_BURST_BEATS,
+        max_beats: int | None = None,
     ) -> None:
         super().__init__(
             {
@@ -88,7 +88,8 @@ class BurstGenerator(Block):
                 "o": Out(stream_of(tagged_burst_layout(config, width_bytes))),
             }
         )
-        self._config, self._width_bytes, self._max_beats = config, width_bytes, max_beats
+        self._config, self._width_bytes = config, width_bytes
+        self._max_beats = max_beats or config.burst_beats
         self._last_byte, self._last_indices = last_byte, last_indices
         self._variables = {"offset": offset}
         if address is not None:

@@ -9,13 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..interfaces.buffer import locate, location_layout, read_port, write_port
 from ..interfaces.engine import engine_signature, forwarded_fault, report_fault
-from ..interfaces.memory import (
-    ADDRESS_BITS,
-    MAX_BURST_BEATS,
-    WINDOWS,
-    memory_reader,
-    memory_writer,
-)
+from ..interfaces.memory import ADDRESS_BITS, WINDOWS, memory_reader, memory_writer
 from ..isa import Engine, Fault
 from ..isa.latency import BUFFER_READ_CYCLES, STORE_FIFO_BEATS, bursts_in_flight
 from ..parts.block import Block
@@ -47,9 +41,9 @@ def _add_burst_generator(m: Module, config: Config, control: Any, windows: Any) 
     return bursts
 
 
-def _count_beats(m: Module, step: Value, last: Value) -> Signal:
+def _count_beats(m: Module, config: Config, step: Value, last: Value) -> Signal:
     """A counter for the index of a beat within its burst."""
-    index = Signal(range(MAX_BURST_BEATS))
+    index = Signal(range(config.burst_beats))
     with m.If(step):
         m.d.sync += index.eq(Mux(last, 0, index + 1))
     return index
@@ -69,7 +63,7 @@ class LoadEngine(Block):
             {
                 "control": In(engine_signature(Engine.LOAD, config)),
                 "windows": In(WINDOWS),
-                "memory": Out(memory_reader(config.port_bytes)),
+                "memory": Out(memory_reader(config.port_bytes, config.burst_beats)),
                 "buffer": Out(write_port(config)),
             }
         )
@@ -86,7 +80,7 @@ class LoadEngine(Block):
 
         # Bursts return in order, so the oldest tag says where each beat goes in the buffer.
         arrived, beat, tag = self.memory.beat.valid, self.memory.beat.payload, tags.o.payload
-        index = _count_beats(m, arrived, beat.last)
+        index = _count_beats(m, config, arrived, beat.last)
         m.d.comb += tags.o.ready.eq(arrived & beat.last)
         m.d.sync += [
             self.buffer.valid.eq(arrived),
@@ -122,7 +116,7 @@ class StoreEngine(Block):
             {
                 "control": In(engine_signature(Engine.STORE, config)),
                 "windows": In(WINDOWS),
-                "memory": Out(memory_writer(config.port_bytes)),
+                "memory": Out(memory_writer(config.port_bytes, config.burst_beats)),
                 "buffer": Out(read_port(config)),
             }
         )
@@ -167,7 +161,7 @@ class StoreEngine(Block):
         # room in `beats` too.
         step = wire(m, bursts.valid & reads.i.ready & masks.i.ready)
         last = Signal()
-        index, tag = _count_beats(m, step, last), bursts.payload.tag
+        index, tag = _count_beats(m, config, step, last), bursts.payload.tag
         address = registered(m, tag.address + index * width, enable=reads.i.ready)
         with m.If(reads.i.ready):
             m.d.sync += reads.i.valid.eq(step)

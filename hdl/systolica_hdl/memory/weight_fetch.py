@@ -10,16 +10,17 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..interfaces.buffer import locate, location_layout, read_port
 from ..interfaces.engine import engine_signature, forwarded_fault, report_fault
-from ..interfaces.memory import (
-    ADDRESS_BITS,
-    MAX_BURST_BEATS,
-    WINDOWS,
-    memory_reader,
-)
+from ..interfaces.memory import ADDRESS_BITS, WINDOWS, memory_reader
 from ..interfaces.operands import cell_options, mode_flags
 from ..interfaces.weights import fill_port
 from ..isa import Engine, Fault
-from ..isa.latency import BUFFER_READ_CYCLES, OPEN_WEIGHT_READS, bursts_in_flight, packed_fifo_rows
+from ..isa.latency import (
+    BUFFER_READ_CYCLES,
+    OPEN_WEIGHT_READS,
+    bursts_in_flight,
+    packed_fifo_rows,
+    weight_burst_beats,
+)
 from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, registered, wire, wrapping_counter
@@ -47,7 +48,7 @@ class WeightFetch(Block):
             {
                 "control": In(engine_signature(Engine.WEIGHTS, config)),
                 "windows": In(WINDOWS),
-                "memory": Out(memory_reader(config.weight_port_bytes)),
+                "memory": Out(memory_reader(config.weight_port_bytes, config.burst_beats)),
                 "buffer": Out(read_port(config)),
                 "fill": Out(fill_port(config.lanes, **cell_options(config))),
             }
@@ -71,7 +72,7 @@ class WeightFetch(Block):
         start = self._accept_instruction(m)
 
         # A credit is FIFO space for one beat of the memory port, as the widest rows take them.
-        spent = Signal(range(max(MAX_BURST_BEATS * 2, self._row_beats) + 1))
+        spent = Signal(range(max(self._config.burst_beats * 2, self._row_beats) + 1))
         if self._config.packed_weights:
             rows, credits = self._add_unpacker(m, spent)
         else:
@@ -219,8 +220,7 @@ class WeightFetch(Block):
             last_byte=self._by_weight_bytes(last_byte),
             last_indices=[last_run],
             offset=LoopVariable(ADDRESS_BITS, op.offset, {0: run_bytes}),
-            # A longer burst might never fit in the FIFO beside an incomplete tile.
-            max_beats=min(MAX_BURST_BEATS, config.array_size * self._integer_row_beats),
+            max_beats=weight_burst_beats(config),
         )
         m.d.comb += [
             bursts.start.eq(start),

@@ -1,9 +1,10 @@
 """The base class of every component, and sharing of one Verilog module among many instances."""
 
+import re
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from amaranth import ClockSignal, Instance, Value
-from amaranth.back import verilog
 from amaranth.lib import wiring
 
 
@@ -15,7 +16,7 @@ class Block(wiring.Component):
         def __getattr__(self, port: str) -> Any: ...
 
 
-class ExportPlatform:
+class ExportPlatform(ABC):
     """The platform of a Verilog export. It collects the modules that instances refer to.
 
     Amaranth writes a module for every submodule, which for 65,536 cells takes minutes and
@@ -23,20 +24,14 @@ class ExportPlatform:
     repeated parts through `shared`, and get an instance only when the platform is this one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
         self.modules: dict[str, str] = {}
         self.signatures: dict[str, wiring.Signature] = {}
 
-    def convert(self, block: wiring.Component, name: str) -> str:
-        """The Verilog of `block` alone. What it instantiates is added to `modules`."""
-        return verilog.convert(
-            block,
-            name=name,
-            platform=self,
-            ports=ports_of(block),
-            emit_src=False,
-            strip_internal_attrs=True,
-        )
+    @abstractmethod
+    def add(self, block: wiring.Component, name: str) -> None:
+        """Add the Verilog of `block`, and of all that it needs, to `modules`."""
 
 
 def ports_of(block: wiring.Component) -> dict[str, tuple[Value, None]]:
@@ -55,11 +50,12 @@ def shared(platform: Any, cls: type[Block], **parameters: int) -> Block:
     """
     if not isinstance(platform, ExportPlatform):
         return cls(**parameters)
-    name = "_".join(["systolica", cls.__name__.lower(), *(f"{v:d}" for v in parameters.values())])
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+    name = "_".join([platform.prefix, kind, *(f"{v:d}" for v in parameters.values())])
     if name not in platform.modules:
         block = cls(**parameters)
         platform.signatures[name] = block.signature
-        platform.modules[name] = platform.convert(block, name)
+        platform.add(block, name)
     return _SharedInstance(name, platform.signatures[name])
 
 

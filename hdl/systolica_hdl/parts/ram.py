@@ -36,9 +36,13 @@ class Ram(Block):
 
     def elaborate(self, platform: Any) -> Module | Instance:
         if isinstance(platform, ExportPlatform):
-            platform.modules["systolica_ram"] = (files(__package__) / "ram.v").read_text("utf-8")
+            module, text = (
+                f"{platform.prefix}_ram",
+                (files(__package__) / "ram.v").read_text("utf-8"),
+            )
+            platform.modules[module] = text.replace("systolica_ram", module)
             return Instance(
-                "systolica_ram",
+                module,
                 *(
                     ("i" if member.flow == In else "o", name, getattr(self, name))
                     for name, member in self.signature.members.items()

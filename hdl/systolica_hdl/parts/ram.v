@@ -1,5 +1,6 @@
 // One read port and one write port, with a write enable for each word of a row.
 // Contents start undefined, and so is a word that is read while it is being written.
+// Made from systolica_hdl/parts/ram.v.
 module systolica_ram #(
   parameter ROWS = 2,
   parameter ROW_BITS = 1,

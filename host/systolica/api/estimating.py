@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from systolica_hdl.config import ConfigSource
+from systolica_hdl.isa.latency import uncovered_latency
 from systolica_hdl.topology import Topology
 
 from ..importers import is_table
@@ -56,5 +57,6 @@ def estimate_model(model: Model, options: Options) -> Result:
         examples=program.batch,
         outputs={},
         taps={},
+        notes=tuple(filter(None, [uncovered_latency(program.target)])),
         measurement=slice_measurement(timing.estimate_slice(codes, program.target, topology)),
     )

@@ -30,6 +30,7 @@ COMMANDS = (
     "disasm",
     "verilog",
     "synth",
+    "soc",
     "presets",
     "toolchain",
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from systolica_hdl.errors import SystolicaError
 from systolica_sim.device import ChipFault, Hang
 
 from ..api import Divergence
@@ -33,3 +34,11 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 def write_stats(path: Path, stats: Mapping[str, object]) -> None:
     path.write_text(json.dumps(stats, indent=2) + "\n", encoding="utf-8")
+
+
+def require_output_count(program: Program, outputs: list[Path]) -> None:
+    if outputs and len(outputs) != len(program.outputs):
+        names = [binding.name for binding in program.outputs]
+        raise SystolicaError(
+            f"give one --output for each of the model's outputs, {names}; there are {len(outputs)}"
+        )

@@ -99,7 +99,7 @@ def command(
     from ..api.running import run_program
     from ..files.images import is_picture
     from . import console
-    from .files import RUN_FAILURES, read_inputs, write_array, write_stats
+    from .files import RUN_FAILURES, read_inputs, require_output_count, write_array, write_stats
 
     inputs, outputs = inputs or [], outputs or []
     dumps = [_parse_dump(request) for request in dump or ()]
@@ -115,7 +115,7 @@ def command(
             program = build_program(model, options, inputs)
             layers = [layer.name for layer in program.layers]
             dumped = [layer_names([layer], layers)[0] for layer, _ in dumps]
-            _require_output_count(program, outputs)
+            require_output_count(program, outputs)
             names = _read_labels(labels, program) if labels else []
             reference = reference_note(model, program)
             result = run_program(program, read_inputs(inputs, program, scaling), options)
@@ -147,14 +147,6 @@ def _parse_dump(request: str) -> tuple[str, Path]:
     if not layer or not path:
         raise SystolicaError(f"--dump takes LAYER=FILE.npy, not {request!r}")
     return layer, Path(path)
-
-
-def _require_output_count(program: "Program", outputs: list[Path]) -> None:
-    if outputs and len(outputs) != len(program.outputs):
-        names = [binding.name for binding in program.outputs]
-        raise SystolicaError(
-            f"give one --output for each of the model's outputs, {names}; there are {len(outputs)}"
-        )
 
 
 def _read_labels(path: Path, program: "Program") -> list[str]:

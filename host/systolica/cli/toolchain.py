@@ -16,18 +16,18 @@ class Action(StrEnum):
 def command(
     action: Annotated[Action, Argument(help="Show the tools, or fetch them.")] = Action.STATUS,
 ) -> None:
-    """Show or install Verilator and Icarus Verilog. It needs no root."""
+    """Show or install Verilator, Icarus Verilog and, for `soc`, Clang. It needs no root."""
     from systolica_sim import toolchain
 
     from . import console
 
     if action == Action.INSTALL and (missing := toolchain.installable()):
         with console.progress() as report:
-            report(f"installing {' and '.join(missing)}", None)
+            report(f"installing {', '.join(missing)}", None)
             prefix = toolchain.install()
         if any(map(toolchain.find, missing)):
             print(f"Installed in {prefix}.")
-    tools = {name: toolchain.find(name) for name in toolchain.OLDEST}
+    tools = {name: toolchain.find(name) for name in toolchain.wanted()}
     rows = [
         (name, tool.version, tool.path) if tool else (name, "missing", toolchain.remedy(name))
         for name, tool in tools.items()

@@ -28,19 +28,22 @@ def product_latency(config: Config) -> int:
 
 
 def port_rate(config: Config) -> float:
-    """Bytes that the memory port moves in a cycle."""
-    return min(config.memory_bytes_per_cycle, config.port_bytes)
+    """Bytes that the memory port moves in a cycle, in full bursts."""
+    burst_bytes = config.burst_beats * config.port_bytes
+    lost_bytes = config.memory_burst_cycles * config.port_rate
+    return config.port_rate * (burst_bytes / (burst_bytes + lost_bytes))
 
 
 def transfer_cycles(run_bytes: int, runs: float, config: Config) -> float:
     """Time on the memory port. A run that is not whole beats is taken to straddle some."""
     straddled = run_bytes + config.port_bytes - math.gcd(run_bytes, config.port_bytes)
-    return runs * max(latency.BURST_INTERVAL_CYCLES, straddled / port_rate(config))
+    one_burst = straddled / config.port_rate + config.memory_burst_cycles
+    return runs * max(latency.BURST_INTERVAL_CYCLES, one_burst, straddled / port_rate(config))
 
 
 def weight_cycles(rows: float, operand_bytes: int, config: Config) -> float:
     """Time on whichever port carries the weights."""
-    rate = config.weight_bytes_per_cycle or config.memory_bytes_per_cycle
+    rate = config.weight_bytes_per_cycle or port_rate(config)
     return rows * config.weight_pitch(operand_bytes) / min(rate, config.weight_port_bytes)
 
 

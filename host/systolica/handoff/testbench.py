@@ -1,12 +1,10 @@
 """A self-checking Verilog testbench, with the golden model's results as its vectors."""
 
 import numpy as np
-from amaranth.lib.wiring import Flow
 
-from systolica_hdl.chip import Systolica
-from systolica_hdl.config import Config
+from systolica_hdl.chip import chip_ports
+from systolica_hdl.export import TOP
 from systolica_hdl.isa import Segment
-from systolica_hdl.parts.block import ports_of
 from systolica_sim.driver import lay_out
 from systolica_sim.golden import Golden
 from systolica_sim.rtl.memory import RATE_UNITS, port_timings
@@ -17,9 +15,11 @@ from ..runtime.tensors import Examples, Inputs, require_unbatched_state, reset_s
 from .firmware import size_of, state_fills
 from .rendering import hex_lines, render
 
+BENCH = "systolica_tb"
+
 
 def testbench_files(
-    program: Program, inputs: Inputs | None = None, *, carry_state: bool = False
+    program: Program, inputs: Inputs | None = None, *, carry_state: bool = False, top: str = TOP
 ) -> dict[str, str]:
     """`systolica_tb.v` and its vectors, for each example in `inputs` or for a random one.
 
@@ -55,6 +55,7 @@ def testbench_files(
     bench = render(
         "systolica_tb.v",
         config=config,
+        top=top,
         ports=chip_ports(config),
         timings=dict(zip(("m_axi", "m_axi_weights"), port_timings(config, None), strict=False)),
         rate_units=RATE_UNITS,
@@ -67,15 +68,3 @@ def testbench_files(
         outputs=[(b, size_of(b)) for b in (*program.outputs, *program.taps)],
     )
     return {"systolica_tb.v": bench, **files}
-
-
-def chip_ports(config: Config) -> dict[str, tuple[Flow, int]]:
-    """The top module's ports besides `clk` and `rst`, with their directions and widths."""
-    chip = Systolica(config)
-    # Or Amaranth warns that it was never elaborated.
-    chip._MustUse__used = True  # type: ignore[attr-defined]
-    members = (member for _, member, _ in chip.signature.flatten(chip))
-    return {
-        name: (member.flow, len(value))
-        for member, (name, (value, _)) in zip(members, ports_of(chip).items(), strict=True)
-    }

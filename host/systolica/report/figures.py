@@ -30,7 +30,7 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
     layers = layer_rows(timeline)
     states = sorted({name for _, _, name in timeline.states})
     # A port for weights adds to the rate of all traffic, and is the only one that weights use.
-    shared_rate, weight_rate = config.memory_bytes_per_cycle, config.weight_bytes_per_cycle
+    shared_rate, weight_rate = config.port_rate, config.weight_bytes_per_cycle
     rates = {"moved_bytes": shared_rate + weight_rate, "weight_bytes": weight_rate or shared_rate}
     return {
         "title": title,

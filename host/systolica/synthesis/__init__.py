@@ -80,25 +80,34 @@ def synthesize(
     if must_fit or any(used > _MAX_OVERSIZE * fpga.capacity[name] for name, used in least.items()):
         _require_fit(least, fpga)
     with exclusive(folder):
-        for path in folder.iterdir():  # the tools write in place
-            if path.suffix in _PRODUCT_SUFFIXES:
-                Outputs().claim(path)
-        result = _build(fpga, config, folder, routing, seed, on_progress or (lambda *_: None))
+        report = on_progress or (lambda *_: None)
+        report("exporting Verilog", None)
+        design = _design(config, fpga)
+        result = build_design(fpga, TOP, *design, folder, seed if routing else None, report)
     if must_fit:
         result.require_fit()
     return result
 
 
-def _build(
-    fpga: Target, config: Config, folder: Path, routing: bool, seed: int, on_progress: OnProgress
+def build_design(
+    fpga: Target,
+    top: str,
+    text: str,
+    constraints: str | None,
+    clock_mhz: float,
+    folder: Path,
+    seed: int | None,
+    on_progress: OnProgress,
 ) -> Synthesis:
-    on_progress("exporting Verilog", None)
-    text, constraints, clock_mhz = _design(config, fpga)
+    """Map the Verilog `text` in `folder` and, given the placer's `seed`, route it if it fits."""
+    for path in folder.iterdir():  # the tools write in place
+        if path.suffix in _PRODUCT_SUFFIXES:
+            Outputs().claim(path)
     (folder / BITSTREAM).unlink(missing_ok=True)
-    (folder / f"{TOP}.v").write_text(text, encoding="utf-8")
+    (folder / f"{top}.v").write_text(text, encoding="utf-8")
     on_progress("mapping with Yosys", None)
-    mapped = Synthesis(target=fpga, blocks=map_design(folder / f"{TOP}.v", TOP, fpga))
-    if not (routing and fpga.routed and mapped.fits):
+    mapped = Synthesis(target=fpga, blocks=map_design(folder / f"{top}.v", top, fpga))
+    if seed is None or not (fpga.routed and mapped.fits):
         return mapped
 
     on_progress("placing and routing with nextpnr", None)

@@ -15,7 +15,7 @@ NETLIST = "netlist.json"
 Usage = dict[str, float]
 
 _BLOCKS = re.compile(
-    r"core(\.(load|store|weight_fetch|vector|buffer|accumulators|matrix(\.array)?))?$"
+    r"core(_(load|store|weight_fetch|vector|buffer|accumulators|matrix(_array)?))?$"
 )
 _REPEATED = re.compile(r"systolica_(lane|cell)(_\d+)+$")
 
@@ -26,7 +26,7 @@ def map_design(source: Path, top: str, target: Target, *, extra: str = "") -> di
     The blocks are not flattened, so their counts are exact and add up to the total. Neither are
     the array's cells and the vector lanes, so Yosys maps each of those only once.
     """
-    modules = re.findall(r"^module \\?([^\s(]+)", source.read_text("utf-8"), re.M)
+    modules = re.findall(r"^module (\w+)", source.read_text("utf-8"), re.M)
     kept = [name for name in modules if _BLOCKS.search(name) or _REPEATED.match(name)]
     script = [
         f"read_verilog {source.name}",
@@ -51,7 +51,7 @@ def map_design(source: Path, top: str, target: Target, *, extra: str = "") -> di
 
     def count(module: str, block: str, times: int) -> None:
         if found := _BLOCKS.search(module):
-            block = found[1][1:] if found[1] else "control"
+            block = found[1][1:].replace("matrix_", "matrix.") if found[1] else "control"
         usage = blocks.setdefault(block, dict.fromkeys(RESOURCES, 0))
         for kind, number in cells(module).items():
             if kind in kept:

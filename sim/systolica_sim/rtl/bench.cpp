@@ -29,7 +29,7 @@ constexpr uint8_t DECODE_ERROR = 3;
 enum Stop { BUDGET, INTERRUPT, QUIET };
 
 struct PortTiming {
-  int64_t width_bytes, rate, latency_cycles, stall_seed;
+  int64_t width_bytes, rate, latency_cycles, stall_seed, burst_cost;
 };
 
 struct Settings {
@@ -123,7 +123,9 @@ class MemoryPort {
     r.rresp = inside ? 0 : DECODE_ERROR;
     if (inside) std::memcpy(r.rdata, memory.bytes + burst.address, timing.width_bytes);
     burst.address += timing.width_bytes;
-    if (!--burst.beats) reads.pop_front();
+    if (--burst.beats) return;
+    credit -= timing.burst_cost;
+    reads.pop_front();
   }
 
   void write_beat(Memory memory, WritePins w) {
@@ -138,6 +140,7 @@ class MemoryPort {
     }
     burst.address += timing.width_bytes;
     if (--burst.beats) return;
+    credit -= timing.burst_cost;
     burst.due = now + timing.latency_cycles;
     responses.push_back(burst);
     writes.pop_front();

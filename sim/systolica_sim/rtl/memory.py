@@ -4,7 +4,7 @@
    that long after its last beat. Any number of bursts may be outstanding.
 2. A token bucket limits the bandwidth: it gains the rate in bytes every cycle, and a beat in either
    direction spends the port's width. At most one beat moves in a cycle; reads and writes alternate
-   when both could.
+   when both could. A burst's last beat also spends `burst_cost`, so the next burst comes later.
 3. With a stall seed, each channel also stalls at random, with a probability that changes every
    32 cycles.
 4. Addresses past the end of memory answer with an error.
@@ -29,11 +29,13 @@ class PortTiming(NamedTuple):
     latency_cycles: int
     stall_seed: int
     """0 for no stalls."""
+    burst_cost: int = 0
+    """What the port could have moved in the cycles that it loses after a burst."""
 
 
 def port_timings(config: Config, stall_seed: int | None) -> list[PortTiming]:
     """The memory port, and the weight port if there is one."""
-    ports = [(config.port_bytes, config.memory_bytes_per_cycle)]
+    ports = [(config.bus_bytes, config.memory_bytes_per_cycle)]
     if config.has_weight_port:
         ports.append((config.weight_port_bytes, config.weight_bytes_per_cycle))
     return [
@@ -42,6 +44,7 @@ def port_timings(config: Config, stall_seed: int | None) -> list[PortTiming]:
             max(1, round(rate * RATE_UNITS)),
             config.memory_latency_cycles,
             0 if stall_seed is None else (stall_seed * 2 + k + 1) * 0x9E3779B1 % (1 << 32) or 1,
+            round(config.memory_burst_cycles * min(rate, width) * RATE_UNITS),
         )
         for k, (width, rate) in enumerate(ports)
     ]
@@ -102,7 +105,7 @@ class MemoryPort:
 
     def cycle(self, memory: bytearray, requests: Requests) -> Answers:
         """Simulate one cycle."""
-        width, rate, latency, _ = self._timing
+        width, rate, latency, *_ = self._timing
         take_read, take_write, move_beat, respond = self._channels_ready()
         answers = Answers(arready=take_read, awready=take_write)
         if respond and self._responses and self._responses[0].due <= self._now:
@@ -148,6 +151,7 @@ class MemoryPort:
             answers.rresp = DECODE_ERROR
         burst.address, burst.beats = burst.address + width, burst.beats - 1
         if not burst.beats:
+            self._credit -= self._timing.burst_cost
             self._reads.popleft()
 
     def _write_beat(self, memory: bytearray, data: int, strobes: int) -> None:
@@ -160,5 +164,6 @@ class MemoryPort:
             burst.response = DECODE_ERROR
         burst.address, burst.beats = burst.address + width, burst.beats - 1
         if not burst.beats:
+            self._credit -= self._timing.burst_cost
             burst.due = self._now + self._timing.latency_cycles
             self._responses.append(self._writes.popleft())

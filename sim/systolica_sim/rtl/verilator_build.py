@@ -78,7 +78,7 @@ def chip_library(
 ) -> Path:
     """The chip, or a `netlist` that was synthesized from it, in `bench.cpp`."""
     text = netlist or chip_verilog(config)
-    directives = ["`verilator_config", 'tracing_off -scope "*$*"']
+    directives = ["`verilator_config"]
     ports = f"#define WEIGHT_PORT {config.has_weight_port:d}\n#define LINKS {config.links:d}\n"
     options = []
     if coverage:

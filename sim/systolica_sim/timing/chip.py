@@ -45,7 +45,7 @@ class ChipModel:
         outgoing: Mapping[Link, LinkModel],
         incoming: Mapping[Link, LinkModel],
     ) -> None:
-        port = weight_port = ExternalPort(config, config.port_bytes, config.memory_bytes_per_cycle)
+        port = weight_port = ExternalPort(config, config.port_bytes, config.port_rate)
         ports = [port]
         if config.has_weight_port:
             width, rate = config.weight_port_bytes, config.weight_bytes_per_cycle

@@ -99,8 +99,10 @@ class ControlModel:
     def fetch(self) -> Process:
         """Read the code from its start, a burst whenever the prefetch buffer has room for one."""
         now, requested_beats = float(latency.FETCH_FIRST_REQUEST_CYCLES), 0
-        for beats in burst_lengths(0, self._code_bytes, self._port.width_bytes):
-            beats_to_drain = requested_beats + latency.MAX_BURST_BEATS - latency.FETCH_AHEAD_BEATS
+        for beats in burst_lengths(
+            0, self._code_bytes, self._port.width_bytes, latency.FETCH_BURST_BEATS
+        ):
+            beats_to_drain = requested_beats + latency.FETCH_BURST_BEATS - latency.FETCH_AHEAD_BEATS
             if beats_to_drain > 0:
                 words = beats_to_drain * self._words_per_beat - self._words_in_pipeline
                 arrived = yield from self._reader.arrived.wait_for(beats_to_drain)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Activate, MatrixMultiply, Message, ReadWeights, Transfer, geometry
-from systolica_hdl.isa.latency import MAX_BURST_BEATS
 from systolica_hdl.isa.links import link_words
 
 from ..checker.dynamic import DynamicInstruction
@@ -23,13 +22,15 @@ def event_count(instruction: DynamicInstruction, config: Config) -> float:
     work: float = 0
     match op := instruction.op:
         case Transfer():
-            work = math.prod(op.counts) * math.ceil(op.size / config.port_bytes / MAX_BURST_BEATS)
+            work = math.prod(op.counts) * math.ceil(
+                op.size / config.port_bytes / config.burst_beats
+            )
         case ReadWeights():
             work = geometry.weight_tiles(op, config)
             if not op.from_buffer:
                 depth, runs = geometry.stored_rows(op)
                 beats = depth * config.weight_pitch(op.operand_bytes) / config.weight_port_bytes
-                work += runs * math.ceil(beats / MAX_BURST_BEATS)
+                work += runs * math.ceil(beats / config.burst_beats)
         case MatrixMultiply():
             work = geometry.weight_tiles(op, config)
         case Activate():

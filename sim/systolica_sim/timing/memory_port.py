@@ -18,9 +18,7 @@ _SHARED_FROM_CYCLES = _RECENT_CYCLES / 8
 """A port counts as shared if other readers have used it for more than this of the recent cycles."""
 
 
-def burst_lengths(
-    offset: int, size: int, width_bytes: int, max_beats: int = latency.MAX_BURST_BEATS
-) -> Iterator[int]:
+def burst_lengths(offset: int, size: int, width_bytes: int, max_beats: int) -> Iterator[int]:
     """The beats in each burst of `size` bytes. No burst crosses a multiple of `max_beats`."""
     beat, end = offset // width_bytes, geometry.ceil_div(offset + size, width_bytes)
     while beat < end:
@@ -57,16 +55,17 @@ class PortReader:
 
 
 class ExternalPort:
-    """Readers are served round-robin, a full burst's worth of beats each. Writes alternate with
+    """Readers are served round-robin, a quantum of beats each. Writes alternate with
     reads beat by beat."""
 
     def __init__(self, config: Config, width_bytes: int, bytes_per_cycle: float) -> None:
-        self.width_bytes = width_bytes
+        self.width_bytes, self.burst_beats = width_bytes, config.burst_beats
         self.requests = EventCounter()
         self.beats_read, self.beats_written = EventCounter(), EventCounter()
         self._bursts_read = EventCounter()
         self._readers: list[PortReader] = []
         self._beat_cycles = max(1, width_bytes / bytes_per_cycle)
+        self._burst_cycles = config.memory_burst_cycles
         self._memory_cycles = config.memory_latency_cycles
         self._max_beats_in_flight = config.reads_in_flight
         self._max_bursts_in_flight = latency.bursts_in_flight(config)
@@ -86,7 +85,7 @@ class ExternalPort:
         recently = cycle - _RECENT_CYCLES, math.inf
         others = self.beats_read.count_during(*recently) - reader.arrived.count_during(*recently)
         shared = others * self._beat_cycles > _SHARED_FROM_CYCLES
-        beats = latency.MAX_BURST_BEATS if shared else MAX_TRAIN_BEATS
+        beats = latency.READ_QUANTUM_BEATS if shared else MAX_TRAIN_BEATS
         return min(beats, self._max_beats_in_flight), self._max_bursts_in_flight
 
     def arbitrate_reads(self) -> Process:
@@ -103,15 +102,17 @@ class ExternalPort:
                 current = (current + 1) % len(self._readers)
             reader = self._readers[current]
             beats, reader.pending_beats = reader.pending_beats, 0
-            shares, beats_of_current = divmod(beats_of_current + beats, latency.MAX_BURST_BEATS)
-            current = (current + shares) % len(self._readers)
+            shares, beats_of_current = divmod(beats_of_current + beats, latency.READ_QUANTUM_BEATS)
+            current = (current + min(shares, reader.pending_bursts)) % len(self._readers)
             granted = yield from self._read(reader, beats, reader.pending_bursts, granted)
 
     def _read(self, reader: PortReader, beats: int, bursts: int, granted: float) -> Timed:
         """Time a request whose first burst is `granted`. Returns the cycle of its last's grant."""
         beat_cycles = self._beat_cycles
-        first = max(self._first_beat(granted), self._last_read_cycle + beat_cycles)
-        span = beats * beat_cycles
+        first = max(
+            self._first_beat(granted), self._last_read_cycle + beat_cycles + self._burst_cycles
+        )
+        span = self._train_cycles(beats, bursts)
         # Writes that are already timed take turns with these beats.
         span += (
             min(beats, self.beats_written.count_during(first - 1, first - 1 + span)) * beat_cycles
@@ -132,6 +133,10 @@ class ExternalPort:
         reader.granted.add(1, granted)
         return granted
 
+    def _train_cycles(self, beats: int, bursts: int) -> float:
+        """From the first beat of consecutive bursts to the end of the last."""
+        return beats * self._beat_cycles + (bursts - 1) * self._burst_cycles
+
     def _first_beat(self, granted: float) -> float:
         """The cycle in which an idle memory answers a burst."""
         return granted + latency.AXI_MANAGER_CYCLES + self._memory_cycles
@@ -144,11 +149,11 @@ class ExternalPort:
         room_for_bursts = yield from self._bursts_read.wait_for(bursts)
         return max(room_for_beats, room_for_bursts - 1)
 
-    def write(self, beats: int, first: float, last: float) -> float:
+    def write(self, beats: int, bursts: int, first: float, last: float) -> float:
         """Write `beats` that become ready from cycle `first` to cycle `last`. Returns the cycle of
         the memory's response."""
-        first = max(first, self._last_write_cycle + self._beat_cycles)
-        own_cycles = beats * self._beat_cycles
+        first = max(first, self._last_write_cycle + self._beat_cycles + self._burst_cycles)
+        own_cycles = self._train_cycles(beats, bursts)
         # Reads that are already timed keep their times, and later ones are delayed instead.
         reads = min(beats, self.beats_read.count_during(first - 1, first - 1 + own_cycles))
         # The gap that this leaves among the reads is not idle: the displaced beats move in it.
@@ -157,7 +162,8 @@ class ExternalPort:
         displaced = min(beats - reads, self._displaced_beats)
         self._displaced_beats += reads - displaced
         interleaved_cycles = (reads + displaced) * self._beat_cycles
-        self._last_read_cycle += interleaved_cycles
+        if interleaved_cycles:
+            self._last_read_cycle += interleaved_cycles + bursts * self._burst_cycles
         end = max(last, first + own_cycles + interleaved_cycles - self._beat_cycles)
         self._last_write_cycle = end
         self.beats_written.add(beats, end, end - first + 1)

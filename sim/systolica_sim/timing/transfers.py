@@ -20,7 +20,7 @@ _STORE_BEAT_CYCLES = latency.STORE_FIRST_BEAT_CYCLES - 1 + latency.AXI_MANAGER_C
 _MAX_TILES_AT_ONCE = 8
 _TILES_AHEAD_FOR_EACH = 8
 """Weights from the buffer are timed n tiles at once while the FIFO holds n times this many."""
-_UNPACKED_AT_ONCE = latency.MAX_BURST_BEATS // 2
+_UNPACKED_AT_ONCE = 8
 """The most packed rows that are timed together. The unpacker's FIFO has room for several such."""
 _UNPACK_LEAD_CYCLES = latency.UNPACK_START_CYCLES - latency.UNPACK_CYCLES
 """From a packed row arriving to the unpacker beginning a row that waits for it."""
@@ -61,7 +61,7 @@ class LoadModel:
             assert isinstance(op, Transfer)
             offered = (yield from self._queue.issue(instruction)) + latency.FIRST_BURST_CYCLES
             max_beats, max_bursts = self._port.longest_train(self.reader, offered)
-            for beats, bursts, runs in trains(op, self._port.width_bytes, max_beats, max_bursts):
+            for beats, bursts, runs in trains(op, self._port, max_beats, max_bursts):
                 offered = max(offered, accepted + latency.BURST_INTERVAL_CYCLES)
                 if runs:
                     self._queue.released = offered - _RELEASE_LEAD_CYCLES
@@ -97,7 +97,7 @@ def store(
             Contender(traffic.weight_reads),
         ]
         # Writes alternate with reads beat by beat, so a long train of them holds up no reader.
-        for beats, bursts, runs in trains(op, port.width_bytes, MAX_TRAIN_BEATS, MAX_TRAIN_BEATS):
+        for beats, bursts, runs in trains(op, port, MAX_TRAIN_BEATS, MAX_TRAIN_BEATS):
             offered = max(offered, accepted + latency.BURST_INTERVAL_CYCLES)
             if runs:
                 queue.released = offered - _RELEASE_LEAD_CYCLES
@@ -119,7 +119,7 @@ def store(
                     queue.released = accepted - _RELEASE_LEAD_CYCLES
             traffic.store_reads.add(beats, read_end, read_end - start)
             first, last = start + _STORE_BEAT_CYCLES, read_end - 1 + _STORE_BEAT_CYCLES
-            response = port.write(beats, first, last)
+            response = port.write(beats, bursts, first, last)
         queue.retired.add(1, response + latency.AXI_MANAGER_CYCLES + latency.DMA_RETIRE_CYCLES)
 
 
@@ -219,8 +219,7 @@ class WeightFetchModel:
         row_bytes = config.weight_pitch(op.operand_bytes)
         depth, runs = geometry.stored_rows(op)
         run_bytes, beats_per_row = depth * row_bytes, row_bytes // width
-        tile_beats = config.array_size * config.weight_pitch(1) // width
-        max_beats = min(latency.MAX_BURST_BEATS, tile_beats)
+        max_beats = latency.weight_burst_beats(config)
         offered = released = start + latency.FIRST_BURST_CYCLES + latency.WEIGHT_REQUEST_CYCLES
         for run in range(runs):
             released = max(offered, self._accepted) - latency.WEIGHT_REQUEST_CYCLES

@@ -46,7 +46,10 @@ def vector(folder, name):
 
 @pytest.fixture(scope="module", autouse=True)
 def cached_verilog():
-    with mock.patch("systolica.handoff.export.verilog", lambda config, _: chip_verilog(config)):
+    def files(config, *_, split):
+        return {"systolica.v": chip_verilog(config)}
+
+    with mock.patch("systolica.handoff.export.verilog_files", files):
         yield
 
 

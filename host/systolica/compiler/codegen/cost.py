@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from systolica_hdl.config import Config
 from systolica_hdl.isa.geometry import vector_beats
-from systolica_hdl.isa.latency import MAX_BURST_BEATS, tile_cycles
+from systolica_hdl.isa.latency import READ_QUANTUM_BEATS, tile_cycles
 
 from .. import timing
 from ..kernels.ir import View
@@ -118,7 +118,7 @@ def _transfer(view: View, box: tuple[int, ...], config: Config) -> tuple[float, 
         run *= size
     runs = math.prod(box) * view.itemsize / run
     alone = timing.transfer_cycles(run, runs, config)
-    return alone, alone + min(runs, config.reads_in_flight) * MAX_BURST_BEATS
+    return alone, alone + min(runs, config.reads_in_flight) * READ_QUANTUM_BEATS
 
 
 def _repack(elements: int, planes: int, contiguous: bool, config: Config) -> float:

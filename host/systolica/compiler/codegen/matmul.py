@@ -66,7 +66,7 @@ class MatrixLowering:
         if spare > 0:  # a load also needs the buffer's write port, which the vector unit uses
             spare *= 1 - cost.vector / cost.steady_state
         idle = max(emitter.idle_port_cycles + spare, 0)
-        most = emitter.staging_bytes / emitter.config.memory_bytes_per_cycle
+        most = emitter.staging_bytes / emitter.config.port_rate
         emitter.idle_port_cycles = min(idle, most)
         last_channels = (work.channels - 1) // self.width * self.width
         vector_gap = (cost.steady_state - cost.vector) / tiling.output_tiles

@@ -94,7 +94,7 @@ def chosen_plan(graph: Graph, examples: int, mesh: Mesh, config: Config) -> Plan
         count, outputs = mesh.count(split), node.output.shape[-1]
         columns = config.lanes * -(-outputs // (count * config.lanes))
         work = macs(node) / outputs * columns / config.peak_macs
-        fetch = _weight_bytes(node) / count / config.memory_bytes_per_cycle
+        fetch = _weight_bytes(node) / count / config.port_rate
         gathered = math.prod(node.output.shape) * node.output.dtype.itemsize * (1 - 1 / count)
         hops = sum(mesh.count((axis,)) - 1 for axis in split)
         exchange = gathered / config.link_bytes_per_cycle
