@@ -17,6 +17,7 @@ SINE, X, Y = public_model("sine.tflite")
 NEEDING_EXTRAS = {
     "onnx": ("run", public_model("mnist_int8.onnx")[0]),
     "serial": ("run", SINE, "-i", "x.npy", "--backend=serial", "--port=none"),
+    "soc": ("soc",),
     "sweep": ("sweep", SINE, "-o", "study"),
     "synth": ("synth", "--target=xc7"),
     "toolchain": ("toolchain", "install"),

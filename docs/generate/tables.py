@@ -11,6 +11,7 @@ from systolica.assembly.syntax import spell
 from systolica.assembly.values import declared
 from systolica.importers import onnx, tflite
 from systolica_hdl.config import DEFAULT_PRESET, PRESETS, Config
+from systolica_hdl.export.annotations import activity_bits
 from systolica_hdl.isa import Condition, Operation
 from systolica_hdl.isa.fields import Kind, slots
 from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
@@ -115,6 +116,11 @@ def _registers() -> str:
     return table(("Offset", "Register", "Access", "Bits", "Meaning"), rows)
 
 
+def _activity() -> str:
+    rows = [(f"`{bits}`", f"`{name}`", text) for name, (bits, text) in activity_bits().items()]
+    return table(("Bits of `activity`", "Field", "Meaning"), rows)
+
+
 def _operators() -> str:
     rows = [("TFLite", name, "exact", e.limits) for name, e in sorted(tflite.OPERATORS.items())]
     rows += [
@@ -136,4 +142,5 @@ TABLES = {
     "scalar": _scalar,
     "config": _config,
     "registers": _registers,
+    "activity": _activity,
 }

@@ -2,11 +2,12 @@
 
 from amaranth import Cat, Const, Mux, Signal
 
-from systolica_hdl.interfaces.memory import BURST
+from systolica_hdl.interfaces.memory import burst_layout
 from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, Channel, Ledger, fifo_slots, skid_slots
 from tests.formal.solver import Proof
 
+BURST = burst_layout(16)
 WIDTH_BYTES = 2
 CLIENTS = 3
 WRITES_IN_FLIGHT = 3

@@ -27,7 +27,7 @@ class Channel:
     """Stands in for conda-forge."""
 
     def __init__(self):
-        self.packages, self.requests = {"verilator", "iverilog"}, []
+        self.packages, self.requests = {"verilator", "iverilog", toolchain.CLANG, "lld"}, []
 
     async def solve(self, _, specs, **options):
         self.requests.append(options)
@@ -38,7 +38,7 @@ class Channel:
 
     async def install(self, names, target_prefix, **_):
         for name in names:
-            write_tool(target_prefix, name)
+            write_tool(target_prefix, toolchain.LINKER if name == "lld" else name)
 
 
 @pytest.fixture
@@ -61,16 +61,16 @@ def test_what_is_installed_is_pinned(channel, command, monkeypatch, platform):
     (request,) = channel.requests
     if platform == "linux-64":
         pinned = {constraint.partition("==")[0] for constraint in request["constraints"]}
-        assert pinned >= {"verilator", "iverilog", "python", "gxx_impl_linux-64"}
+        assert pinned >= {"verilator", "iverilog", "lld", "python", "gxx_impl_linux-64"}
     else:
         assert request["exclude_newer"]
 
 
 @pytest.mark.parametrize("has_own_verilator", [False, True])
 def test_a_platform_without_icarus_gets_verilator(channel, command, tmp_path, has_own_verilator):
-    channel.packages = {"verilator"}
-    if has_own_verilator:
-        write_tool(tmp_path / "system", "verilator")
+    channel.packages.remove("iverilog")
+    for name in ("verilator", toolchain.CLANG, toolchain.LINKER) if has_own_verilator else ():
+        write_tool(tmp_path / "system", name)
     assert "system's package manager" in command("toolchain", "install")
     assert toolchain.require("verilator").version == "99.0"
     assert (tmp_path / "tools" / "bin").exists() != has_own_verilator

@@ -5,6 +5,7 @@ import pytest
 from systolica_hdl.config import load_config
 from systolica_hdl.isa import Halt, ReadHostMemory, Segment, WriteHostMemory, encode
 from systolica_sim.timing import estimate, trains
+from systolica_sim.timing.memory_port import ExternalPort
 
 SHAPES = {
     "aligned runs": {"size": 16, "counts": (250, 2), "memory_strides": (64, 16)},
@@ -15,6 +16,7 @@ MEMORIES = {
     "usual": {},
     "slow": {"memory_bytes_per_cycle": 1.5},
     "distant": {"memory_latency_cycles": 300},
+    "costly bursts": {"memory_burst_cycles": 5},
     "few in flight": {"reads_in_flight": 5},
 }
 
@@ -26,10 +28,10 @@ def burst_by_burst(monkeypatch):
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_trains_are_few_and_hold_every_burst(shape, monkeypatch):
-    op = ReadHostMemory(**shape)
-    grouped = list(trains.trains(op, 8, 48, 24))
+    op, port = ReadHostMemory(**shape), ExternalPort(load_config(long_bursts=False), 8, 8)
+    grouped = list(trains.trains(op, port, 48, 24))
     burst_by_burst(monkeypatch)
-    single = list(trains.trains(op, 8, 48, 24))
+    single = list(trains.trains(op, port, 48, 24))
     assert len(grouped) <= len(single) / 3
     assert max(train.beats for train in grouped) <= 48
     assert list(map(sum, zip(*grouped, strict=True))) == list(map(sum, zip(*single, strict=True)))

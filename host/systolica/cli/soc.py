@@ -19,6 +19,7 @@ from .options import (
     Stats,
     parse_options,
 )
+from .tables import printable
 
 if TYPE_CHECKING:
     from ..soc import SocBuild
@@ -83,49 +84,49 @@ def command(
     stats: Stats = None,
 ) -> None:
     """Build a RISC-V system with DRAM around the chip, and run it or make its bitstream."""
-    from ..soc import build_soc, run_soc
+    from ..soc import build_soc, run_soc, soc_program
     from . import console
     from .files import require_output_count, write_array, write_stats
-    from .tables import printable
 
-    options, outputs = parse_options(locals()), outputs or []
-    shared = (
-        "settings",
-        "batch",
-        "carry_state",
-        "sizes",
-        "constants",
-        "output_tensors",
-        "max_cycles",
-    )
-    keywords: dict[str, Any] = {name: getattr(options, name) for name in shared}
-    with Outputs([*filter(None, [model, firmware]), *(inputs or ())]) as staging:
+    options, outputs, simulated = parse_options(locals()), outputs or [], board == BoardName.SIM
+    if not simulated and (len(outputs) > 1 or any(p.suffix.lower() == ".npy" for p in outputs)):
+        raise SystolicaError(f"on {board}, --output is the one folder to build in")
+    if simulated and firmware and outputs:
+        raise SystolicaError("your own firmware can only print; leave out --output")
+    with Outputs(filter(None, [model, firmware, *(inputs or ())])) as staging:
         stats_file = stats and staging.file(stats)
+        files = [staging.file(path) for path in outputs if simulated]
         with console.progress() as report:
-            keywords |= {"firmware": firmware, "on_progress": report}
-            if board != BoardName.SIM:
-                if len(outputs) > 1 or (outputs and outputs[0].suffix.lower() == ".npy"):
-                    raise SystolicaError(f"on {board}, --output is the one folder to build in")
-                keywords |= {"folder": next(iter(outputs), None), "routing": route, "seed": seed}
-                built = build_soc(board, model, inputs or None, config, **keywords)
-                if stats_file:
-                    write_stats(stats_file, built.synthesis.stats() if built.synthesis else {})
-            else:
-                if firmware and outputs:
-                    raise SystolicaError("your own firmware can only print; leave out --output")
-                files = [staging.file(path) for path in outputs]
-                keywords["on_line"] = lambda line: print(printable(line), flush=True)
-                result = run_soc(model, inputs or None, config, **keywords)
-                require_output_count(result.program, outputs)
+            report("compiling", None)
+            program, given = soc_program(board, model, inputs or None, options)
+            keywords: dict[str, Any] = {
+                "settings": options.settings,
+                "carry_state": carry_state,
+                "firmware": firmware,
+                "max_cycles": options.max_cycles,
+                "on_progress": report,
+            }
+            if simulated:
+                require_output_count(program, outputs)
+                result = run_soc(program, given, on_line=_print_line, **keywords)
+                figures = result.stats()
                 for file, array in zip(files, result.outputs.values(), strict=False):
                     write_array(file, array)
-                if stats_file:
-                    write_stats(stats_file, result.stats())
-    if board != BoardName.SIM:
+            else:
+                keywords |= {"folder": next(iter(outputs), None), "routing": route, "seed": seed}
+                built = build_soc(board, program, given, **keywords)
+                figures = built.synthesis.stats() if built.synthesis else {}
+        if stats_file:
+            write_stats(stats_file, figures)
+    if not simulated:
         _print_build(built)
     elif result.measurement:
         print()
         console.print_summary(result)
+
+
+def _print_line(line: str) -> None:
+    print(printable(line), flush=True)
 
 
 def _print_build(built: "SocBuild") -> None:

@@ -43,8 +43,15 @@ def soc_config(
     return load_config(config or chosen.preset).updated({**chosen.keys, **(settings or {})})
 
 
-def soc_program(board: str, model: Model, options: Options, inputs: Inputs | None) -> Program:
-    """A model's program for a board. One that is already compiled brings its own chip."""
+def soc_program(
+    board: str, model: Model | None, inputs: Inputs | None, options: Options
+) -> tuple[Program, Inputs | None]:
+    """A model's program for a board, and its inputs. One that is already compiled brings its own
+    chip. With no model, the demo's network reads a few digits."""
+    require_tools()
+    if model is None:
+        model = digits_graph()
+        inputs = held_out_digits()[0][:_DEMO_DIGITS] if inputs is None else inputs
     if isinstance(model, Program) or (not isinstance(model, Graph) and is_program_file(model)):
         model = build_program(model, replace(options, settings={}))
         options = replace(options, config=model.target)
@@ -52,7 +59,7 @@ def soc_program(board: str, model: Model, options: Options, inputs: Inputs | Non
     program = build_program(model, replace(options, config=chip, settings={}), inputs)
     program.require_one_chip("run in a system")
     verify(program)
-    return program
+    return program, inputs
 
 
 def _application(
@@ -62,14 +69,10 @@ def _application(
     firmware: PathSource | None,
     options: Options,
 ) -> tuple[Application, Examples | None]:
-    """The firmware's contents. With no model, the demo's network reads a few digits."""
-    require_tools()
+    """The firmware's contents, and the examples that its frames are made of."""
     if not 1 <= options.max_cycles <= MAX_CYCLES:
         raise SystolicaError(f"max_cycles must be from 1 to {MAX_CYCLES:,}")
-    if model is None:
-        model = digits_graph()
-        inputs = held_out_digits()[0][:_DEMO_DIGITS] if inputs is None else inputs
-    program = soc_program(board, model, options, inputs)
+    program, inputs = soc_program(board, model, inputs, options)
     require_unbatched_state(program, options.carry_state)
     if inputs is None and board == SIMULATED and not firmware:
         inputs = ()

@@ -83,7 +83,16 @@ def test_it_fails_when_one_byte_of_a_vector_is_changed(exported, name):
 
 @pytest.mark.parametrize(
     "config",
-    [TINY, load_config(BUILT["smallest"], memory_bytes_per_cycle=5.5, weight_bytes_per_cycle=12.3)],
+    [
+        TINY,
+        load_config(
+            BUILT["smallest"],
+            memory_bytes_per_cycle=5.5,
+            weight_bytes_per_cycle=12.3,
+            memory_burst_cycles=2.5,
+            memory_bus_bits=32,
+        ),
+    ],
     ids=["one port", "a weight port"],
 )
 def test_a_matrix_product_passes(tmp_path, config):

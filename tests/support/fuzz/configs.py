@@ -63,5 +63,7 @@ def random_config(seed, *, most_lanes=16):
             "buffer_bytes": 16 * config.row_bytes * round(between(8, 512)),
             "vector_overlap": r.random() < 0.7,
             "lane_sharing": r.choice([n for n in (0, 0, 2, 4) if 2 * n <= config.lanes]),
+            "memory_bus_bits": r.choice([0, 0, 2, 4]) * config.port_bytes,
+            "memory_burst_cycles": r.choice([0, 0, 3.5]),
         }
     )
