@@ -106,6 +106,8 @@ class Config:
     memory_burst_cycles: float = _key(
         0.0, "cycles that external memory loses after each burst", 0, 10_000, chip=False
     )
+    float_lanes: bool = _key(False, "float32 vector lanes beside integer cells; bfloat16 has them")
+    wide_rows: bool = _key(False, "the buffer moves a vector of 32-bit elements in one access")
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -165,6 +167,10 @@ class Config:
         return self.lanes // self.vector_parts
 
     @property
+    def has_float_lanes(self) -> bool:
+        return self.bfloat16 or self.float_lanes
+
+    @property
     def operand_bytes(self) -> int:
         """Size of the widest operand that a cell takes."""
         return 2 if self.bfloat16 else 1
@@ -214,13 +220,17 @@ class Config:
     @property
     def row_bytes(self) -> int:
         """Bytes that one access to the unified buffer moves, at any byte address."""
+        return max(self._base_row_bytes, 4 * self.vector_lanes * self.wide_rows)
+
+    @property
+    def _base_row_bytes(self) -> int:
         return max(self.lanes * self.operand_bytes, self.port_bytes)
 
     @property
     def link_bytes(self) -> int:
         """Size of a link's word: up to a row, so that an engine feeds four in half its time."""
         wanted = 1 << (math.ceil(8 * self.link_bytes_per_cycle) - 1).bit_length()
-        return min(max(8, wanted), self.row_bytes)
+        return min(max(8, wanted), self._base_row_bytes)
 
     @property
     def address_bits(self) -> int:
@@ -322,6 +332,13 @@ NEW_KEYS_OFF: Mapping[str, Any] = {
 
 DEFAULT_PRESET = "edge-64"
 
+_EDGE_256: dict[str, Any] = {
+    "array_size": 16,
+    "accumulator_rows": 1024,
+    "weight_fifo_tiles": 32,
+    "queue_words": 96,
+}
+
 _V5E: dict[str, Any] = {
     "arrays": 4,
     "bfloat16": True,
@@ -346,7 +363,10 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         packed_weights=False,  # its rows are too short to gain
     ),
     "edge-64": Config(),
-    "edge-256": Config(array_size=16, accumulator_rows=1024, weight_fifo_tiles=32, queue_words=96),
+    "edge-256": Config(**_EDGE_256),
+    "edge-llm": Config(
+        **_EDGE_256, float_lanes=True, wide_rows=True, scalar_unit=True, transposer=True
+    ),
     "ulx3s": Config(
         buffer_bytes=64 * KIB,
         weight_fifo_tiles=64,

@@ -21,12 +21,14 @@ class Extension:
 
     `used_by(instruction)` says whether an instruction needs it, and `encoded_by(located)` whether
     the words that it was decoded from do. Both are None for an extension that no program can depend
-    on, such as one that only makes the chip faster.
+    on, such as one that only makes the chip faster. `part_of` is a key of release 1.0 that includes
+    the extension, so that no program needs it on a chip with that key.
     """
 
     bit: int
     used_by: Callable[[Any], bool] | None = None
     encoded_by: Callable[[Any], bool] | None = None
+    part_of: str | None = None
 
     @property
     def can_be_needed(self) -> bool:
@@ -43,14 +45,24 @@ def _sets_any(**defaults: object) -> Callable[[Any], bool]:
     return lambda op: any(getattr(op, name, value) != value for name, value in defaults.items())
 
 
+def _uses_floats(op: Any) -> bool:
+    vectors = (getattr(op, name, None) for name in ("source", "second", "result"))
+    in_memory = any("FLOAT" in each.element.name for each in vectors if hasattr(each, "element"))
+    return in_memory or bool(getattr(op, "arithmetic", 0))
+
+
 EXTENSIONS: dict[str, Extension] = {
     "extension_registers": Extension(bit=0),
     "line_buffers": Extension(bit=1, used_by=_sets_any(multiline=False, fill=(0, 0))),
-    "packed_weights": Extension(bit=2, used_by=_sets_any(packed=False, packed_rows=1)),
+    "packed_weights": Extension(
+        bit=2, used_by=_sets_any(packed=False, packed_rows=1, packed_bits=0)
+    ),
     "vector_overlap": Extension(bit=3),
     "compact_code": Extension(bit=4, encoded_by=lambda located: located.implied_words > 0),
     "short_biases": Extension(bit=5, used_by=_sets_any(short_biases=False)),
     "long_bursts": Extension(bit=6),
+    "float_lanes": Extension(bit=7, used_by=_uses_floats, part_of="bfloat16"),
+    "wide_rows": Extension(bit=8),
 }
 """Every extension, by its config key."""
 
@@ -76,8 +88,15 @@ def extensions_in(mask: int) -> frozenset[str]:
     return frozenset(key for key, extension in EXTENSIONS.items() if mask >> extension.bit & 1)
 
 
-def extensions_used(decoded: Iterable[Any]) -> frozenset[str]:
-    """The extensions that at least one of the decoded instructions needs."""
-    return frozenset(
-        key for located in decoded for key, each in EXTENSIONS.items() if each.is_needed(located)
-    )
+def extensions_used(decoded: Iterable[Any], config: Any) -> frozenset[str]:
+    """The extensions that at least one of the instructions, decoded for `config`, needs."""
+    unused = {
+        key: each
+        for key, each in EXTENSIONS.items()
+        if key in config.required_extensions
+        and not (each.part_of and getattr(config, each.part_of))
+    }
+    offered = frozenset(unused)
+    for located in decoded:
+        unused = {key: each for key, each in unused.items() if not each.is_needed(located)}
+    return offered - unused.keys()

@@ -7,6 +7,10 @@ from .api import matmul as matmul
 from .api import run as run
 from .api import verify as verify
 from .api.collectives import collective as collective
+from .api.generating import Generation as Generation
+from .api.generating import LanguageModel as LanguageModel
+from .api.generating import generate as generate
+from .api.language import rounded_weights as rounded_weights
 from .api.quantizing import quantize as quantize
 from .assembly import assemble as assemble
 from .assembly import disassemble as disassemble

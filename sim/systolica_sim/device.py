@@ -137,6 +137,10 @@ class Device(ABC):
         External memory keeps its contents between runs. Raises `ChipFault` or `Hang`.
         """
 
+    def enter(self, code: range) -> None:
+        """Let later runs take only these bytes of the loaded code, which are a program of their own."""
+        raise SystolicaError(f"the back end {self.name} runs only whole programs")
+
     def close(self) -> None:  # noqa: B027
         """Release the simulator and finish the waveform."""
 

@@ -112,6 +112,10 @@ class Chip(Device):
         self.write_memory(self._windows["code"].start, image.code)
         self.write(Segment.CONSTANTS, image.constants)
 
+    def enter(self, code: range) -> None:
+        self.write_register("code_base", self._windows["code"].start + code.start)
+        self.write_register("code_size", len(code))
+
     def write(self, segment: Segment, data: bytes, offset: int = 0) -> None:
         window = self._window(segment)
         if not 0 <= offset <= len(window) - len(data):

@@ -130,13 +130,14 @@ def test_a_boards_files_work_from_any_folder(command, board, pins):
 
 def test_the_core_joins_a_users_soc_twice(tmp_path):
     script = """
+import os
 from litex_boards.targets.radiona_ulx3s import BaseSoC
 import systolica_hdl
 soc = BaseSoC(cpu_type="vexriscv", integrated_rom_size=4096, l2_size=0)
 small = {"preset": "tiny", "array_size": 2}
 assert systolica_hdl.add_to_soc(soc, small, name="first", origin=0x80010000).memory_bus_bits == 16
 systolica_hdl.add_to_soc(soc, small | {"weight_bytes_per_cycle": 8}, name="second")
-soc.platform.output_dir = "."
+soc.platform.output_dir = os.getcwd()
 soc.build(build_dir="gateware", build_name="top", run=False)
 assert soc.mem_regions["first"].origin == 0x80010000 and "SECOND_INTERRUPT" in soc.constants
 try:

@@ -58,6 +58,9 @@ _KnownOperands = dict[Engine, Sequence[int | None]]
 """What each engine's operand registers hold at a point in a program: None where that depends on
 the path to it."""
 
+Memo = dict[int, tuple[object, EngineInstruction]]
+"""The instruction that was last issued at each program counter, and the state that it came from."""
+
 
 class IllegalWord(SystolicaError):
     """Code that does not decode, or cannot run. The chip would stop there with `fault`."""
@@ -99,7 +102,7 @@ def operand_words(instruction: EngineInstruction, config: Config) -> list[int]:
         ):
             raise SystolicaError(
                 f"{instruction.mnemonic}: {slot.name}={slot.of(instruction).name.lower()} needs a "
-                "chip with bfloat16"
+                "chip with bfloat16 or float_lanes"
             )
         if value not in slot.range:
             raise SystolicaError(
@@ -234,10 +237,11 @@ class Decoder:
     """Decodes words one at a time, and keeps the operand registers that they set.
 
     An indexed operand is resolved if its register has a value in `scalars`. Otherwise it stays in
-    the instruction's `indexed`.
+    the instruction's `indexed`. A `memo` that is kept makes the same code quick to decode again.
     """
 
-    def __init__(self, code: bytes, config: Config) -> None:
+    def __init__(self, code: bytes, config: Config, memo: Memo | None = None) -> None:
+        self._memo = {} if memo is None else memo
         self.words = struct.unpack_from(f"<{len(code) // WORD_BYTES}Q", code)
         self.scalars: list[int | None] = [None] * SCALAR_REGISTERS
         self._config = config
@@ -288,7 +292,10 @@ class Decoder:
             after, self._waits[engine] = tuple(self._waits[engine]), []
             indexed = tuple(pair for _, pair in sorted(self._indexed[engine].items()))
             words = tuple(self._operands[engine])
-            return _instruction(Engine(engine), words, after, indexed, self._config, pc)
+            state = words, after, indexed
+            if pc not in self._memo or self._memo[pc][0] != state:
+                self._memo[pc] = state, _instruction(Engine(engine), *state, self._config, pc)
+            return self._memo[pc][1]
         if opcode in _CONTROL_CLASSES:
             return _CONTROL_CLASSES[Opcode(opcode)]()
         raise self._illegal(pc)

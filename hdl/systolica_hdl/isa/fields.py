@@ -54,10 +54,10 @@ def number(bits: int, *, signed: bool = False) -> Kind:
 
 
 def choice(enum: type[IntEnum], floats_from: IntEnum | None = None) -> Kind:
-    """One of an enum's values. Those from `floats_from` on exist only with `bfloat16`."""
+    """One of an enum's values. Those from `floats_from` on exist only with float lanes."""
 
     def maximum(config: Config) -> int:
-        return max(enum) if floats_from is None or config.bfloat16 else floats_from - 1
+        return max(enum) if floats_from is None or config.has_float_lanes else floats_from - 1
 
     return Kind(
         enum.__name__, lambda config: maximum(config).bit_length(), type=enum, maximum=maximum

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from ..config import Config
 from ..errors import SystolicaError
-from .encoding import Decoder, IllegalWord, Located
+from .encoding import Decoder, IllegalWord, Located, Memo
 from .enums import Fault
 from .instructions import EngineInstruction, Halt
 from .scalar import (
@@ -23,10 +23,12 @@ from .scalar import (
     Scalar,
     ScalarInstruction,
 )
-from .words import wrapped
+from .words import WORD_BYTES, wrapped
 
 MAX_REPLAYED_WORDS = 1 << 22
 """Software follows a program's loops for this many words, and then treats them as endless."""
+_REPLAYS_OF_A_WORD = 256
+"""A long program may replay this many times its length, as a language model does for its cache."""
 
 
 class UnknownBranch(SystolicaError):
@@ -46,7 +48,7 @@ class Endless(SystolicaError):
 
 
 def follow(
-    code: bytes, config: Config, read: Callable[[int], int] | None = None
+    code: bytes, config: Config, read: Callable[[int], int] | None = None, memo: Memo | None = None
 ) -> Iterator[Located]:
     """The instructions that run, up to the first `halt` or the end of the code.
 
@@ -55,7 +57,7 @@ def follow(
     that. Known registers are added to their operands; unknown ones stay in `indexed` and `base`.
     Raises `IllegalWord` where the chip would stop, `UnknownBranch` and `Endless`.
     """
-    decoder, loops = Decoder(code, config), _LoopDetector()
+    decoder, loops = Decoder(code, config, memo), _LoopDetector(len(code) // WORD_BYTES)
     registers = decoder.scalars
     registers[:] = [0] * SCALAR_REGISTERS
     pc = start = furthest = 0
@@ -140,7 +142,8 @@ class _LoopDetector:
     change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, code_words: int) -> None:
+        self._limit = max(MAX_REPLAYED_WORDS, _REPLAYS_OF_A_WORD * code_words)
         self.checkpoint: tuple[int | None, ...] | None = None
         self.idle_iterations = self._iterations = self._words = 0
 
@@ -156,5 +159,5 @@ class _LoopDetector:
             raise Endless(
                 pc, f"has given no engine any work for {MAX_IDLE_ITERATIONS:,} iterations"
             )
-        if self._words > MAX_REPLAYED_WORDS:
-            raise Endless(pc, f"has not ended after {MAX_REPLAYED_WORDS:,} words")
+        if self._words > self._limit:
+            raise Endless(pc, f"has not ended after {self._limit:,} words")

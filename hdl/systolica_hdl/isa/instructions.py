@@ -166,6 +166,9 @@ class ReadWeights(EngineInstruction):
     width: int = operand(COUNT.only_with("transposer"), "columns of transposed weights")
     packed: bool = operand(FLAG.only_with("packed_weights"), "the rows are packed", word=True)
     packed_rows: int = operand(COUNT.only_with("packed_weights"), "rows that hold them packed")
+    packed_bits: int = operand(
+        number(4).only_with("packed_weights"), "bits of every packed weight; 0 if headers say"
+    )
 
     @property
     def operand_bytes(self) -> int:

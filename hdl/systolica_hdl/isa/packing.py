@@ -6,6 +6,8 @@ not zero, and so suit pruned layers and narrow ones.
 
 A *header* holds the codes of a row or two. It comes before the groups of the *previous* header, so
 that the hardware knows every length a cycle early. docs/instruction-set.md has the details.
+
+A stream with `packed_bits` has no headers: that number is the code of every group. It suits int4.
 """
 
 from ..config import Config

@@ -41,6 +41,7 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
                     (op.packed != 0) & ((op.floating != 0) | (op.transposed != 0)),
                     "packed weights are neither floating nor transposed",
                 )
+                yield op.packed_bits > 8, "a weight has at most 8 bits"
         case Engine.MATRIX:
             yield (
                 (op.depthwise != 0) & (op.depth > config.array_size),
@@ -58,7 +59,7 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
             yield op.result.broadcast != 0, "a result cannot be broadcast"
             if not config.float_requantization:
                 yield op.rounding == Rounding.FLOAT, "rounding=float needs float_requantization"
-            if config.bfloat16:
+            if config.has_float_lanes:
                 yield (
                     (op.function >= Function.TO_INTEGER) & (op.arithmetic == Arithmetic.INTEGER),
                     "this function is for floats",

@@ -26,8 +26,9 @@ from ..parts.loop_nest import LoopNest
 from ..parts.pipeline import delayed, registered, wire
 from ..parts.streams import Fifo, fires, first_cycle, flow, stream_of
 
-SHAPE = data.StructLayout({"depth": 16, "runs": 16})
-"""A stream unpacks to `runs + 1` matrices of `depth + 1` rows."""
+SHAPE = data.StructLayout({"depth": 16, "runs": 16, "code": CODE_BITS})
+"""A stream unpacks to `runs + 1` matrices of `depth + 1` rows. It has headers if `code` is 0, and
+otherwise that is the code of all its groups."""
 
 
 def row_layout(bits: int) -> data.StructLayout:
@@ -71,13 +72,15 @@ class Unpacker(Block):
         m.submodules.fifo = fifo = Fifo(self._row, packed_fifo_rows(self._config), block_ram=True)
         m.d.comb += [fifo.i.valid.eq(self.packed.valid), fifo.i.payload.eq(self.packed.payload)]
         m.d.sync += self.freed.eq(fires(fifo.o))
-        wanted = self._count_rows(m)
-        stored, codes, has_header = self._find_row(m, fifo.o, wanted)
+        wanted, fixed_code = self._count_rows(m)
+        stored, codes, has_header = self._find_row(m, fifo.o, wanted, fixed_code)
 
         # A group's bytes begin where those of the header and of the groups before it end.
         start: Value = Mux(has_header, self._header_bytes, 0)
         if self._groups > 1:
-            stored, start = stored[8 * self._header_bytes :], Const(0)
+            after_header = stored[8 * self._header_bytes :]
+            stored = wire(m, Mux(has_header, after_header, stored[: len(after_header)]))
+            start = Const(0)
         weights = []
         for k in range(self._groups):
             m.submodules[f"group{k}"] = group = shared(platform, GroupDecoder)
@@ -97,8 +100,11 @@ class Unpacker(Block):
     def _length(self, code: Value) -> Value:
         return _by_code(code, list(GROUP_BYTES), GROUP_WEIGHTS.bit_length())
 
-    def _count_rows(self, m: Module) -> Any:
-        """A stream with an iteration for each row that is to be unpacked."""
+    def _count_rows(self, m: Module) -> tuple[Any, Value]:
+        """A stream with an iteration for each row that is to be unpacked, and their shape's code.
+
+        The code may be a cycle late, since the window takes longer than that to fill.
+        """
         m.submodules.shapes = shapes = Fifo(SHAPE, OPEN_WEIGHT_READS + 1)
         connect(m, flipped(self.shape), shapes.i)
         m.submodules.loops = loops = LoopNest([shapes.o.payload.depth, shapes.o.payload.runs])
@@ -106,9 +112,12 @@ class Unpacker(Block):
             loops.start.eq(first_cycle(m, shapes.o)),
             shapes.o.ready.eq(fires(loops.o) & loops.o.payload.final),
         ]
-        return loops.o
+        fixed_code = registered(m, shapes.o.payload.code)
+        return loops.o, fixed_code
 
-    def _find_row(self, m: Module, packed: Any, wanted: Any) -> tuple[Value, Value, Value]:
+    def _find_row(
+        self, m: Module, packed: Any, wanted: Any, fixed_code: Value
+    ) -> tuple[Value, Value, Value]:
         """Slide a window over the stream, by a row's stored bytes in each step.
 
         Returns registers with those bytes, the row's codes, and whether a header comes first.
@@ -119,13 +128,17 @@ class Unpacker(Block):
         window = Signal(8 * window_bytes, reset_less=True)
         position = Signal(range(window_bytes + 1), init=window_bytes)  # of the row's first byte
         codes = Signal(8 * header + CODE_BITS * (groups == 1))  # this row's, then later ones
-        has_header = Signal(init=1)  # always, unless two rows share one
-        primed = Signal()  # the first header has been read, as that of rows with no bytes
+        header_due = Signal(init=1)  # always, unless two rows share one
+        knows_codes = Signal()  # the first header has been read, as that of rows with no bytes
+        is_fixed = wire(m, fixed_code.any())
+        has_header, primed = wire(m, header_due & ~is_fixed), wire(m, knows_codes | is_fixed)
         ended = Signal()  # the stream's final row has left the FIFO
 
         lane_bits = lanes.bit_length() - 1
         stored = wire(m, (window >> position[:lane_bits].shift_left(3))[: 8 * longest])
-        row_codes = codes[: CODE_BITS * groups]
+        row_codes = wire(
+            m, Mux(is_fixed, fixed_code.replicate(groups), codes[: CODE_BITS * groups])
+        )
         length = Mux(has_header, header, 0) + sum(
             self._length(row_codes.word_select(k, CODE_BITS)) for k in range(groups)
         )
@@ -146,17 +159,17 @@ class Unpacker(Block):
 
         with m.If(step & at_final):
             m.d.sync += [
-                each.eq(each.init) for each in (position, codes, has_header, primed, ended)
+                each.eq(each.init) for each in (position, codes, header_due, knows_codes, ended)
             ]
         with m.Elif(step):
             if groups > 1:
-                m.d.sync += [codes.eq(stored), primed.eq(1)]
+                m.d.sync += [codes.eq(stored), knows_codes.eq(1)]
             else:
                 later_codes = Cat(codes[CODE_BITS : 2 * CODE_BITS], stored)
                 m.d.sync += [
                     codes.eq(Mux(has_header, later_codes, codes[CODE_BITS:])),
-                    has_header.eq(~has_header),
-                    primed.eq(primed | ~has_header),
+                    header_due.eq(~header_due),
+                    knows_codes.eq(knows_codes | ~header_due),
                 ]
         found = registered(m, stored, enable=step)
         found_codes = registered(m, row_codes, enable=step)

@@ -121,7 +121,7 @@ class WeightFetch(Block):
         m.d.comb += [
             # It has room for as many shapes as the weight FIFO has for descriptors.
             unpacker.shape.valid.eq(fires(self.fill.descriptor) & op.packed),
-            unpacker.shape.payload.eq(Cat(op.depth, op.runs)),
+            unpacker.shape.payload.eq(Cat(op.depth, op.runs, op.packed_bits)),
             unpacker.packed.valid.eq(self._fetched.valid & packed),
             unpacker.packed.payload.bytes.eq(self._fetched.payload.bytes),
             unpacker.packed.payload.final.eq(self._fetched.payload.final),

@@ -41,7 +41,7 @@ class OperandBus(Block):
     """
 
     def __init__(self, config: Config) -> None:
-        self._mode = mode_layout(config.bfloat16, config.vector_parts)
+        self._mode = mode_layout(config.has_float_lanes, config.vector_parts)
         super().__init__(
             {
                 "op": In(operand_layout(Activate, config)),
@@ -87,7 +87,7 @@ class OperandBus(Block):
             item.mode.restart.eq(beat.restart),
             *(item.mode[name].eq(op[name]) for name in ("rounding", "function", "reduction")),
         ]
-        if self._config.bfloat16:
+        if self._config.has_float_lanes:
             narrow = (op.result.element == Element.BFLOAT16) & (op.result.space == Space.BUFFER)
             m.d.comb += [item.mode.arithmetic.eq(op.arithmetic), item.mode.narrow_result.eq(narrow)]
         if self._config.vector_parts > 1:
@@ -138,6 +138,6 @@ class OperandBus(Block):
         m.d.comb += [self.mode.eq(held.mode), self.writes.eq(held.writes)]
         for lane, word in enumerate(unpack(m, raw, held.size, held.is_signed, layout)):
             m.d.comb += self.words[lane].eq(word)
-            if config.bfloat16:
+            if config.has_float_lanes:
                 with m.If(held.is_bfloat16):
                     m.d.comb += self.words[lane].eq(word.shift_left(16))

@@ -22,7 +22,7 @@ from .writeback import Writeback
 
 
 def lane_options(config: Config) -> dict[str, Any]:
-    floats = {"bfloat16": True} if config.bfloat16 else {}
+    floats = {"bfloat16": True} if config.has_float_lanes else {}
     parts = {"parts": config.vector_parts} if config.vector_parts > 1 else {}
     shortcuts = {"shortcuts": True} if config.vector_overlap else {}
     return {"float_rounding": config.float_requantization, **floats, **parts, **shortcuts}

@@ -6,6 +6,7 @@ command that takes it. `Options.from_keywords` picks it up, and nothing forwards
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -41,6 +42,10 @@ class Options:
     constants: Constants | None = None
     output_tensors: Sequence[str] | None = None
 
+    # A language model: see `language.compile_checkpoint`.
+    weights: str | None = None
+    context: int | None = None
+
     # Compiling it: see `compiling.build_program`.
     config: ConfigSource | None = None
     settings: Mapping[str, object] = field(default_factory=dict)
@@ -72,6 +77,10 @@ class Options:
         """Refuse options that contradict each other, before any slow work starts."""
         if self.batch is not None:
             require_batch(self.batch)
+        if self.context is not None and (
+            not isinstance(self.context, Integral) or self.context < 1
+        ):
+            raise SystolicaError(f"a context is a number of tokens, not {self.context!r}")
         if self.slice is None and self.partitions is not None:
             raise SystolicaError("partitions need chips to lie on; give a slice too")
         if self.switching and self.backend in ("golden", "serial"):

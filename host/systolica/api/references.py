@@ -38,6 +38,6 @@ def reference_note(model: Path, program: Program) -> str | None:
     lines = [_CLAIMS[program.runtime]] if program.runtime else [*_CLAIMS.values()]
     if note := rounding_note(program):
         lines.append(note)
-    if program.config.bfloat16:
+    if program.config.has_float_lanes:
         lines.append("Float operators are near the runtime's results, not equal to them.")
     return "\n".join([*lines, 'See "The same bytes on a desktop" in docs/command-line.md.'])

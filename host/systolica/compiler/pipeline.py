@@ -6,7 +6,7 @@ lead from one to the next. Each new IR is verified.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from systolica_hdl.config import Config
@@ -30,12 +30,13 @@ from .graph.tables import fuse_activations, tabulate
 from .kernels.concatenations import write_in_place
 from .kernels.dot_products import fuse_reductions
 from .kernels.narrowing import narrow
-from .kernels.program import print_kernels, verify_kernels
+from .kernels.program import KernelProgram, print_kernels, verify_kernels
+from .kernels.scans import inline_scans
 from .kernels.selection import select_kernels
 from .kernels.split_k import split_k
 from .limits import require_weights
 from .machine.hazards import find_dependencies, place_waits
-from .machine.ir import print_listing, print_tasks, verify_tasks
+from .machine.ir import MachineProgram, print_listing, print_tasks, verify_tasks
 from .machine.linking import link
 from .machine.prefetch import prefetch_weights
 from .machine.rolling import roll_loops
@@ -44,6 +45,7 @@ from .memory.aliases import remove_copies
 from .memory.allocation import allocate, print_placement
 from .memory.constants import share_weights
 from .memory.epilogues import fuse_epilogues
+from .memory.pool import ConstantPool
 from .strips.rewriting import run_in_strips
 
 OPERATOR_PASSES = (
@@ -89,12 +91,36 @@ def compile_graph(
     taps: Iterable[str] = (),
     on_pass: OnPass = None,
     programs: int = 1,
+    shared: ConstantPool | None = None,
 ) -> Program:
     """Compile a graph of primitives for one chip.
 
     The program also returns the outputs of the layers named in `taps`. `programs` is the number of
-    different programs in the chip's slice, which share a limit on their length.
+    different programs in the chip's slice, which share a limit on their length. With a `shared`
+    pool, its constants go there, and the caller gives them to the program once the pool is full.
     """
+    graph, kernels = _to_kernels(model, config, taps, on_pass, shares_constants=bool(shared))
+    kernels = inline_scans(kernels)
+    placement = allocate(kernels)
+    if on_pass:
+        on_pass("allocate", print_placement(placement))
+
+    pool = shared or ConstantPool(config)
+    machine_level = _Level(_verify_blocks, _print_blocks, on_pass)
+    blocks = machine_level.checked("lower", lower(kernels, placement, programs, pool))
+    for rewrite in MACHINE_PASSES:
+        blocks = machine_level.checked(rewrite.__name__, list(map(rewrite, blocks)))
+    # Rolled loops inside a scan's would multiply the words that software has to follow.
+    listing = [line for b in blocks for line in b.listing] if blocks[1:] else roll_loops(blocks[0])
+    if on_pass:
+        on_pass("roll_loops", print_listing(listing))
+    return link(model, graph, placement, listing, b"" if shared else bytes(pool.data), config)
+
+
+def _to_kernels(
+    model: Graph, config: Config, taps: Iterable[str], on_pass: OnPass, *, shares_constants: bool
+) -> tuple[Graph, KernelProgram]:
+    """The graph after the passes that depend on the chip, and its kernels after theirs."""
     graphs = _Level(verify, print_graph, on_pass)
     graph = graphs.checked("add_outputs", add_outputs(model, taps))
     for rewrite in (tabulate, fuse_activations):
@@ -103,20 +129,24 @@ def compile_graph(
     require_supported(graph, config)
     require_weights(graph, config)
 
-    kernel_level = _Level(verify_kernels, print_kernels, on_pass)
-    kernels = kernel_level.checked("select_kernels", select_kernels(graph, config))
-    kernels = kernel_level.run(KERNEL_PASSES, kernels)
-    placement = allocate(kernels)
-    if on_pass:
-        on_pass("allocate", print_placement(placement))
+    def compile_body(body: Graph) -> KernelProgram:
+        body = to_primitives(body, None, config)
+        return _to_kernels(body, config, (), None, shares_constants=shares_constants)[1]
 
-    machine_level = _Level(verify_tasks, print_tasks, on_pass)
-    machine = machine_level.checked("lower", lower(kernels, placement, programs))
-    machine = machine_level.run(MACHINE_PASSES, machine)
-    listing = roll_loops(machine)
-    if on_pass:
-        on_pass("roll_loops", print_listing(listing))
-    return link(model, graph, placement, listing, machine.constants, config)
+    kernels = replace(
+        select_kernels(graph, config, compile_body), shares_constants=shares_constants
+    )
+    kernel_level = _Level(verify_kernels, print_kernels, on_pass)
+    return graph, kernel_level.run(KERNEL_PASSES, kernel_level.checked("select_kernels", kernels))
+
+
+def _verify_blocks(blocks: list[MachineProgram]) -> None:
+    for block in blocks:
+        verify_tasks(block)
+
+
+def _print_blocks(blocks: list[MachineProgram]) -> str:
+    return "\n\n".join(map(print_tasks, blocks))
 
 
 IR = TypeVar("IR")

@@ -19,6 +19,9 @@ from ..ir import FLOAT32, Tensor, VectorOp
 Real = Tensor | VectorOp
 Operand = Real | float
 
+WHOLE_NUMBERS = 1.5 * 2**23
+"""The floats near this are whole. So a sum with it rounds, and has the integer in its low bits."""
+
 _op = VectorOp.of_floats
 _TINY, _HUGE = 2.0**-126, float(np.finfo(np.float32).max)
 _ONE_IN_EXPONENT = 1 << 23
@@ -133,6 +136,10 @@ def from_integer(x: Real) -> VectorOp:
     return _op(x, arithmetic=Arithmetic.FROM_INTEGER)
 
 
+def scaled_integer(x: Real, scale: Operand) -> VectorOp:
+    return replace(from_integer(x), multiplier=scale)
+
+
 def to_integer(x: Real) -> VectorOp:
     """Toward zero and saturated, with 0 for NaN."""
     return _op(x, function=Function.TO_INTEGER)
@@ -189,9 +196,8 @@ def polynomial(x: Real, coefficients: Sequence[float], **last: Any) -> VectorOp:
 
 def exp(x: Real) -> VectorOp:
     """2^k·exp(r), where x = k·ln 2 + r and r is from 0 to ln 2."""
-    # Floats near `base` are whole, so this sum rounds, and leaves k + 127 in its low bits. The
-    # ends of the clamp are the exponents of zero and infinity.
-    base = 1.5 * 2**23
+    # This leaves k + 127 in its low bits. The clamp's ends are the exponents of zero and infinity.
+    base = WHOLE_NUMBERS
     k = _op(
         x,
         bias=-0.4999 * math.log(2),
@@ -206,7 +212,7 @@ def exp(x: Real) -> VectorOp:
     return multiply(polynomial(r, _EXP), scale)
 
 
-def _ordinary_reciprocal(x: Real) -> VectorOp:
+def ordinary_reciprocal(x: Real) -> VectorOp:
     """For |x| up to 2^126. Negating a float's bits comes within 5% of its reciprocal."""
     guess = VectorOp(x, bias=-_RECIPROCAL_SEED, multiplier=-1)
     excess = _op(x, multiplier=guess, offset=-1.0)
@@ -214,7 +220,7 @@ def _ordinary_reciprocal(x: Real) -> VectorOp:
 
 
 def reciprocal(x: Real) -> VectorOp:
-    return _ordinary_reciprocal(_op(x, low=-1 / _TINY, high=1 / _TINY))
+    return ordinary_reciprocal(_op(x, low=-1 / _TINY, high=1 / _TINY))
 
 
 def _roots(x: Real) -> tuple[VectorOp, VectorOp, VectorOp]:
@@ -251,7 +257,7 @@ def log1p(x: Real) -> VectorOp:
     small = _op(x, low=-1.0, high=1024.0)
     total = add(small, 1.0)
     lost = _op(total, bias=-1.0, multiplier=-1.0, offset=small)
-    correction = multiply(lost, _ordinary_reciprocal(maximum(total, 2.0**-24)))
+    correction = multiply(lost, ordinary_reciprocal(maximum(total, 2.0**-24)))
     return add(log(add(x, 1.0)), correction)
 
 
@@ -272,7 +278,7 @@ def tanh(x: Real) -> VectorOp:
     x = _op(x, low=-_TANH_EDGE, high=_TANH_EDGE)
     square = multiply(x, x)
     above, below = (polynomial(square, each) for each in (_TANH_ABOVE, _TANH_BELOW))
-    return _op(multiply(above, _ordinary_reciprocal(below)), multiplier=x, low=-1.0, high=1.0)
+    return _op(multiply(above, ordinary_reciprocal(below)), multiplier=x, low=-1.0, high=1.0)
 
 
 def erf(x: Real, scale: float = 1.0) -> VectorOp:
@@ -284,7 +290,7 @@ def erf(x: Real, scale: float = 1.0) -> VectorOp:
 
 def sigmoid(x: Real) -> VectorOp:
     below = replace(exp(negative(x)), offset=1.0, high=1 / _TINY)
-    return replace(_ordinary_reciprocal(below), high=1.0)
+    return replace(ordinary_reciprocal(below), high=1.0)
 
 
 def softplus(x: Real) -> VectorOp:
@@ -318,14 +324,14 @@ def celu(x: Real, alpha: float) -> VectorOp:
 
 def softsign(x: Real) -> VectorOp:
     x = _op(x, low=-(2.0**60), high=2.0**60)
-    return _op(_ordinary_reciprocal(add(absolute(x), 1.0)), multiplier=x, low=-1.0, high=1.0)
+    return _op(ordinary_reciprocal(add(absolute(x), 1.0)), multiplier=x, low=-1.0, high=1.0)
 
 
 def mish(x: Real) -> VectorOp:
     """x · tanh(softplus(x)) is x · n / (n + 2), where n = e·(e + 2) and e = exp(x)."""
     power = exp(minimum(x, 20.0))
     n = _op(power, bias=2.0, multiplier=power)
-    return multiply(multiply(n, _ordinary_reciprocal(add(n, 2.0))), maximum(x, -_HUGE))
+    return multiply(multiply(n, ordinary_reciprocal(add(n, 2.0))), maximum(x, -_HUGE))
 
 
 def shrink(x: Real, bias: float, threshold: float) -> VectorOp:

@@ -2,8 +2,9 @@
 
 All of them decompose into these primitives, for which the compiler has kernels:
 
-- on the array: `ArrayMatMul` and `ArrayConv`
+- on the array: `ArrayMatMul`, `ArrayConv` and `ArrayGroupedMatMul`
 - on the vector unit: `VectorProgram`, `VectorReduce` and `WindowReduce`
 - copies: those in `movement`
+- at a position that varies by run: those in `cache`
 - between chips: `AllGather` and `ReduceScatter`
 """

@@ -16,6 +16,8 @@ from systolica_sim.device import Image
 from ..ir import Runtime, dtype_named
 
 MAX_BATCH = 1 << 16
+POSITION_REGISTER = 2
+"""The scalar register into which a program with caches reads its position, before all else."""
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 FLOAT_TYPES = ("bfloat16", "float16", "float32", "float64")
 
@@ -135,7 +137,7 @@ class Program:
 
     def used_extensions(self) -> frozenset[str]:
         """The extensions that the code uses, found by decoding it."""
-        return extensions_used(decode(self.image.code, self.config))
+        return extensions_used(decode(self.image.code, self.config), self.config)
 
     def without_unused_extensions(self) -> Self:
         """The same program and target, with a `config` that asks for no more than the code uses."""
@@ -168,6 +170,9 @@ class Program:
     def require_one_chip(self, action: str) -> None:
         if self.chip_count > 1:
             raise SystolicaError(f"a slice's program cannot be {action}; each of its `chips` can")
+
+    def require_plain(self, action: str) -> None:
+        """Refuse a program that has several entry points."""
 
     def issued(self) -> Iterator[tuple[int, EngineInstruction, int]]:
         """The instructions in the order that they reach the engines, with loops unrolled.

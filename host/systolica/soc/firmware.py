@@ -13,7 +13,9 @@ SOURCES = Path(__file__).parent / "c"
 _RUNTIME = (SOURCES / "start.S", SOURCES / "runtime.c")
 _FLAGS = (
     *("--target=riscv32-unknown-elf", "-march=rv32im_zicsr_zifencei", "-mabi=ilp32"),
-    *("-nostdlibinc", "-ffunction-sections", "-fdata-sections", "-fno-color-diagnostics"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-color-diagnostics"),
+    # There is no C library, so a loop must not become a call of `strlen` or the like.
+    *("-nostdlibinc", "-ffreestanding"),
 )
 
 

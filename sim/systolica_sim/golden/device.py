@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from systolica_hdl.isa import (
     Transfer,
     follow,
 )
+from systolica_hdl.isa.encoding import Memo
 from systolica_hdl.isa.links import link_words
 from systolica_hdl.isa.rules import operand_rules
 
@@ -52,6 +54,17 @@ class LinkBuffers(NamedTuple):
     arriving: dict[Link, bytearray]
 
 
+@dataclass
+class _Decoded:
+    """What earlier runs have found out about a program, which saves decoding it again."""
+
+    program: list[Located] = field(default_factory=list)
+    """All its instructions as they run, if they cannot depend on the data."""
+    memo: Memo = field(default_factory=dict)
+    legal: dict[int, Instruction] = field(default_factory=dict)
+    """The instruction that last passed the rules, at each program counter."""
+
+
 class Golden(Device):
     """Runs instructions in program order, as if each waited for all that came before it.
 
@@ -65,15 +78,19 @@ class Golden(Device):
         super().__init__(config)
         self._memories = on_chip(config, seed)
         self._segments: dict[Segment, Memory] = {}
-        self._code = b""
-        self._cached_program: list[Located] | None = None
-        """The instructions of the last run, if they cannot depend on the data."""
+        self._code, self._entry = b"", range(0)
+        self._programs: dict[range, _Decoded] = {}
+        """What is known of each part of the code that has been entered."""
 
     def load(self, image: Image) -> None:
         self._segments = {segment: external(segment, image.size(segment)) for segment in Segment}
         self.write(Segment.CONSTANTS, image.constants)
         if image.code != self._code:
-            self._code, self._cached_program = image.code, None
+            self._code, self._programs = image.code, {}
+        self.enter(range(len(image.code)))
+
+    def enter(self, code: range) -> None:
+        self._entry = code
 
     def write(self, segment: Segment, data: bytes, offset: int = 0) -> None:
         memory = self._segments[segment].data
@@ -97,7 +114,8 @@ class Golden(Device):
         """Run the program, as a coroutine. Whenever it waits for a link, it yields how many
         instructions have retired and what it waits for."""
         fifo = TileQueue[np.ndarray](self.config)
-        for retired, located in enumerate(self._cached_program or self._follow()):
+        known = self._programs.setdefault(self._entry, _Decoded())
+        for retired, located in enumerate(known.program or self._follow(known)):
             if progress and retired % _PROGRESS_INTERVAL == 0:
                 progress(retired)
             try:
@@ -113,7 +131,7 @@ class Golden(Device):
             except MissingWeights as missing:
                 raise Hang(f"matrix_multiply at word {located.pc} waits for {missing}") from None
 
-    def _follow(self) -> Iterator[Located]:
+    def _follow(self, known: _Decoded) -> Iterator[Located]:
         """Decode the program as it runs, and cache it if it reads no scalar from the buffer."""
         program: list[Located] = []
         reads: list[int] = []
@@ -122,10 +140,11 @@ class Golden(Device):
             reads.append(address)
             return int(self._memories[Space.BUFFER].view(address, [], 1, "<i4")[0])
 
-        for located in _legal_instructions(self._code, self.config, read):
+        code = self._code[self._entry.start : self._entry.stop]
+        for located in _legal_instructions(code, self.config, read, known):
             program.append(located)
             yield located
-        self._cached_program = None if reads else program
+        known.program = [] if reads else program
 
     def _run_instruction(self, op: Instruction, fifo: TileQueue[np.ndarray]) -> None:
         match op:
@@ -175,18 +194,19 @@ class Golden(Device):
 
 
 def _legal_instructions(
-    code: bytes, config: Config, read: Callable[[int], int]
+    code: bytes, config: Config, read: Callable[[int], int], known: _Decoded
 ) -> Iterator[Located]:
     """The instructions that the sequencer gets, up to `halt` or the error that comes first."""
     try:
-        for located in follow(code, config, read):
+        for located in follow(code, config, read, known.memo):
             op = located.instruction
             if isinstance(op, Halt):
                 return
-            if isinstance(op, EngineInstruction):
+            if isinstance(op, EngineInstruction) and known.legal.get(located.pc) is not op:
                 for broken, reason in operand_rules(op.engine, op, config):
                     if broken:
                         raise ChipFault(Fault.ILLEGAL_OPERAND, located.pc, reason)
+                known.legal[located.pc] = op
             if isinstance(op, Activate) and (iterations := math.prod(op.counts)) > MAX_ITERATIONS:
                 raise Hang(f"activate at word {located.pc} would take {iterations} iterations")
             if not isinstance(op, ScalarInstruction):

@@ -49,7 +49,7 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
     if weight_rows(op, config) * lanes > MAX_WEIGHTS:
         raise SystolicaError(f"the golden model holds {MAX_WEIGHTS} weights of an instruction")
     if op.packed:
-        rows = unpack(rows[..., :lanes].ravel(), weight_rows(op, config), config)
+        rows = unpack(rows[..., :lanes].ravel(), weight_rows(op, config), config, op.packed_bits)
     if op.transposed:
         rows = np.zeros((op.runs, op.depth, lanes), dtype)
         for first, runs, columns in lane_groups(min(op.width, op.runs * lanes), config):

@@ -14,11 +14,17 @@ from systolica_hdl.isa.packing import (
 
 _LENGTHS = np.array(GROUP_BYTES)
 _PLACES = np.arange(GROUP_WEIGHTS)
+_SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view("<u8")
+"""Each byte as a bit plane: 8 bytes that each hold one of its bits."""
 
 
-def unpack(stream: np.ndarray, rows: int, config: Config) -> np.ndarray:
-    """The first `rows` rows of bytes that a packed `stream` holds."""
+def unpack(stream: np.ndarray, rows: int, config: Config, bits: int = 0) -> np.ndarray:
+    """The first `rows` rows of bytes that a packed `stream` holds. With `bits` it has no headers."""
     header, groups = header_bytes(config), rows * groups_per_row(config)
+    if bits:
+        stored = np.zeros(groups * bits, np.uint8)
+        stored[: len(stream)] = stream[: len(stored)]
+        return _from_planes(stored.reshape(groups, bits)).reshape(rows, -1)[:, : config.lanes]
     # Zeros follow the stream. A header among them describes only zeros, so a few are enough.
     padded = np.concatenate([stream, np.zeros(header * (3 + 4 * GROUP_WEIGHTS), np.uint8)])
     headers = np.array(_find_headers(padded, len(stream), ceil_div(groups, 2 * header), header))
@@ -43,14 +49,21 @@ def _find_headers(padded: np.ndarray, size: int, count: int, header: int) -> lis
     return places
 
 
+def _from_planes(planes: np.ndarray) -> np.ndarray:
+    """Each group's 8 weights, from its plane of signs and then those of its low bits."""
+    signs, *low_bits = planes.T
+    weights = (_SPREAD * np.uint64(0xFF << len(low_bits) & 0xFF)).take(signs)
+    for bit, plane in enumerate(low_bits):
+        weights |= (_SPREAD << np.uint64(bit)).take(plane)
+    return weights.view(np.uint8).reshape(-1, GROUP_WEIGHTS)
+
+
 def _expand(codes: np.ndarray, stored: np.ndarray) -> np.ndarray:
     """Each group's 8 weights, from its code and the 8 bytes that begin with its own."""
     is_own = _LENGTHS[codes, None] > _PLACES
     stored = np.where(is_own, stored, np.uint8(0))
     first = stored[:, :1]
-    planes = np.hstack([np.where(is_own[:, 1:], stored[:, 1:], first), first])
-    bits = np.unpackbits(planes, bitorder="little").reshape(-1, 8, GROUP_WEIGHTS)
-    weights = np.packbits(bits.swapaxes(1, 2).ravel(), bitorder="little").reshape(stored.shape)
+    weights = _from_planes(np.where(is_own, stored, first))
 
     sparse = codes >= SPARSE_CODE
     marks = np.unpackbits(first[sparse], axis=1, bitorder="little")

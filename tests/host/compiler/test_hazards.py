@@ -62,9 +62,7 @@ def test_dependencies_order_every_conflict_and_nothing_unrelated(block):
         writes.append(buffer if kind is ReadHostMemory else work)
 
     ancestors = []
-    for i, direct in enumerate(
-        find_dependencies(MachineProgram(Config(), tasks, b"")).dependencies
-    ):
+    for i, direct in enumerate(find_dependencies(MachineProgram(Config(), tasks)).dependencies):
         ancestors.append(direct.union(*(ancestors[k] for k in direct)))
         touched = reads[i] | writes[i]
         assert all(touched & (reads[k] | writes[k]) for k in direct)

@@ -54,7 +54,7 @@ def test_an_alias_has_the_value_of_its_holder():
 
 def test_faulty_orders_of_instructions_are_refused():
     weights, product, drain = (Task(op(), "it") for op in (ReadWeights, MatrixMultiply, Activate))
-    good = MachineProgram(Config(), [weights, product, drain], b"", [set(), set(), {1}])
+    good = MachineProgram(Config(), [weights, product, drain], [set(), set(), {1}])
     verify_tasks(good)
     with pytest.raises(SystolicaError, match="before one that it depends on"):
         verify_tasks(replace(good, dependencies=[set(), {2}, set()]))

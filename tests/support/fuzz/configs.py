@@ -36,6 +36,7 @@ def random_config(seed, *, most_lanes=16):
     r = random.Random(seed)
     options = {name: r.random() < 0.5 for name in OPTIONS}
     options |= {name: random.Random(f"{seed}{name}").random() < 0.7 for name in EXTENSIONS}
+    options["wide_rows"] &= seed % 2 == 0
     most_lanes //= 1 + options["bfloat16"]
     size = r.choice([size for size in (2, 4, 8, 16) if size <= most_lanes])
     arrays = r.choice([arrays for arrays in (1, 2, 4) if arrays * size <= most_lanes])

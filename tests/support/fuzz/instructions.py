@@ -40,7 +40,7 @@ class Instructions:
     def __init__(self, config, seed, *, table=True):
         self.config, self.random, self.table = config, random.Random(seed), table
         self.n, self.size = config.lanes, config.array_size
-        self.floats = config.bfloat16
+        self.floats = config.has_float_lanes
         self.area = min(config.buffer_bytes // 2, 64 * config.row_bytes)
         highest = config.buffer_bytes - self.area - 16 * self.n  # four rows of int32 follow it
         self.base = self.random.choice([0, highest, self.random.randrange(highest)])
@@ -88,12 +88,13 @@ class Instructions:
         depthwise = r.random() < 0.4
         depth, width = self.count(self.size * (1 if depthwise else 3)), self.count(2 * n + 1)
         kernel = (self.count(3), self.count(2))
-        floating, columns = self.floats and r.random() < 0.6, {}
+        floating, columns = self.config.bfloat16 and r.random() < 0.6, {}
         if self.config.transposer and r.random() < 0.3:
             depth += -depth % self.size
             columns = {"transposed": True, "from_buffer": True, "width": self.count(4 * n)}
         elif self.config.packed_weights and not floating and r.random() < 0.4:
             columns = {"packed": True, "packed_rows": self.count(40)}
+            columns["packed_bits"] = r.choice([0, r.randint(1, 8)])
         window = {}
         if r.random() < 0.6:
             window = {

@@ -11,11 +11,12 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Element, EngineInstruction, Instruction, Segment
 
 from ...ir import Tensor
-from ..limits import require_instructions, require_segment
+from ..limits import require_instructions
 from ..loops import ceil_div
 from ..machine.accesses import Access
 from ..machine.ir import Task
 from ..memory.allocation import Place, Placement
+from ..memory.pool import ConstantPool
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ def element(tensor: Tensor) -> Element:
 class Emitter:
     """The state that all kernels share while they are lowered."""
 
-    def __init__(self, config: Config, placement: Placement) -> None:
+    def __init__(self, config: Config, placement: Placement, constants: ConstantPool) -> None:
         self.config = config
         self.tasks: list[Task] = []
-        self.constants = bytearray()
+        self.constants = constants
         self.table: bytes | None = None
         """The contents of the vector unit's lookup table, so that it is not loaded again."""
         self.idle_port_cycles = 0.0
@@ -61,8 +62,9 @@ class Emitter:
         """The layer that emitted instructions are charged to."""
         self.scratch: list[range] = []
         """The scratch space that has been handed out since the current kernel began."""
+        self.grouped_tiles = 0
+        """The tiles of grouped products so far, which take turns in the accumulators."""
         self._places = placement.places
-        self._constant_offsets: dict[bytes, int] = {}
         self._resident_constants: dict[bytes, int] = {}
         self._scratch_start, self._arena_start, self._next_bank = 0, config.buffer_bytes, 0
 
@@ -77,8 +79,9 @@ class Emitter:
         instruction: EngineInstruction,
         prelude: tuple[Instruction, ...] = (),
         reads: tuple[Access, ...] = (),
+        writes: tuple[Access, ...] = (),
     ) -> None:
-        self.tasks.append(Task(instruction, self.layer, prelude, reads))
+        self.tasks.append(Task(instruction, self.layer, prelude, reads, writes))
         require_instructions(len(self.tasks), self.layer)
 
     def is_resident(self, tensor: Tensor) -> bool:
@@ -96,12 +99,7 @@ class Emitter:
 
     def constant_offset(self, data: bytes) -> int:
         """The offset of `data` in the constants segment, to which it is added on first use."""
-        if data not in self._constant_offsets:
-            self.constants += bytes(-len(self.constants) % self.config.alignment)
-            require_segment(Segment.CONSTANTS, len(self.constants) + len(data))
-            self._constant_offsets[data] = len(self.constants)
-            self.constants += data
-        return self._constant_offsets[data]
+        return self.constants.offset(data)
 
     @property
     def staging_bytes(self) -> int:

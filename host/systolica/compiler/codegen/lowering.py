@@ -4,23 +4,27 @@ from collections import deque
 from dataclasses import replace
 from typing import Protocol
 
-from systolica_hdl.isa import Activate, Rounding
+from systolica_hdl.isa import Activate, Instruction, Rounding
 
 from ..kernels.ir import (
     CollectiveKernel,
     GatherKernel,
+    GroupedKernel,
     Kernel,
     MatrixKernel,
     VectorKernel,
 )
 from ..kernels.program import KernelProgram
 from ..limits import require_instructions
-from ..machine.ir import MachineProgram, Scope, Task
+from ..machine.ir import Listing, MachineProgram, Scope, Task
 from ..memory.allocation import Placement
+from ..memory.pool import ConstantPool
+from . import positions
 from .collectives import CollectiveLowering
 from .copies import CopyLowering
 from .emitter import Emitter
 from .gather import GatherLowering
+from .grouped import GroupedLowering
 from .lookup import early_tables, load_table
 from .staging import load_constant
 from .tile_cache import TileCache
@@ -36,10 +40,15 @@ class Lowering(Protocol):
     def run(self) -> None: ...
 
 
-def lower(program: KernelProgram, placement: Placement, programs: int) -> MachineProgram:
-    """Tile all kernels first, so that a program that is too long is refused before it is built."""
-    kernels, config = program.kernels, program.config
-    emitter = Emitter(config, placement)
+def lower(
+    program: KernelProgram, placement: Placement, programs: int, pool: ConstantPool
+) -> list[MachineProgram]:
+    """The program's basic blocks. Its constants are added to `pool`.
+
+    All kernels are tiled first, so that a program that is too long is refused before it is built.
+    """
+    kernels = program.kernels
+    emitter = Emitter(program.config, placement, pool)
     placed = list(zip(kernels, placement.scratch_starts, placement.resident_constants, strict=True))
     scratch = []
     lowerings, products, count = deque[Lowering](), TileCache(emitter), 0
@@ -52,11 +61,21 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
         count += lowerings[-1].instructions
         require_instructions(count, kernel.layer, programs)
 
+    blocks = _Blocks(emitter)
+    if program.position:
+        emitter.begin(kernels[0].layer, 0, {})
+        code = positions.read_position(emitter, program.position)
+        blocks.end_kernel([range(4)])
+        blocks.end_block(code)
+    starts = {loop.kernels[0] for loop in program.loops}
+    ends = {loop.kernels[-1]: loop for loop in program.loops}
     tables = early_tables(kernels, placement.resident_constants)
-    loaded, scopes = set[bytes](), []
-    for (kernel, scratch_start, constants), slots in zip(placed, scratch, strict=True):
+    loaded, label = set[bytes](), 0
+    for at, (kernel, scratch_start, constants) in enumerate(placed):
         emitter.begin(kernel.layer, scratch_start, constants)
-        first = len(emitter.tasks)
+        if at in starts:
+            blocks.end_block(positions.loop_start(label := label + 1))
+            emitter.table = None  # the iteration before may have left another
         for data, address in constants.items():
             if data not in loaded:
                 load_constant(emitter, data, address)
@@ -66,11 +85,31 @@ def lower(program: KernelProgram, placement: Placement, programs: int) -> Machin
             load_table(emitter, table)
             emitter.layer = kernel.layer
         lowerings.popleft().run()
-        in_use = [range(scratch_start), *slots, *emitter.scratch]
-        scopes.append(Scope(range(first, len(emitter.tasks)), in_use))
-    if not config.float_requantization:
-        emitter.tasks[:] = map(_without_float_rounding, emitter.tasks)
-    return MachineProgram(config, emitter.tasks, bytes(emitter.constants), scopes=scopes)
+        blocks.end_kernel([range(scratch_start), *scratch[at], *emitter.scratch])
+        if at in ends:
+            blocks.end_block(positions.loop_end(label, ends[at]))
+    blocks.end_block([])
+    return blocks.finished
+
+
+class _Blocks:
+    """Cuts what an emitter has emitted into basic blocks, each with the scopes of its kernels."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter, self.finished = emitter, list[MachineProgram]()
+        self._first, self._scopes, self._entry = 0, list[Scope](), Listing()
+
+    def end_kernel(self, buffer: list[range]) -> None:
+        start = self._scopes[-1].tasks.stop if self._scopes else 0
+        self._scopes.append(Scope(range(start, len(self.emitter.tasks) - self._first), buffer))
+
+    def end_block(self, next_entry: list[Instruction]) -> None:
+        config, tasks = self.emitter.config, self.emitter.tasks[self._first :]
+        if not config.float_requantization:
+            tasks = list(map(_without_float_rounding, tasks))
+        self.finished.append(MachineProgram(config, tasks, scopes=self._scopes, entry=self._entry))
+        self._first, self._scopes = len(self.emitter.tasks), []
+        self._entry = [(op, self.emitter.layer) for op in next_entry]
 
 
 def _tiled(
@@ -79,6 +118,8 @@ def _tiled(
     match kernel:
         case MatrixKernel():
             return products.lowering(kernel, _beats(follower, kernel))
+        case GroupedKernel():
+            return GroupedLowering(kernel, emitter)
         case GatherKernel():
             return GatherLowering(kernel, emitter)
         case CollectiveKernel():
@@ -87,6 +128,7 @@ def _tiled(
             return CopyLowering(kernel, emitter)
         case VectorKernel():
             return VectorLowering(kernel, emitter)
+    raise AssertionError("scans are inlined before lowering")
 
 
 def _beats(follower: Kernel | None, conv: MatrixKernel) -> int:

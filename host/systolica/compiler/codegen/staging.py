@@ -15,6 +15,7 @@ from ..kernels.ir import View
 from ..loops import Loop, fit, split
 from ..timing import TRANSFER_BEATS
 from .emitter import Emitter
+from .positions import emit_at_cursor
 
 _TRANSFER_LOOPS = 2
 
@@ -161,4 +162,7 @@ def transfer(
                 memory_strides=tuple(loop.strides[0] for loop in loops),
                 buffer_strides=tuple(loop.strides[1] for loop in loops),
             )
-            emitter.emit(instruction)
+            if place.cursor:
+                emit_at_cursor(emitter, instruction, place.cursor)
+            else:
+                emitter.emit(instruction)

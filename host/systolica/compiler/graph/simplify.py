@@ -6,16 +6,17 @@ from dataclasses import replace
 from systolica_hdl.errors import unknown
 
 from ...ir import Graph, IOTensor, Node, Primitive, Tensor, VectorOp
+from ...ops.cache import DynamicUpdateSlice
 from ...ops.movement import Reshape
 from ...ops.product import ArrayProduct
 from ...ops.vector import VectorProgram
 
 
 def storage(graph: Graph) -> dict[Tensor, Tensor]:
-    """For each reshaped tensor, the tensor whose bytes it shares."""
+    """For each tensor that is reshaped or updated in place, the tensor whose bytes it shares."""
     roots: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
-        if isinstance(node.op, Reshape):
+        if isinstance(node.op, Reshape | DynamicUpdateSlice):
             roots[node.output] = roots.get(node.inputs[0], node.inputs[0])
     return roots
 
@@ -57,6 +58,9 @@ def add_states(graph: Graph) -> Graph:
     saves, updates, states = list[Node](), list[Node](), []
     for state in graph.states:
         after = state.after
+        if roots.get(after, after) is state.before:  # it is unchanged, or updated in place
+            states.append(state)
+            continue
         layer = layer_of.get(after, state.before.name)
         if roots.get(after, after) in old:  # another update may overwrite it first
             saves.append(_copy(after, layer))

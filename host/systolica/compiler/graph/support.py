@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from systolica_hdl.config import Config
 
 from ...ir import Graph, Node, Problem, Refusal, is_float
+from ...ops.cache import DynamicSlice, DynamicUpdateSlice, Scan
 from ...ops.movement import IndexedLoad
 from ...ops.product import ArrayProduct
 from .simplify import remove_dead_nodes
 
 _IN_FLOATS = "it computes in floats, and this chip cannot"
+_FLOAT_PRODUCT = "it multiplies floats on the array, and this chip's cells are integers"
 _FLOATS = "For floats, use --config v5e-mini, or set bfloat16=true."
 _QUANTIZE = (
     "Or quantize the float model with sample inputs:"
@@ -34,16 +36,19 @@ def float_layers(graph: Graph) -> list[str]:
 
 def _lacks(node: Node, graph: Graph, config: Config) -> Iterator[tuple[str, str]]:
     """Each reason why the chip cannot run a primitive, with its remedy."""
-    if not config.bfloat16 and _has_floats(node):
+    has_them = config.bfloat16 if isinstance(node.op, ArrayProduct) else config.has_float_lanes
+    if not has_them and _has_floats(node):
         otherwise = _CONVERT_AGAIN if graph.runtime.is_tflite else _QUANTIZE
         cause = graph.float_causes.get(node.layer)
         reason = f"{cause}, and this chip has no floats" if cause else _IN_FLOATS
+        reason = _FLOAT_PRODUCT if config.has_float_lanes else reason
         yield reason, f"{_FLOATS}\n{otherwise}"
     if isinstance(node.op, ArrayProduct) and not config.wide_operands:
         for role, x in zip(("inputs", "weights"), node.inputs, strict=False):
             if x.dtype.itemsize > 1 and not is_float(x.dtype):
                 yield f"it has {x.dtype} {role}, and this chip multiplies 8 bits", _WIDE_OPERANDS
     computes_indices = isinstance(node.op, IndexedLoad) and not node.inputs[1].is_constant
+    computes_indices |= isinstance(node.op, DynamicSlice | DynamicUpdateSlice | Scan)
     if computes_indices and not config.scalar_unit:
         yield "it computes its indices, which takes the scalar unit", _SCALAR_UNIT
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from ...ir import INT32, Tensor, VectorOp
+from ...ir import FLOAT32, INT32, Requantization, Tensor, VectorOp
 from ..loops import nest
 from .ir import Kernel, ReduceOp, VectorKernel, View
 from .program import KernelProgram
@@ -29,11 +29,14 @@ def _same_elements(operand: View, values: View, read: View) -> View | None:
 
 def _fused(first: VectorKernel, then: VectorKernel) -> VectorKernel | None:
     values, op, total = first.output.tensor, first.result, then.ops[0]
-    if first.reduced or len(first.ops) > 1 or values.dtype != INT32 or op.table is not None:
+    if first.reduced or len(first.ops) > 1 or op.table is not None:
         return None
-    if not isinstance(total, ReduceOp) or list(then.views) != [values] or op.arithmetic:
+    if not isinstance(total, ReduceOp) or list(then.views) != [values]:
         return None
-    if vars(total) != vars(ReduceOp(values, reduction=total.reduction)):
+    if values.dtype != (FLOAT32 if op.arithmetic else INT32) or (op.arithmetic and op.function):
+        return None
+    unchanged = Requantization.of_floats() if op.arithmetic else Requantization()
+    if vars(total) != vars(ReduceOp.of(values, unchanged, total.reduction)):
         return None
     if first.output != View.of(values, first.output.shape):
         return None

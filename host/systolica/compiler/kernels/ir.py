@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from systolica_hdl.isa import Reduction, Term
 
 from ...ir import Requantization, Tensor, VectorOp, Window, is_bfloat16
 from ...ir.vector import assign_registers
+from ...ops.cache import Scan
 from ...ops.collective import Line
 from ..loops import nest
 
@@ -241,7 +243,37 @@ class CollectiveKernel:
         return [self.source]
 
 
-Kernel = VectorKernel | MatrixKernel | GatherKernel | CollectiveKernel
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupedKernel:
+    """The work of `ArrayGroupedMatMul`. `output` has the weights' columns from `first_column` on,
+    which is a multiple of the lanes."""
+
+    layer: str
+    values: View
+    scales: View
+    output: View
+    weights: Tensor
+    weight_scales: Tensor
+    bits: int
+    first_column: int
+
+    @property
+    def inputs(self) -> list[View]:
+        return [self.values, self.scales]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScanKernel:
+    """The work of `scan`, whose body is a program of its own until `inline_scans` opens it."""
+
+    layer: str
+    scan: Scan
+    body: Any
+    inputs: list[View]
+    output: View
+
+
+Kernel = VectorKernel | MatrixKernel | GroupedKernel | GatherKernel | CollectiveKernel | ScanKernel
 
 
 def copy(layer: str, source: View, output: View) -> VectorKernel:

@@ -10,13 +10,14 @@ from systolica_hdl.config import Config
 
 from ...ir import FLOAT32, Requantization, Tensor, Window, dtype_named, is_bfloat16
 from ...numerics.formula import to_bfloat16
-from .ir import CollectiveKernel, GatherKernel, Kernel, MatrixKernel, VectorKernel, View, copy
+from .ir import Kernel, MatrixKernel, VectorKernel, View, copy
 from .program import KernelProgram
 
 
 def _transposed_axis(kernel: Kernel, config: Config) -> int | None:
     """If `kernel` is a copy that the array could transpose: the source's contiguous axis."""
-    source = kernel.copied if isinstance(kernel, VectorKernel) and config.transposer else None
+    can = config.transposer and config.bfloat16
+    source = kernel.copied if isinstance(kernel, VectorKernel) and can else None
     if not source or len(source.shape) < 2 or source.is_contiguous(-1):
         return None
     axes = (
@@ -66,7 +67,7 @@ def narrow(program: KernelProgram) -> KernelProgram:
         *program.inputs,
         *program.outputs,
         *program.state_tensors,
-        *(k.output.tensor for k in kernels if isinstance(k, GatherKernel | CollectiveKernel)),
+        *(k.output.tensor for k in kernels if not isinstance(k, VectorKernel | MatrixKernel)),
     }
     for kernel in reversed(kernels):
         passes_on = (

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from weakref import WeakSet
 
 from systolica_hdl.config import Config
@@ -14,6 +15,22 @@ from ...ir.printer import print_record
 from .ir import Kernel, VectorKernel, View, size_bytes
 
 
+class Cursor(NamedTuple):
+    """Some rows of `cache`, from one that only the chip knows: the program's position or, `in_scan`,
+    the start of a scan's current block."""
+
+    cache: Tensor
+    in_scan: bool = False
+
+
+class ScanLoop(NamedTuple):
+    """The kernels that repeat for each block of a scan."""
+
+    kernels: range
+    block: int
+    reach: int
+
+
 @dataclass(frozen=True)
 class KernelProgram:
     """Kernels in an order in which they can run on `config`.
@@ -21,6 +38,8 @@ class KernelProgram:
     `inputs` and `outputs` hold the bytes of the model's, in the same order. `aliases` maps each
     tensor that has no bytes of its own to the tensor that holds it, and its offset there.
     `arenas` hold the strips of kernels that take turns, and must lie in the buffer.
+    `cursors` are the tensors that move along a cache, and `position` is the input that moves them.
+    If it `shares_constants` with other programs, their layout must not depend on its tiling.
     """
 
     config: Config
@@ -30,10 +49,16 @@ class KernelProgram:
     states: tuple[State, ...] = ()
     aliases: Mapping[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
     arenas: tuple[Tensor, ...] = ()
+    cursors: Mapping[Tensor, Cursor] = field(default_factory=dict)
+    position: Tensor | None = None
+    loops: tuple[ScanLoop, ...] = ()
+    shares_constants: bool = False
 
     @property
     def state_tensors(self) -> set[Tensor]:
-        return {tensor for state in self.states for tensor in (state.before, state.after)}
+        """The tensors whose bytes change, or outlive the run."""
+        states = (tensor for state in self.states for tensor in (state.before, state.after))
+        return {*states, *self.cursors}
 
     def holder(self, tensor: Tensor) -> Tensor:
         """The tensor that owns the bytes of `tensor`: itself, unless it is an alias."""
@@ -52,7 +77,8 @@ def verify_kernels(program: KernelProgram) -> None:
 
     def has_value(tensor: Tensor) -> bool:
         holder = program.holder(tensor)
-        return holder.is_constant or holder in given or written[holder] >= size_bytes(tensor)
+        is_there = holder.is_constant or holder in given or holder in program.cursors
+        return is_there or written[holder] >= size_bytes(tensor)
 
     for kernel in program.kernels:
         output, holder = kernel.output, program.holder(kernel.output.tensor)

@@ -7,7 +7,7 @@ is searched for: a product's mapping onto the array and its tiles are chosen in 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
@@ -30,8 +30,10 @@ from ...ir import (
     require_operations,
 )
 from ...numerics import formula
+from ...ops.cache import DynamicSlice, DynamicUpdateSlice, Scan
 from ...ops.collective import AllGather, ReduceScatter
 from ...ops.conv import ArrayConv
+from ...ops.grouped import ArrayGroupedMatMul
 from ...ops.matmul import ArrayMatMul
 from ...ops.movement import Concat, ConstantPad, IndexedLoad, Repeat, Reshape, Slice, Transpose
 from ...ops.product import ArrayProduct
@@ -43,16 +45,18 @@ from ..loops import Loop, nest
 from .ir import (
     CollectiveKernel,
     GatherKernel,
+    GroupedKernel,
     Kernel,
     MatrixKernel,
     ReduceOp,
+    ScanKernel,
     VectorKernel,
     View,
     copy,
 )
 from .padded_channels import without_padding
 from .picks import strided_copies
-from .program import KernelProgram
+from .program import Cursor, KernelProgram
 from .reductions import reduce_axes
 
 _MAX_COPIES = 256
@@ -69,11 +73,19 @@ class _Context:
     skippable: dict[Tensor, Node]
     """The nodes whose input a reader may take, by their results: transpositions, and padding that
     has one reader."""
+    compile_body: Callable[[Graph], KernelProgram] | None
     weights: dict[Tensor, View] = field(default_factory=dict)
     """Constant weights as kernels take them. Nodes that share a constant share this view."""
+    cursors: dict[Tensor, Cursor] = field(default_factory=dict)
 
     def view(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> View:
         return View.of(self.roots.get(tensor, tensor), shape or tensor.shape)
+
+    def cursor(self, cache: Tensor, rows: Tensor) -> View:
+        """A view of as many of the cache's rows as `rows` has, from the position on."""
+        tensor = Tensor(f"{cache.name}.cursor", rows.shape, rows.dtype)
+        self.cursors[tensor] = Cursor(self.view(cache).tensor)
+        return View.of(tensor)
 
     def matrices(self, tensor: Tensor, *axes: int) -> View:
         """A view of `tensor` that skips its transposition, if one of `axes` is contiguous there."""
@@ -84,8 +96,10 @@ class _Context:
         return self.view(tensor)
 
 
-def select_kernels(graph: Graph, config: Config) -> KernelProgram:
-    """Translate a graph of primitives to the kernel IR."""
+def select_kernels(
+    graph: Graph, config: Config, compile_body: Callable[[Graph], KernelProgram] | None = None
+) -> KernelProgram:
+    """Translate a graph of primitives to the kernel IR. `compile_body` serves its scans."""
     readers = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
     skippable = {
         node.output: node
@@ -93,7 +107,7 @@ def select_kernels(graph: Graph, config: Config) -> KernelProgram:
         if isinstance(node.op, Transpose)
         or (isinstance(node.op, ConstantPad) and readers[node.output] == 1)
     }
-    context = _Context(config, storage(graph), skippable)
+    context = _Context(config, storage(graph), skippable, compile_body)
     kernels: list[Kernel] = []
     for node in graph.nodes:
         for kernel in _select(node.op, node, context):
@@ -105,7 +119,33 @@ def select_kernels(graph: Graph, config: Config) -> KernelProgram:
     unread = skippable.keys() - {view.tensor for kernel in kernels for view in kernel.inputs}
     unread -= set(outputs)
     kernels = [kernel for kernel in kernels if kernel.output.tensor not in unread]
-    return KernelProgram(config, kernels, inputs, outputs, graph.states)
+    states = tuple(replace(s, after=context.view(s.after).tensor) for s in graph.states)
+    moving: dict[str, Any] = {"cursors": context.cursors, "position": _position(graph, context)}
+    return KernelProgram(config, kernels, inputs, outputs, states, **moving)
+
+
+def _position(graph: Graph, context: _Context) -> Tensor | None:
+    """The input at which the graph uses its caches. Refuses any use that cannot be in place."""
+    readers = Counter(x for node in graph.nodes for x in node.inputs)
+    successors, positions = {s.before: s.after for s in graph.states}, set[Tensor]()
+    for node in graph.nodes:
+        if isinstance(node.op, Scan):
+            position, *caches = node.inputs[: 1 + node.op.caches]
+        elif isinstance(node.op, DynamicSlice | DynamicUpdateSlice):
+            *caches, position = node.inputs[:2]
+        else:
+            continue
+        positions.add(position)
+        is_valid = len(positions) == 1 and any(position is x.tensor for x in graph.inputs)
+        is_valid &= all(context.view(cache).tensor in successors for cache in caches)
+        if isinstance(node.op, DynamicUpdateSlice):
+            is_valid &= successors.get(caches[0]) is node.output and readers[caches[0]] == 1
+        if not is_valid:
+            raise SystolicaError(
+                f"layer {node.layer}: a cache must be a state that is updated in place, and its "
+                "position one input of the graph"
+            )
+    return next(iter(positions), None)
 
 
 @singledispatch
@@ -182,6 +222,23 @@ def _matmul(op: ArrayMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
         image=stacked(left, 0, (count, 1, depth), (per_row, 0, left.itemsize)),
         weights=stacked(right, 1, (columns, 1, 1, depth), (across, 0, 0, down)),
         output=stacked(output, 2, (count, 1, columns), (per_output, 0, output.itemsize)),
+    )
+
+
+@_select.register
+def _grouped_matmul(op: ArrayGroupedMatMul, node: Node, context: _Context) -> Iterator[Kernel]:
+    (values, scales, *constants), first = node.inputs, op.columns.start
+    if first % context.config.lanes:
+        constants, first = [Tensor.constant(x.name, x.stored[op.columns]) for x in constants], 0
+    yield GroupedKernel(
+        layer=node.layer,
+        values=context.view(values),
+        scales=context.view(scales),
+        output=context.view(node.output),
+        weights=constants[0],
+        weight_scales=constants[1],
+        bits=op.bits,
+        first_column=first,
     )
 
 
@@ -314,6 +371,25 @@ def _indexed_load(op: IndexedLoad, node: Node, context: _Context) -> Iterator[Ke
             return
     ids = context.view(indices, (indices.size,))
     yield GatherKernel(layer=node.layer, table=table, indices=ids, output=output)
+
+
+@_select.register
+def _dynamic_slice(op: DynamicSlice, node: Node, context: _Context) -> Iterator[Kernel]:
+    yield copy(node.layer, context.cursor(node.inputs[0], node.output), context.view(node.output))
+
+
+@_select.register
+def _dynamic_update(op: DynamicUpdateSlice, node: Node, context: _Context) -> Iterator[Kernel]:
+    cache, _, rows = node.inputs
+    yield copy(node.layer, context.view(rows), context.cursor(cache, rows))
+
+
+@_select.register
+def _scan(op: Scan, node: Node, context: _Context) -> Iterator[Kernel]:
+    assert context.compile_body
+    body, inputs = context.compile_body(op.body), list(map(context.view, node.inputs[1:]))
+    output = context.view(node.output)
+    yield ScanKernel(layer=node.layer, scan=op, body=body, inputs=inputs, output=output)
 
 
 @_select.register

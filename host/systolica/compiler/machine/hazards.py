@@ -84,6 +84,7 @@ def find_dependencies(program: MachineProgram) -> MachineProgram:
     by_memory: dict[str, list[Access]] = defaultdict(list)
     for task, (reads, writes) in zip(program.tasks, touched, strict=True):
         reads += task.reads
+        writes += task.writes
         for access in (*reads, *writes):
             by_memory[access.memory].append(access)
     written = {access.memory for _, writes in touched for access in writes}

@@ -20,13 +20,14 @@ class Task:
     """An instruction for an engine, and the layer that it works for.
 
     `prelude` is scalar code that must run just before it, for example to compute an address.
-    `reads` is what the two read beyond what the instruction's operands show.
+    `reads` and `writes` are what the two touch beyond what the instruction's operands show.
     """
 
     instruction: EngineInstruction
     layer: str
     prelude: tuple[Instruction, ...] = ()
     reads: tuple[Access, ...] = ()
+    writes: tuple[Access, ...] = ()
 
 
 class Scope(NamedTuple):
@@ -38,7 +39,8 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True)
 class MachineProgram:
-    """Tasks in an order that is correct if they run one at a time, and the constants segment.
+    """A basic block: tasks in an order that is correct if they run one at a time. Most programs
+    are one block. If there are more, each but the first has an `entry` that starts with `sync`.
 
     `dependencies[i]` has the indices of the tasks that task i must follow, once they are known.
     `scopes` has one for each kernel, until a pass adds tasks or reorders them.
@@ -46,9 +48,15 @@ class MachineProgram:
 
     config: Config
     tasks: Sequence[Task]
-    constants: bytes
     dependencies: Sequence[set[int]] = ()
     scopes: Sequence[Scope] = ()
+    entry: Sequence[tuple[Instruction, str]] = ()
+
+    @property
+    def listing(self) -> Listing:
+        tasks = self.tasks
+        own = ((op, task.layer) for task in tasks for op in (*task.prelude, task.instruction))
+        return [*self.entry, *own]
 
 
 def verify_tasks(program: MachineProgram) -> None:

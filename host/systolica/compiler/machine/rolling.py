@@ -89,8 +89,7 @@ def roll_loops(program: MachineProgram) -> Listing:
 
     The engines receive the same instructions as without loops, for the same layers.
     """
-    tasks, config = program.tasks, program.config
-    listing = [(op, task.layer) for task in tasks for op in (*task.prelude, task.instruction)]
+    listing, config = program.listing, program.config
     if not config.scalar_unit:
         return listing
     instructions = [op for op, _ in listing]

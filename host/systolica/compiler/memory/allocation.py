@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from systolica_hdl.config import Config
@@ -11,7 +11,7 @@ from systolica_hdl.isa import Segment
 
 from ...ir import Tensor
 from ..kernels.ir import GatherKernel, Kernel, size_bytes
-from ..kernels.program import KernelProgram
+from ..kernels.program import Cursor, KernelProgram, ScanLoop
 from ..limits import require_segment
 from ..loops import round_up
 from .constants import reusable_constants
@@ -24,10 +24,14 @@ RETRIED_PLACEMENTS = 1024
 
 @dataclass(frozen=True)
 class Place:
-    """The address of a tensor: in a segment of external memory or, with None, in the buffer."""
+    """The address of a tensor: in a segment of external memory or, with None, in the buffer.
+
+    With a `cursor`, that is the address at the cache's first row, and the chip adds the rest.
+    """
 
     segment: Segment | None
     address: int
+    cursor: Cursor | None = None
 
 
 @dataclass(frozen=True)
@@ -103,21 +107,28 @@ def arena_limit(config: Config) -> int:
     return config.buffer_bytes - staging_reserve(config, 16)
 
 
-def _live_ranges(uses: Iterable[Iterable[Key]]) -> dict[Key, tuple[int, int]]:
-    """The first and the last kernel that uses each thing."""
+def _live_ranges(
+    uses: Iterable[Iterable[Key]], loops: Sequence[ScanLoop]
+) -> dict[Key, tuple[int, int]]:
+    """The first and the last kernel that needs each thing. What a loop takes from before it must
+    last to its end, for the next iteration."""
     live: dict[Key, tuple[int, int]] = {}
+    around = {at: loop.kernels for loop in loops for at in loop.kernels}
     for at, used in enumerate(uses):
         for key in used:
-            live[key] = (live.get(key, (at, at))[0], at)
+            first, loop = live.get(key, (at, at))[0], around.get(at)
+            live[key] = first, loop[-1] if loop and first < loop.start else at
     return live
 
 
 def _allocate_constants(
-    kernels: Sequence[Kernel], buffer: Allocator, limits: Sequence[int], config: Config
+    program: KernelProgram, buffer: Allocator, limits: Sequence[int]
 ) -> list[dict[bytes, int]]:
     """Allocate the constants that several kernels read: the most read first, then by size."""
-    uses = [reusable_constants(kernel, config) for kernel in kernels]
-    readers, live = Counter(data for used in uses for data in used), _live_ranges(uses)
+    config = program.config
+    uses = [reusable_constants(kernel, config) for kernel in program.kernels]
+    readers = Counter(data for used in uses for data in used)
+    live = _live_ranges(uses, program.loops)
     addresses = {}
     for data in sorted(readers, key=lambda data: (-readers[data], len(data))):
         if readers[data] > 1:
@@ -171,6 +182,7 @@ def allocate(program: KernelProgram) -> Placement:
             places[tensor] = Place(segment, round_up(sizes[segment], config.port_bytes))
             sizes[segment] = places[tensor].address + size_bytes(tensor)
     places |= {state.after: places[state.before] for state in program.states}
+    places |= {x: replace(places[at.cache], cursor=at) for x, at in program.cursors.items()}
     state_bytes = round_up(sizes[Segment.WORK], config.port_bytes)
 
     def holders(kernel: Kernel) -> list[Tensor]:
@@ -178,7 +190,8 @@ def allocate(program: KernelProgram) -> Placement:
         return [tensor for tensor in roots if tensor.data is None and tensor not in places]
 
     tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
-    buffer, work, live = Allocator(), Allocator(), _live_ranges(map(holders, kernels))
+    buffer, work = Allocator(), Allocator()
+    live = _live_ranges(map(holders, kernels), program.loops)
     limit = config.buffer_bytes - staging_reserve(config)
     limits = [limit] * len(kernels)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.
@@ -187,7 +200,7 @@ def allocate(program: KernelProgram) -> Placement:
     for arena, (first, last) in arenas.items():
         below = min(arena_limit(config) - size_bytes(arena), limit)
         limits[first : last + 1] = constant_limits[first : last + 1] = [below] * (last + 1 - first)
-    constants = _allocate_constants(kernels, buffer, constant_limits, config)
+    constants = _allocate_constants(program, buffer, constant_limits)
     rooms = {x: 0 if x in tables else min(limits[a : b + 1]) for x, (a, b) in live.items()}
     buffer, addresses = _allocate_tensors(buffer, live, rooms, config)
     for tensor in sorted(live, key=size_bytes, reverse=True):
@@ -202,7 +215,7 @@ def allocate(program: KernelProgram) -> Placement:
         buffer.take(address, size_bytes(arena), first, last)
         places[arena] = Place(None, address)
     for tensor, (root, offset) in program.aliases.items():
-        places[tensor] = Place(places[root].segment, places[root].address + offset)
+        places[tensor] = replace(places[root], address=places[root].address + offset)
     for segment, size in sizes.items():
         require_segment(segment, size)
     scratch_starts = [buffer.top(at) for at in range(len(kernels))]

@@ -93,7 +93,9 @@ def share_weights(program: KernelProgram) -> KernelProgram:
     layouts: dict[tuple[Tensor, int], Tensor] = {}
 
     def shared(kernel: Kernel) -> Kernel:
-        if not isinstance(kernel, MatrixKernel) or not (name := key(kernel)) or uses[name] < 2:
+        if not isinstance(kernel, MatrixKernel) or not (name := key(kernel)):
+            return kernel
+        if uses[name] < 2 and not program.shares_constants:
             return kernel
         if name not in layouts:
             outputs, *taps, channels = map(range, kernel.weights.shape)

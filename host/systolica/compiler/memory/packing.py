@@ -47,6 +47,13 @@ def packed_share(rows: np.ndarray, config: Config) -> float:
     return float(_LENGTHS[codes].sum() + len(codes) * CODE_BITS / 8) / rows.size
 
 
+def pack_evenly(rows: np.ndarray, bits: int, config: Config) -> np.ndarray:
+    """Some int8 `rows` of weights that all fit in so many `bits`, as a stream with no headers."""
+    stored = _groups(rows, config).view(np.uint8).ravel()
+    planes = (np.packbits(stored & 1 << bit, bitorder="little") for bit in (7, *range(bits - 1)))
+    return np.stack(list(planes), axis=1).ravel()
+
+
 def pack(rows: np.ndarray, config: Config) -> np.ndarray:
     """Some int8 `rows` of L weights as packed rows of L bytes."""
     header, groups = header_bytes(config), _groups(rows, config)

@@ -25,6 +25,18 @@ __attribute__((no_builtin)) void *memset(void *to, int byte, size_t bytes) {
   return to;
 }
 
+__attribute__((no_builtin)) void *memmove(void *to, const void *from, size_t bytes) {
+  if ((uintptr_t)to <= (uintptr_t)from) return memcpy(to, from, bytes); /* it copies upward */
+  while (bytes--) ((uint8_t *)to)[bytes] = ((const uint8_t *)from)[bytes];
+  return to;
+}
+
+__attribute__((no_builtin)) int memcmp(const void *a, const void *b, size_t bytes) {
+  for (const uint8_t *left = a, *right = b; bytes--; left++, right++)
+    if (*left != *right) return *left - *right;
+  return 0;
+}
+
 uint32_t cycles_now(void) { return csrr(mcycle); }
 
 void send(uint8_t byte) {

@@ -7,8 +7,11 @@
 
 #define END_OF_TRANSMISSION 4 /* a simulation ends with this byte, and the status after it */
 
+/* The four functions that a compiler may call even in freestanding code. */
 void *memcpy(void *to, const void *from, size_t bytes);
 void *memset(void *to, int byte, size_t bytes);
+void *memmove(void *to, const void *from, size_t bytes);
+int memcmp(const void *a, const void *b, size_t bytes);
 
 /* The serial port. `receive` gives a byte, or -1 if none has come after so many cycles. */
 void send(uint8_t byte);

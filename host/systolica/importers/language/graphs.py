@@ -1,0 +1,207 @@
+"""A transformer as the graphs that generate with it. `LanguageProgram` says what each is for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...ir import FLOAT32, INT32, Builder, Graph, IOTensor, State, Tensor, VectorOp
+from ...numerics.groups import GROUP
+from ...ops.attention import CACHE_BLOCK, CachedAttention, Rotate
+from ...ops.cache import DynamicSlice, DynamicUpdateSlice
+from ...ops.elementwise import ADD, MUL
+from ...ops.movement import IndexedLoad, concat, cut, reshape
+from ...ops.norm import LayerNorm
+from ...ops.reduce import ArgMax
+from ...ops.vector import compute
+from .formats import Bfloat16, Grouped
+from .transformer import Block, Linear, Norm, Transformer
+
+_MOST_ACTIVATIONS = 1 << 13
+"""A feed-forward layer with more is computed in parts, so that its floats stay in the buffer."""
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A transformer for `batch` sequences of up to `context` tokens, whose prompts it takes
+    `prefill_tokens` at a time. That is a power of two, and at most a block of the cache."""
+
+    network: Transformer
+    format: Grouped | Bfloat16
+    batch: int
+    context: int
+    prefill_tokens: int
+
+    def prefill(self) -> Graph:
+        builder = _DecoderBuilder(self)
+        final = builder.through_blocks(self.prefill_tokens)
+        builder.updated[builder.final] = reshape(builder, final, builder.final.shape)
+        return builder.finished({})
+
+    def choose(self) -> Graph:
+        builder = _DecoderBuilder(self)
+        builder.begin("final row", "DynamicSlice")
+        row = builder.add(DynamicSlice(1), builder.final, builder.input("position"))
+        return builder.choosing(reshape(builder, row, row.shape[1:]))
+
+    def score(self) -> Graph:
+        builder = _DecoderBuilder(self)
+        tokens, batch, width = builder.final.shape
+        builder.begin("final rows", "Reshape")
+        logits = builder.logits(reshape(builder, builder.final, (tokens * batch, width)))
+        return builder.finished(
+            {"logits": reshape(builder, logits, (tokens, batch, logits.shape[1]))}
+        )
+
+    def decode(self) -> Graph:
+        builder = _DecoderBuilder(self)
+        return builder.choosing(builder.through_blocks(1))
+
+    @cached_property
+    def angles(self) -> Tensor:
+        """For each position, the cosines and then the sines of its rotary angles."""
+        assert self.network.frequencies is not None
+        angles = np.outer(np.arange(self.context), self.network.frequencies)
+        return Tensor.constant("angles", np.hstack([np.cos(angles), np.sin(angles)], dtype=FLOAT32))
+
+
+class _DecoderBuilder(Builder):
+    """Activations have a row for each token of each sequence, with a token's sequences together.
+
+    Every graph has the same states in the same order, and so at the same addresses.
+    """
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__()
+        self.decoder, self.network, self.format = decoder, decoder.network, decoder.format
+        self.inputs: list[Tensor] = []
+        self.updated: dict[Tensor, Tensor] = {}
+        shape = (decoder.prefill_tokens, decoder.batch, self.network.embeddings.depth)
+        self.final = Tensor("final", shape, FLOAT32)
+        """The last block's output for the tokens of the latest prefill."""
+        self.caches = [self._caches(k, block) for k, block in enumerate(self.network.blocks)]
+
+    def _caches(self, index: int, block: Block) -> list[Tensor]:
+        """A block's caches, in the order in which attention takes them."""
+        context, size = self.decoder.context, self.network.head_size
+        shape = (context + -context % CACHE_BLOCK, self.decoder.batch, len(block.key.rows) // size)
+        types = zip(("", " scales"), self.format.cache_types(size), strict=False)
+        return [
+            Tensor(f"{index}.{name}{part}", (*shape, channels), dtype)
+            for part, (channels, dtype) in types
+            for name in ("keys", "values")
+        ]
+
+    def input(self, name: str, *shape: int) -> Tensor:
+        self.inputs.append(Tensor(name, shape, INT32))
+        return self.inputs[-1]
+
+    def finished(self, outputs: dict[str, Tensor]) -> Graph:
+        kept = (self.final, *(cache for caches in self.caches for cache in caches))
+        states = tuple(State(x, self.updated.get(x, x), 0) for x in kept)
+        named = (IOTensor.of(y, name) for name, y in outputs.items())
+        return self.graph(map(IOTensor.of, self.inputs), named, states=states)
+
+    def through_blocks(self, tokens: int) -> Tensor:
+        """The last block's output for so many new tokens, which join the caches."""
+        network, batch = self.network, self.decoder.batch
+        position, starts = self.input("position"), self.input("starts", batch)
+        ids = self.input("tokens", tokens, batch)
+
+        self.begin("embeddings", "Gather")
+        x = self.format.lookup(self, network.embeddings, reshape(self, ids, (ids.size,)))
+        offsets = self.constant(np.arange(tokens)[:, None], INT32)
+        first = VectorOp(starts, multiplier=-1, offset=position)
+        # Padding has no place in its sequence, and takes the nearest.
+        places = VectorOp(offsets, bias=first, low=0, high=self.decoder.context - 1)
+        places_tensor = reshape(self, compute(self, places, INT32), (ids.size,))
+        rotation: list[Tensor] = []
+        if network.learned_positions:
+            x = self.add(ADD, x, self.format.lookup(self, network.learned_positions, places_tensor))
+        else:
+            angles = self.add(IndexedLoad(0), self.decoder.angles, places_tensor)
+            angles, half = (
+                reshape(self, angles, (tokens, batch, 1, angles.shape[1])),
+                angles.shape[1] // 2,
+            )
+            rotation = [cut(self, angles, {3: range(at, at + half)}) for at in (0, half)]
+
+        for index, block in enumerate(network.blocks):
+            x = self.attention(index, block, x, position, starts, rotation)
+            x = self.feed_forward(index, block, x)
+        return x
+
+    def normalized(self, layer: str, x: Tensor, norm: Norm) -> Sequence[Tensor]:
+        """As an operand for products."""
+        self.begin(layer, "RMSNorm" if norm.bias is None else "LayerNorm")
+        terms = [self.constant(term) for term in (norm.gain, norm.bias) if term is not None]
+        op = LayerNorm((1,), norm.epsilon, centres=norm.bias is not None, exact=False)
+        return self.format.operand(self, self.add(op, x, *terms))
+
+    def linear(self, x: Sequence[Tensor], layer: Linear) -> Tensor:
+        y = self.format.product(self, x, layer.matrix, layer.rows)
+        return y if layer.bias is None else self.add(ADD, y, self.constant(layer.bias))
+
+    def attention(
+        self,
+        index: int,
+        block: Block,
+        x: Tensor,
+        position: Tensor,
+        starts: Tensor,
+        rotation: Sequence[Tensor],
+    ) -> Tensor:
+        operand = self.normalized(f"{index}.attention norm", x, block.attention_norm)
+        batch, size = self.decoder.batch, self.network.head_size
+
+        def heads(layer: Linear, *rotation: Tensor) -> Tensor:
+            shape = (x.shape[0] // batch, batch, len(layer.rows) // size, size)
+            y = reshape(self, self.linear(operand, layer), shape)
+            return self.add(Rotate(), y, *rotation) if rotation else y
+
+        caches = self.caches[index]
+        parts = ("keys", block.key, rotation), ("values", block.value, ())
+        for first, (name, layer, turns) in enumerate(parts):
+            self.begin(f"{index}.{name}", "MatMul")
+            rows = self.format.cached(self, heads(layer, *turns))
+            for cache, new in zip(caches[first::2], rows, strict=True):
+                self.updated[cache] = self.add(DynamicUpdateSlice(), cache, position, new)
+        self.begin(f"{index}.queries", "MatMul")
+        queries = heads(block.query, *rotation)
+
+        self.begin(f"{index}.attention", "Attention")
+        filled = (self.updated[cache] for cache in caches)
+        y = self.add(CachedAttention(block.score_scale), queries, position, starts, *filled)
+        mixed = self.format.operand(self, reshape(self, y, (x.shape[0], len(block.query.rows))))
+        self.begin(f"{index}.attention output", "MatMul")
+        return self.add(ADD, x, self.linear(mixed, block.output))
+
+    def feed_forward(self, index: int, block: Block, x: Tensor) -> Tensor:
+        operand = self.normalized(f"{index}.feed-forward norm", x, block.feed_forward_norm)
+        self.begin(f"{index}.up", "MatMul")
+        inner = range(len(block.up.rows))
+        step = max(_MOST_ACTIVATIONS // x.shape[0], GROUP) if len(operand) > 1 else len(inner)
+        step = 1 << step.bit_length() - 1 if step < len(inner) else step
+        parts = []
+        for columns in (inner[at : at + step] for at in inner[::step]):
+            y = self.linear(operand, (block.gate or block.up).part(columns))
+            y = self.add(self.network.activation, y)
+            if block.gate:
+                y = self.add(MUL, y, self.linear(operand, block.up.part(columns)))
+            parts.append(self.format.operand(self, y))
+        joined = [concat(self, each, 1) for each in zip(*parts, strict=True)]
+        self.begin(f"{index}.down", "MatMul")
+        return self.add(ADD, x, self.linear(joined, block.down))
+
+    def logits(self, x: Tensor) -> Tensor:
+        operand, head = self.normalized("final norm", x, self.network.final_norm), self.network.head
+        self.begin("logits", "MatMul")
+        return self.linear(operand, Linear(head, range(head.rows)))
+
+    def choosing(self, x: Tensor) -> Graph:
+        """The graph that ends in each sequence's logits, and its likeliest token."""
+        logits = self.logits(x)
+        self.begin("token", "ArgMax")
+        token = reshape(self, self.add(ArgMax(1), logits), x.shape[:1])
+        return self.finished({"token": token, "logits": logits})

@@ -1,0 +1,113 @@
+"""A language model's program: several entry points, which share its weights and its cache."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from systolica_hdl.errors import SystolicaError
+from systolica_hdl.extensions import extensions_used
+from systolica_hdl.isa import WORD_BYTES, Operation, ReadScalar, Scalar, decode, encode
+from systolica_sim.device import Image
+
+from .program import POSITION_REGISTER, Binding, Layer, Program
+from .text import Text
+
+ENTRIES = ("decode", "prefill", "choose", "score")
+WEIGHT_FORMATS = ("int8", "int4", "bfloat16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One entry point: the bytes of the code from `start` to `stop`, and what `Program` says of it."""
+
+    name: str
+    start: int
+    stop: int
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    layers: tuple[Layer, ...]
+    instruction_layers: tuple[int, ...]
+
+    def input_segment(self, values: Mapping[str, Any]) -> bytes:
+        segment = bytearray(max((binding.end for binding in self.inputs), default=0))
+        for binding in self.inputs:
+            binding.read(segment)[...] = np.reshape(values[binding.name], binding.shape)
+        return bytes(segment)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageProgram(Program):
+    """The program of a language model, for `batch` sequences of up to `context` tokens.
+
+    | Entry | Takes | Gives |
+    |---|---|---|
+    | `prefill` | `prefill_tokens` tokens, from a `position` that is a multiple of that | nothing |
+    | `choose` | as its `position`, one of the last prefill's tokens, from 0 | `token`, `logits` |
+    | `score` | nothing | the `logits` after each of the last prefill's tokens |
+    | `decode` | one token at any `position` | `token`, `logits` |
+
+    `prefill` and `decode` add their tokens to the cache. All sequences are at the same position, so
+    a shorter prompt has padding before it, and `starts` says where each begins.
+    """
+
+    entries: tuple[Entry, ...]
+    text: Text
+    weights: str
+    context: int
+    prefill_tokens: int
+
+    @classmethod
+    def of(
+        cls, programs: Mapping[str, Program], constants: bytes, **rest: Any
+    ) -> "LanguageProgram":
+        """Join programs that have the same states, and find their constants in `constants`."""
+        code, entries, first = b"", [], next(iter(programs.values()))
+        for name, program in programs.items():
+            code += bytes(-len(code) % (first.config.burst_beats * first.config.alignment))
+            own = {key: getattr(program, key) for key in _own_fields()}
+            start, code = len(code), code + program.image.code
+            entries.append(Entry(name=name, start=start, stop=len(code), **own))
+        keys = ("input_bytes", "output_bytes", "work_bytes")
+        sizes = {key: max(getattr(each.image, key) for each in programs.values()) for key in keys}
+        image = Image(code=code, constants=constants, **sizes)
+        return cls(
+            config=first.config, image=image, states=first.states, entries=(*entries,), **rest
+        )
+
+    def entry(self, name: str) -> Entry:
+        return next(entry for entry in self.entries if entry.name == name)
+
+    @property
+    def vocabulary(self) -> int:
+        return self.entry("score").outputs[0].shape[-1]
+
+    def used_extensions(self) -> frozenset[str]:
+        codes = (self.image.code[entry.start : entry.stop] for entry in self.entries)
+        decoded = (located for code in codes for located in decode(code, self.config))
+        return extensions_used(decoded, self.config)
+
+    def require_plain(self, action: str) -> None:
+        raise SystolicaError(f"a language model cannot be {action}; `generate` runs it")
+
+    def at(self, name: str, position: int = 0) -> Program:
+        """One entry as a plain program in which the position is a constant. Its loops then have
+        known counts, so the checker and the timing model can follow them."""
+        entry = self.entry(name)
+        code = bytearray(self.image.code[entry.start : entry.stop])
+        if any(binding.name == "position" for binding in entry.inputs):
+            read = ReadScalar(POSITION_REGISTER)
+            pc = next(x.pc for x in decode(bytes(code), self.config) if x.instruction == read)
+            word = encode(
+                [Scalar(Operation.ADD, POSITION_REGISTER, immediate=position)], self.config
+            )
+            code[pc * WORD_BYTES : (pc + 1) * WORD_BYTES] = word
+        shared = {field.name: getattr(self, field.name) for field in fields(Program)}
+        own = {key: getattr(entry, key) for key in _own_fields()}
+        return Program(**shared | own | {"image": replace(self.image, code=bytes(code))})
+
+
+def _own_fields() -> list[str]:
+    """The fields of `Program` that each entry has for itself."""
+    return [field.name for field in fields(Entry) if field.name in Program.__dataclass_fields__]
