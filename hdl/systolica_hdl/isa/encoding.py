@@ -6,6 +6,7 @@ engine's previous instruction, a `WAIT` word for each of its dependencies, and o
 For a chip with `compact_code`, `compact.py` then merges the last of them.
 """
 
+import itertools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -17,7 +18,7 @@ from ..config import Config
 from ..errors import SystolicaError
 from .compact import compacted, expanded
 from .enums import Engine, Fault
-from .fields import indexable, slots, word_count
+from .fields import declared_operands, indexable, slots, word_count, word_readers
 from .instructions import (
     ENGINE_INSTRUCTIONS,
     EngineInstruction,
@@ -257,18 +258,21 @@ class Decoder:
 
     def take(self, pc: int) -> Instruction | None:
         """Decode the word at `pc`, and return the instruction that it completes, if any."""
-        words = expanded(self.words[pc]) if self._config.compact_code else [self.words[pc]]
-        self._implied_words = len(words) - 1
-        return [self._take(word, pc) for word in words][-1]
+        parts = _word_fields(self.words[pc], self._config.compact_code)
+        self._implied_words = len(parts) - 1
+        for part in parts:
+            instruction = self._take(pc, *part)
+        return instruction
 
     def located(self, instruction: Instruction, start: int, pc: int) -> Located:
         """The instruction that `take(pc)` has just completed, whose first word is at `start`."""
         return Located(instruction, pc, pc + 1 - start, self._implied_words)
 
-    def _take(self, word: int, pc: int) -> Instruction | None:
+    def _take(
+        self, pc: int, opcode: int, engine: int, index: int, register: int, payload: int
+    ) -> Instruction | None:
         if pc in self._decoded:
             return self._decoded[pc]
-        opcode, engine, index, register, payload = split(WORD_FIELDS, word)
         if opcode in _SCALAR_CLASSES and self._config.scalar_unit:
             return self._decoded.setdefault(pc, self._scalar(_SCALAR_CLASSES[opcode], pc))
         if engine not in self._operands or (register and opcode != Opcode.CONFIGURE):
@@ -294,7 +298,10 @@ class Decoder:
             words = tuple(self._operands[engine])
             state = words, after, indexed
             if pc not in self._memo or self._memo[pc][0] != state:
-                self._memo[pc] = state, _instruction(Engine(engine), *state, self._config, pc)
+                try:
+                    self._memo[pc] = state, _instruction(Engine(engine), *state, self._config)
+                except ValueError as error:
+                    raise IllegalWord(Fault.ILLEGAL_OPERAND, pc, str(error)) from None
             return self._memo[pc][1]
         if opcode in _CONTROL_CLASSES:
             return _CONTROL_CLASSES[Opcode(opcode)]()
@@ -326,6 +333,12 @@ class Decoder:
         return IllegalWord(Fault.ILLEGAL_INSTRUCTION, pc, reason)
 
 
+@lru_cache(maxsize=1 << 16)
+def _word_fields(word: int, is_compact: bool) -> list[tuple[int, ...]]:
+    """The fields of each ordinary word that `word` stands for."""
+    return [tuple(split(WORD_FIELDS, each)) for each in (expanded(word) if is_compact else [word])]
+
+
 @lru_cache(maxsize=1 << 12)
 def _instruction(
     engine: Engine,
@@ -333,30 +346,20 @@ def _instruction(
     after: tuple[tuple[Engine, int], ...],
     indexed: tuple[tuple[str, int], ...],
     config: Config,
-    pc: int,
 ) -> EngineInstruction:
-    """The instruction that `engine` runs with these `words` in its operand registers."""
+    """The instruction that `engine` runs with these `words` in its operand registers. Raises
+    `ValueError` if an operand has no such value."""
     cls = ENGINE_INSTRUCTIONS[engine]
-    values: list[Any] = []
-    for slot in slots(cls, config):
-        value = (words[slot.word] >> slot.shift & (1 << slot.bits) - 1) + slot.kind.minimum
-        if slot.kind.signed and value not in slot.range:
-            value -= 1 << slot.bits
-        if slot.maximum is not None and value > slot.maximum:
-            raise IllegalWord(Fault.ILLEGAL_OPERAND, pc, f"{slot.name} has no value {value}")
-        values.append(slot.kind.type(value))
-    return cls(after=after, indexed=indexed, **nest_operands(cls, iter(values)))
+    values = (read(word) for read, word in zip(word_readers(cls, config), words, strict=True))
+    return cls(after=after, indexed=indexed, **nest_operands(cls, itertools.chain(*values)))
 
 
 def nest_operands(cls: type, values: Iterator[Any]) -> dict[str, Any]:
     """The arguments of `cls`, from one value for each of its slots."""
     operands: dict[str, Any] = {}
-    for field in fields(cls):
-        metadata = field.metadata
-        if "group" in metadata:
-            operands[field.name] = metadata["group"](**nest_operands(metadata["group"], values))
-        elif metadata.get("loops"):
-            operands[field.name] = tuple(next(values) for _ in range(metadata["loops"]))
-        elif "kind" in metadata:
-            operands[field.name] = next(values)
+    for name, group, loops in declared_operands(cls):
+        if group:
+            operands[name] = group(**nest_operands(group, values))
+        else:
+            operands[name] = tuple(itertools.islice(values, loops)) if loops else next(values)
     return operands

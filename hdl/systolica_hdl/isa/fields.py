@@ -1,10 +1,11 @@
 """How an instruction's operands are declared, and packed into operand words."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar, cast
 
 from ..config import Config
@@ -124,7 +125,7 @@ class Slot:
     def name(self) -> str:
         return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)[1:]
 
-    @property
+    @cached_property
     def range(self) -> range:
         """The values that the field can hold."""
         low = -(1 << self.bits - 1) if self.kind.signed else self.kind.minimum
@@ -135,6 +136,13 @@ class Slot:
         for step in self.path:
             operands = operands[step] if isinstance(step, int) else getattr(operands, step)
         return operands
+
+
+@_cached
+def declared_operands(cls: type) -> list[tuple[str, type | None, int]]:
+    """Each operand's name, its class if it is a group, and its number of loops."""
+    declared = (f for f in dataclasses.fields(cls) if {"kind", "group"} & f.metadata.keys())
+    return [(f.name, f.metadata.get("group"), f.metadata.get("loops", 0)) for f in declared]
 
 
 def _declared_numbers(cls: type) -> Iterator[tuple[tuple[str | int, ...], Kind, bool]]:
@@ -165,6 +173,25 @@ def slots(cls: type, config: Config) -> tuple[Slot, ...]:
         )
         shift += bits
     return tuple(packed)
+
+
+def _read_word(own: Sequence[Slot], word: int) -> tuple[Any, ...]:
+    values = []
+    for slot in own:
+        value = (word >> slot.shift & (1 << slot.bits) - 1) + slot.kind.minimum
+        if slot.kind.signed and value not in slot.range:
+            value -= 1 << slot.bits
+        if slot.maximum is not None and value > slot.maximum:
+            raise ValueError(f"{slot.name} has no value {value}")
+        values.append(slot.kind.type(value))
+    return tuple(values)
+
+
+@_cached
+def word_readers(cls: type, config: Config) -> list[Callable[[int], tuple[Any, ...]]]:
+    """For each operand word, a function from its bits to its slots' values. Most words recur."""
+    by_word = itertools.groupby(slots(cls, config), key=lambda slot: slot.word)
+    return [lru_cache(256)(partial(_read_word, list(own))) for _, own in by_word]
 
 
 def word_count(cls: type, config: Config) -> int:

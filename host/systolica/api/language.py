@@ -26,6 +26,8 @@ LanguageSource = Program | PathSource
 
 DEFAULT_CONTEXT = 2048
 """Or the model's longest, if that is less. The cache takes memory for all of it."""
+_PARTS_IN_BUFFER = 10
+"""A layer's part has a few tensors at a time, beside the residual stream and the scratch space."""
 
 
 def _format_name(weights: str | None) -> str:
@@ -116,7 +118,8 @@ def _compile(network: Transformer, text: Text, chip: Config, options: Options) -
     assert weights and batch and context
     most_tokens = min(max(rows_at_once(chip) // batch, 1), CACHE_BLOCK)
     prefill_tokens = 1 << most_tokens.bit_length() - 1
-    decoder = Decoder(network, weight_format(weights), batch, context, prefill_tokens)
+    most_floats = chip.buffer_bytes // _PARTS_IN_BUFFER // 4
+    decoder = Decoder(network, weight_format(weights), batch, context, prefill_tokens, most_floats)
     pool, programs = ConstantPool(chip), dict[str, Program]()
     for name in ENTRIES:
         options.report_progress(f"compiling {name}", len(programs) / len(ENTRIES))

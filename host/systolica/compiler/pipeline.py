@@ -45,6 +45,7 @@ from .memory.aliases import remove_copies
 from .memory.allocation import allocate, print_placement
 from .memory.constants import share_weights
 from .memory.epilogues import fuse_epilogues
+from .memory.overwriting import overwrite_operands
 from .memory.pool import ConstantPool
 from .strips.rewriting import run_in_strips
 
@@ -66,6 +67,7 @@ KERNEL_PASSES = (
     share_weights,
     fuse_epilogues,
     run_in_strips,
+    overwrite_operands,
 )
 MACHINE_PASSES = (find_dependencies, prefetch_weights, schedule, place_waits)
 

@@ -19,8 +19,6 @@ from .vector import compute
 
 CACHE_BLOCK = 64
 """The positions that attention takes from the cache at a time."""
-_MOST_SCORES = 6 << 10
-"""Heads take turns if a block has more scores than this, so that they stay in the buffer."""
 _FAR = 2.0**80
 """Beyond every score, yet finite: a query that sees no key must not give NaN."""
 
@@ -59,18 +57,22 @@ class CachedAttention(Operator):
     - the queries, as (token, sequence, head, channel);
     - the first token's position, and each sequence's start. A token sees the positions from its
       sequence's start to its own;
-    - the caches of keys and of values, as (position, sequence, head, channel). Consecutive query
-      heads share one of their heads;
+    - the caches of keys and of values, as (position, sequence, head, channel). Of their heads
+      it uses only `heads`, each of which serves as many consecutive heads of the queries;
     - if those are int8, the caches of their scales, as (position, sequence, head, 1).
     """
 
     scale: float
+    heads: range
     sensitivity = Sensitivity.APPROXIMATES
 
     def shape(self, queries: Tensor, position: Tensor, starts: Tensor, *caches: Tensor) -> Shape:
         (_, batch, heads, channels), (keys, values, *scales) = queries.shape, caches
         fits = keys.shape == values.shape and keys.shape[1::2] == (batch, channels)
-        require(fits and heads % keys.shape[2] == 0, "its caches misfit its queries")
+        require(
+            fits and heads % len(self.heads) == 0 and self.heads.stop <= keys.shape[2],
+            "its caches misfit its queries",
+        )
         require(len(scales) == (0 if is_float(keys.dtype) else 2), "int8 caches need scales")
         require(starts.shape == (batch,), "each sequence needs one start")
         return queries.shape
@@ -79,7 +81,8 @@ class CachedAttention(Operator):
         self, queries: np.ndarray, position: np.ndarray, starts: np.ndarray, *caches: np.ndarray
     ) -> np.ndarray:
         reals = [a * b for a, b in zip(caches, caches[2:] or (1, 1), strict=False)]
-        keys, values = (x.repeat(queries.shape[2] // x.shape[2], axis=2) for x in reals)
+        sharing = queries.shape[2] // len(self.heads)
+        keys, values = (x[:, :, self.heads].repeat(sharing, axis=2) for x in reals)
         scores = np.einsum("tbhc,pbhc->tbhp", queries, keys) * self.scale
         own, cached = position + np.arange(len(queries)), np.arange(len(keys))
         seen = (cached <= own[:, None, None, None]) & (cached >= starts[:, None, None])
@@ -91,7 +94,7 @@ class CachedAttention(Operator):
         self, builder: Builder, queries: Tensor, position: Tensor, starts: Tensor, *caches: Tensor
     ) -> Tensor:
         """The queries that share a cached head become the rows of one matrix."""
-        (tokens, batch, heads, channels), cached_heads = queries.shape, caches[0].shape[2]
+        (tokens, batch, heads, channels), cached_heads = queries.shape, len(self.heads)
         sharing, stored = heads // cached_heads, caches[0].dtype
         if is_float(stored):
             operands = [compute(builder, multiply(queries, self.scale), stored)]
@@ -103,28 +106,23 @@ class CachedAttention(Operator):
         starts = reshape(builder, starts, (batch, 1, 1, 1))
         starts = compute(builder, float_math.from_integer(starts), FLOAT32)
 
-        def as_rows(x: Tensor, part: range) -> Tensor:
+        def as_rows(x: Tensor) -> Tensor:
             x = reshape(builder, x, (tokens, batch, cached_heads, sharing * x.shape[-1]))
-            x = transpose(builder, cut(builder, x, {2: part}), (1, 2, 0, 3))
+            x = transpose(builder, x, (1, 2, 0, 3))
             return reshape(builder, x, (*x.shape[:2], tokens * sharing, x.shape[-1] // sharing))
 
-        at_once = max(1, _MOST_SCORES // (batch * tokens * sharing * CACHE_BLOCK))
-        results = []
-        for first in range(0, cached_heads, at_once):
-            part = range(cached_heads)[first : first + at_once]
-            whole = [own, starts, *(as_rows(x, part) for x in operands)]
-            scan = _OnlineSoftmax(builder.layer, part).scan(caches, whole, reach=tokens)
-            y = builder.add(scan, position, *caches, *whole)
-            y = reshape(builder, y, (batch, len(part), tokens, sharing * channels))
-            results.append(transpose(builder, y, (2, 0, 1, 3)))
-        return reshape(builder, concat(builder, results, 2), queries.shape)
+        whole = [own, starts, *map(as_rows, operands)]
+        scan = _OnlineSoftmax(builder.layer, self.heads).scan(caches, whole, reach=tokens)
+        y = builder.add(scan, position, *caches, *whole)
+        y = reshape(builder, y, (batch, cached_heads, tokens, sharing * channels))
+        return reshape(builder, transpose(builder, y, (2, 0, 1, 3)), queries.shape)
 
 
 class _OnlineSoftmax(Builder):
     """Builds the body of attention's loop over the cache, for some of its `heads`.
 
-    It carries each query's greatest score so far, and two sums that are relative to that: of the
-    weights, and of the weighted values. A block with a greater score scales them down.
+    It carries each query's greatest score so far, the total of the weights relative to that, and
+    the weighted mean of the values. A block with a greater score scales the old weights down.
     Tensors are (sequence, head, query, position or channel).
     """
 
@@ -145,15 +143,18 @@ class _OnlineSoftmax(Builder):
         scores = self.floats(float_math.minimum(scores, self.ceilings(own, starts)))
 
         by_query = (*scores.shape[:-1], 1)
-        old_peak = Tensor("peak", by_query, FLOAT32)
+        old_peak, old_total = (Tensor(name, by_query, FLOAT32) for name in ("peak", "total"))
         peak = self.floats(float_math.maximum(self.add(ReduceMax((3,)), scores), old_peak))
-        self.states.append(State(old_peak, peak, np.array(-(_FAR**1.5), FLOAT32)))
-        decay = self.floats(float_math.exp(float_math.subtract(old_peak, peak)))
         weights = self.floats(float_math.exp(float_math.subtract(scores, peak)))
-        total = self.accumulated(self.add(ReduceSum((3,)), weights), decay)
-        weighted = self.weighted(weights, transpose(self, values, (1, 2, 0, 3)), value_scales)
+        kept = self.floats(multiply(float_math.exp(float_math.subtract(old_peak, peak)), old_total))
+        total = self.floats(add(self.add(ReduceSum((3,)), weights), kept))
         inverse = self.floats(float_math.ordinary_reciprocal(total))
-        mean = self.floats(multiply(self.accumulated(weighted, decay), inverse))
+        values = transpose(self, values, (1, 2, 0, 3))
+        old_mean = Tensor("mean", queries[0].shape, FLOAT32)
+        old_share = multiply(old_mean, self.floats(multiply(kept, inverse)))
+        mean = self.floats(add(old_share, self.weighted(weights, inverse, values, value_scales)))
+        self.states.append(State(old_peak, peak, np.array(-(_FAR**1.5), FLOAT32)))
+        self.states += State(old_total, total, 0), State(old_mean, mean, 0)
 
         inputs = map(IOTensor.of, (*blocks, *parameters))
         body = self.graph(inputs, [IOTensor.of(mean)], states=tuple(self.states))
@@ -175,17 +176,13 @@ class _OnlineSoftmax(Builder):
         sums = self.add(ArrayMatMul(), queries[0], keys)
         return self.floats(multiply(float_math.scaled_integer(sums, scales), queries[1]))
 
-    def weighted(self, weights: Tensor, values: Tensor, scales: Tensor | None) -> Tensor:
+    def weighted(
+        self, weights: Tensor, factor: Tensor, values: Tensor, scales: Tensor | None
+    ) -> VectorOp:
         """The array cannot scale the terms of a sum, so the values' scales join the weights."""
         if scales is None:
-            return self.add(ArrayMatMul.of_floats(), weights, values)
+            return multiply(self.add(ArrayMatMul.of_floats(), weights, values), factor)
         scaled = self.floats(multiply(weights, scales))
         integers, scale = self.add_all(QuantizeGroups(CACHE_BLOCK), scaled)
         sums = self.add(ArrayMatMul(), integers, values)
-        return self.floats(float_math.scaled_integer(sums, scale))
-
-    def accumulated(self, term: Tensor, decay: Tensor) -> Tensor:
-        before = Tensor("sum", term.shape, FLOAT32)
-        after = self.floats(add(multiply(before, decay), term))
-        self.states.append(State(before, after, 0))
-        return after
+        return float_math.scaled_integer(sums, self.floats(multiply(scale, factor)))

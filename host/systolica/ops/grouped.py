@@ -56,7 +56,7 @@ class QuantizeGroups(Operator):
 
 @dataclass(frozen=True)
 class ArrayGroupedMatMul(Primitive):
-    """Some `columns` of `x · weightsᵀ` in float32, where both are int8 values with group scales.
+    """Some `columns` of `x · weightsᵀ` as floats, where both are int8 values with group scales.
 
     The inputs are x (rows, depth), its scales (rows, groups), and the constant weights (columns,
     depth) with theirs (columns, groups). The weights fit in so many `bits`. The array sums each
@@ -65,6 +65,7 @@ class ArrayGroupedMatMul(Primitive):
 
     columns: range
     bits: int = 8
+    element: np.dtype = FLOAT32
 
     def shape(self, x: Tensor, scales: Tensor, weights: Tensor, weight_scales: Tensor) -> Shape:
         require(x.dtype == weights.dtype == INT8, f"it multiplies {x.dtype} by {weights.dtype}")
@@ -78,7 +79,7 @@ class ArrayGroupedMatMul(Primitive):
         return rows, len(self.columns)
 
     def dtype(self, *inputs: Tensor) -> np.dtype:
-        return FLOAT32
+        return self.element
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         x, weights = dequantize_groups(*operands[:2]), dequantize_groups(*operands[2:])

@@ -1,12 +1,25 @@
 """The chip's float arithmetic: IEEE 754's, with subnormals flushed and a single NaN."""
 
+from functools import reduce
+
 import numpy as np
 
 _SIGN, _EXPONENT, _NAN = map(np.uint32, (0x8000_0000, 0x7F80_0000, 0x7FC0_0000))
+_ONE, _LEAST_NORMAL_DOUBLED = np.uint32(1), np.uint32(1 << 24)
+
+
+def has_subnormals(values: np.ndarray) -> bool:
+    """Without its sign, and less 1, a zero wraps to the greatest number and a subnormal is least."""
+    magnitudes = np.array(values.view(np.uint32), ndmin=1)
+    magnitudes <<= _ONE
+    magnitudes -= _ONE
+    return bool(np.minimum.reduce(magnitudes, None) < _LEAST_NORMAL_DOUBLED - _ONE)
 
 
 def flush_subnormals(values: np.ndarray) -> np.ndarray:
     """float32 values with zeros in place of subnormals."""
+    if not values.size or not has_subnormals(values):
+        return values
     bits = np.asarray(values).view(np.uint32)
     is_normal = (bits & _EXPONENT) != 0
     return (bits * is_normal | bits & _SIGN).view(np.float32)  # `np.where` is far slower
@@ -19,7 +32,9 @@ def from_bits(bits: np.ndarray) -> np.ndarray:
 
 def to_bits(values: np.ndarray) -> np.ndarray:
     """The int32 that a lane holds for each result."""
-    return np.where(np.isnan(values), _NAN, values.view(np.uint32)).view(np.int32)
+    is_nan = np.isnan(values)
+    bits = np.where(is_nan, _NAN, values.view(np.uint32)) if is_nan.any() else values
+    return bits.view(np.int32)
 
 
 def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -37,6 +52,20 @@ def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """NaN if either is. Of two that are equal, which zeros of either sign are, it is `a`."""
     return np.where((a < b) | np.isnan(b), b, a)
+
+
+def running_sum(values: np.ndarray, axis: int) -> np.ndarray:
+    """The sum along `axis`, added in its order. The operands have no subnormals."""
+    with np.errstate(all="ignore"):
+        partial_sums = np.add.accumulate(values, axis)
+    if has_subnormals(partial_sums):
+        return reduce(add, np.moveaxis(values, axis, 0))
+    return partial_sums.take(-1, axis)
+
+
+def running_maximum(values: np.ndarray, axis: int) -> np.ndarray:
+    """The same for `maximum`. `argmax` too finds the first NaN, or else the first of equals."""
+    return np.take_along_axis(values, values.argmax(axis, keepdims=True), axis).squeeze(axis)
 
 
 def to_integer(values: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ from .unpacking import unpack
 
 MAX_WEIGHTS = 1 << 30
 """The most weights in one `read_weights`. They are all held until a product takes them."""
+_EXACT_IN_FLOAT32 = 256
+"""So many products of 9-bit operands have a sum of at most 2^24."""
 
 _Adder = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Adds to accumulator rows the products of some weights and what `_activations` returns."""
@@ -33,8 +35,8 @@ def _operands(raw: np.ndarray, op: ReadWeights | MatrixMultiply) -> np.ndarray:
     """Stored bits as the array's operands: floats, or integers of 9 bits."""
     if op.floating:
         return floats.from_bfloat16(raw)
-    values = (raw if op.unsigned else raw.view(np.int8)).astype(np.int16)
-    return signed(values - op.zero_point, 9) if op.zero_point else values
+    values = raw if op.unsigned else raw.view(np.int8)
+    return signed(values.astype(np.int16) - op.zero_point, 9) if op.zero_point else values.copy()
 
 
 def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
@@ -67,6 +69,9 @@ def multiply(
     groups = group_count(op.width, config)
     loops = [(pixels, 1), (groups, pixels)]
     accumulators = memories[Space.ACCUMULATORS].view(op.accumulator, loops, lanes, "<i4")
+    if _is_plain(op, config):
+        _multiply_plainly(op, weights, accumulators, memories[Space.BUFFER])
+        return
     weights = weights.reshape(groups, -1, op.depth, lanes)
     terms = math.prod(op.kernel) * op.depth
     columns = lanes if op.depthwise else 1
@@ -80,6 +85,29 @@ def multiply(
             a, unpadded = _activations(op, g, pixel, memories[Space.BUFFER], config)
             rows = accumulators[group_block, pixel_block]
             rows[...] = add_products(rows if op.accumulate else np.zeros_like(rows), a, unpadded)
+
+
+def _is_plain(op: MatrixMultiply, config: Config) -> bool:
+    """Whether it is a short product of integer rows, with no window, padding or address that wraps."""
+    if op.depthwise or op.floating or op.x_limit or op.y_limit or op.kernel != (1, 1):
+        return False
+    start, groups = op.address + op.x_start + op.y_start, group_count(op.width, config)
+    end = start + (op.counts[0] - 1) * op.strides[0] + (groups - 1) * op.group_stride + op.depth
+    inside = min(start, op.strides[0], op.group_stride) >= 0 and end <= config.buffer_bytes
+    is_small = op.depth <= _EXACT_IN_FLOAT32 and groups * op.counts[0] <= config.accumulator_rows
+    return inside and is_small and op.counts[1:] == (1, 1)
+
+
+def _multiply_plainly(
+    op: MatrixMultiply, weights: np.ndarray, accumulators: np.ndarray, buffer: Memory
+) -> None:
+    """The same result several times sooner, for the products that a language model is made of."""
+    groups, rows, lanes = accumulators.shape
+    loops = [(rows, op.strides[0]), (groups, op.group_stride)]
+    a = _operands(buffer.view(op.address + op.x_start + op.y_start, loops, op.depth), op)
+    sums = a.astype(np.float32) @ weights.reshape(groups, op.depth, lanes).astype(np.float32)
+    shifted = sums.astype(np.int32) << 8 * op.byte_shift
+    accumulators[...] = accumulators + shifted if op.accumulate else shifted
 
 
 def _integer_adder(op: MatrixMultiply, weights: np.ndarray) -> _Adder:

@@ -1,6 +1,7 @@
 """The golden model's memories, and strided access to them."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -45,17 +46,17 @@ class Memory:
         """
         item_bytes = np.dtype(dtype).itemsize
         low, high = start, start + (items * item_bytes - 1) // self._unit_bytes
+        shape, strides = [items], [item_bytes]
         for count, stride in loops:
+            shape.append(count)
+            strides.append(stride * self._unit_bytes)
             if stride < 0:
                 low += (count - 1) * stride
             else:
                 high += (count - 1) * stride
         if low < 0 or high * self._unit_bytes >= len(self.data):
             raise self.out_of_range(low if low < 0 else high)
-        shape = [count for count, _ in reversed(loops)]
-        strides = [stride * self._unit_bytes for _, stride in reversed(loops)]
-        offset = start * self._unit_bytes
-        return np.ndarray((*shape, items), dtype, self.data, offset, (*strides, item_bytes))
+        return np.ndarray(shape[::-1], dtype, self.data, start * self._unit_bytes, strides[::-1])
 
     def assign(self, view: np.ndarray, values: np.ndarray) -> None:
         """Write through a view of this memory. Where its items overlap, the last one wins."""
@@ -72,6 +73,8 @@ class Memory:
 
 def _overlaps_itself(view: np.ndarray) -> bool:
     """False only if no two of the view's items can share a byte."""
+    if view.flags.c_contiguous:
+        return False
     span = view.itemsize
     for stride, count in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
         if count > 1 and stride < span:
@@ -106,6 +109,8 @@ def blocks(shape: Sequence[int], item_elements: int = 1) -> Iterator[tuple[slice
     """Cut an array of `shape` into blocks of about `BLOCK_ELEMENTS`, in row-major order. Each of
     its items stands for `item_elements` elements."""
     items_left = max(1, BLOCK_ELEMENTS // item_elements)
+    if math.prod(shape) <= items_left:
+        return iter([tuple(slice(0, count) for count in shape)])
     slices_by_axis = []
     for count in reversed(shape):
         step = min(count, items_left)

@@ -1,8 +1,9 @@
-"""The golden model of `activate`. Lanes are held as int64, and floats as their bits."""
+"""The golden model of `activate`. Lanes hold integers, and floats as their bits."""
 
 import math
 from collections.abc import Iterable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,16 @@ from systolica_hdl.isa import (
     Element,
     Function,
     Reduction,
+    Rounding,
     Space,
     Term,
     Vectors,
 )
 from systolica_hdl.isa.geometry import lane_groups, reduced_loops
+from systolica_hdl.isa.words import wrapped
 
 from . import floats
-from .memory import Memory, blocks, signed
+from .memory import Memory, blocks
 from .rounding import scale
 
 _STORAGE_TYPES = {
@@ -36,6 +39,18 @@ _STORAGE_TYPES = {
 }
 """The numpy type of each element in the buffer. Floats move as the integers of their bits."""
 _TERMS = [term for term in Term if term != Term.NONE]
+_NEUTRAL = {
+    bool(op.arithmetic): {term: getattr(op, term.name.lower()) for term in _TERMS}
+    for op in (Activate(), Activate.of_floats())
+}
+"""The value of each term that changes nothing, for integers and for floats."""
+_FLOAT_STAGES = (
+    (Term.BIAS, floats.add),
+    (Term.MULTIPLIER, floats.multiply),
+    (Term.OFFSET, floats.add),
+)
+_Terms = dict[Term, Any]
+"""The terms that may change something. Most instructions have one or two."""
 
 
 def activate(op: Activate, memories: dict[Space, Memory], config: Config) -> None:
@@ -54,7 +69,7 @@ def _activate_groups(
         start = vectors.address + groups.start * vectors.group_stride
         start += sum((count - 1) * stride for count, stride in loops[:reduced])
         return memories[vectors.space].view(
-            int(signed(start, config.address_bits)),
+            wrapped(start, config.address_bits),
             loops[reduced:],
             1 if vectors.broadcast or vectors.space == Space.TABLE else lanes,
             _STORAGE_TYPES[vectors.element] if vectors.space == Space.BUFFER else "<i4",
@@ -63,9 +78,12 @@ def _activate_groups(
     reduced = reduced_loops(op)
     source, result = view(op.source), view(op.result, reduced)
     second = view(op.second) if op.term != Term.NONE else None
-    constants = {term: np.array(getattr(op, term.name.lower()), np.int64) for term in _TERMS}
+    given = (op.bias, op.multiplier, op.shift, op.offset, op.low, op.high)
+    neutral = _NEUTRAL[bool(op.arithmetic)].items()
+    constants = {term: x for (term, same), x in zip(neutral, given, strict=True) if x != same}
+    if not op.arithmetic and op.rounding == Rounding.FLOAT:  # it rounds even a product with 1
+        constants[Term.SHIFT] = op.shift
     by_channel = _channel_terms(op, groups, lanes, memories[Space.BUFFER], config)
-    table = memories[Space.TABLE].view(0, [(TABLE_ENTRIES, 1)], 1, "<i4")[:, 0]
 
     def evaluate(block: tuple[slice, ...]) -> np.ndarray:
         group_block = block[0]
@@ -73,9 +91,8 @@ def _activate_groups(
         if second is not None:
             terms[op.term] = _lane_values(op.second, second[block])
         formula = _float_formula if op.arithmetic else _integer_formula
-        return _apply_function(
-            op, formula(op, _lane_values(op.source, source[block]), terms), table
-        )
+        value = formula(op, _lane_values(op.source, source[block]), terms)
+        return _apply_function(op, value, memories[Space.TABLE])
 
     outer_axes = result.ndim - 1
     inner_shape, inner_axes = (
@@ -102,21 +119,20 @@ def _is_bfloat16(vectors: Vectors) -> bool:
 
 def _lane_values(vectors: Vectors, stored: np.ndarray) -> np.ndarray:
     """An operand's stored elements, as the lanes hold them."""
-    return floats.widen_bfloat16(stored) if _is_bfloat16(vectors) else stored.astype(np.int64)
+    return floats.widen_bfloat16(stored) if _is_bfloat16(vectors) else stored.astype(np.int32)
 
 
 def _float_reduction(op: Activate, parts: Iterable[np.ndarray], outer_axes: int) -> np.ndarray:
-    """Reduce one iteration at a time, since the order matters. The result of a single iteration
-    keeps its bits."""
-
-    def combine(total: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        operation = floats.add if op.reduction == Reduction.SUM else floats.maximum
-        return floats.to_bits(operation(floats.from_bits(total), floats.from_bits(bits)))
-
-    flat = (part.reshape(*part.shape[:outer_axes], -1, part.shape[-1]) for part in parts)
-    return reduce(
-        combine, (iteration for part in flat for iteration in np.moveaxis(part, outer_axes, 0))
-    )
+    """Reduce in the order of the iterations. The result of a single iteration keeps its bits."""
+    running = floats.running_sum if op.reduction == Reduction.SUM else floats.running_maximum
+    total: list[np.ndarray] = []
+    for part in parts:
+        bits = part.reshape(*part.shape[:outer_axes], -1, part.shape[-1])
+        bits = np.concatenate([*total, bits], outer_axes) if total else bits
+        if bits.shape[outer_axes] > 1:
+            bits = floats.to_bits(running(floats.from_bits(bits), outer_axes))[..., None, :]
+        total = [bits]
+    return total[0][..., 0, :]
 
 
 def _channel_terms(
@@ -132,40 +148,49 @@ def _channel_terms(
     )
     channel_blocks = channel_blocks.reshape(len(groups), *[1] * VECTOR_LOOPS, size)
     bias_bytes = op.block.term_bytes[0]
-    biases, scales = np.split(channel_blocks, [bias_bytes * n], axis=-1)
+    biases, scales = channel_blocks[..., : bias_bytes * n], channel_blocks[..., bias_bytes * n :]
     terms = {Term.BIAS: biases.view(f"<i{bias_bytes}")}
     if op.channels == Channels.ALL:
         terms[Term.MULTIPLIER] = scales[..., : 4 * n].view("<i4")
         terms[Term.SHIFT] = scales[..., 4 * n :]
-    return {term: values[..., :lanes].astype(np.int64) for term, values in terms.items()}
+    return {term: values[..., :lanes] for term, values in terms.items()}
 
 
-def _integer_formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarray]) -> np.ndarray:
+def _integer_formula(op: Activate, source: np.ndarray, terms: _Terms) -> np.ndarray:
     """The formula up to its clamp."""
-    biased = (source + terms[Term.BIAS]).astype(np.int32).astype(np.int64)
-    scaled = scale(biased, terms[Term.MULTIPLIER], terms[Term.SHIFT] & 63, op.rounding)
-    return np.minimum(np.maximum(scaled + terms[Term.OFFSET], terms[Term.LOW]), terms[Term.HIGH])
+    if not terms:
+        return source
+    bias, multiplier, shift, offset, low, high = (
+        np.asarray(terms.get(term, _NEUTRAL[False][term]), np.int64) for term in _TERMS
+    )
+    biased = (source + bias).astype(np.int32).astype(np.int64)
+    scaled = scale(biased, multiplier, shift & 63, op.rounding)
+    return np.minimum(np.maximum(scaled + offset, low), high)
 
 
-def _float_formula(op: Activate, source: np.ndarray, terms: dict[Term, np.ndarray]) -> np.ndarray:
+def _float_formula(op: Activate, source: np.ndarray, terms: _Terms) -> np.ndarray:
     """The formula up to its clamp, and the functions that only floats have."""
-    bias, multiplier, _, offset, low, high = (floats.from_bits(terms[term]) for term in _TERMS)
     converts = op.arithmetic == Arithmetic.FROM_INTEGER
     value = source.astype(np.float32) if converts else floats.from_bits(source)
-    value = floats.add(floats.multiply(floats.add(value, bias), multiplier), offset)
+    for term, combine in _FLOAT_STAGES:
+        if term in terms:
+            value = combine(value, floats.from_bits(terms[term]))
+    low, high = (terms.get(term, _NEUTRAL[True][term]) for term in (Term.LOW, Term.HIGH))
     if op.function in (Function.LESS, Function.EQUAL):
-        chosen = value < low if op.function == Function.LESS else value == low
-        return np.where(chosen, terms[Term.HIGH], 0)
-    value = -floats.maximum(-floats.maximum(value, low), -high)
-    finish = floats.to_integer if op.function == Function.TO_INTEGER else floats.to_bits
-    return finish(value).astype(np.int64)
+        compare = np.less if op.function == Function.LESS else np.equal
+        return np.where(compare(value, floats.from_bits(low)), high, 0)
+    if Term.LOW in terms:
+        value = floats.maximum(value, floats.from_bits(low))
+    if Term.HIGH in terms:
+        value = -floats.maximum(-value, -floats.from_bits(high))
+    return (floats.to_integer if op.function == Function.TO_INTEGER else floats.to_bits)(value)
 
 
-def _apply_function(op: Activate, value: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _apply_function(op: Activate, value: np.ndarray, table: Memory) -> np.ndarray:
     """The formula's last step, for the functions that integers have too."""
     match op.function:
         case Function.LOOKUP:
-            return table[value & 0xFF].astype(np.int64)
+            return table.view(0, [(TABLE_ENTRIES, 1)], 1, "<i4")[value & 0xFF, 0]
         case Function.LEADING_ZEROS:
-            return 32 - np.frexp(value & 0xFFFF_FFFF)[1].astype(np.int64)
+            return 32 - np.frexp(value.astype(np.uint32))[1].astype(np.int64)
     return value

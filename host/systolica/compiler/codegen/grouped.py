@@ -8,8 +8,10 @@ Weights lie in external memory unit by unit, with a column's units together. Tha
 the tiles, so programs for different numbers of rows share them.
 """
 
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import (
     FLOAT_TERMS,
     Arithmetic,
+    Channels,
     Element,
     MatrixMultiply,
     ReadWeights,
@@ -27,8 +30,9 @@ from systolica_hdl.isa import (
 )
 from systolica_hdl.isa.packing import GROUP_WEIGHTS
 
+from ..kernels.broadcasts import MIN_REPEATS
 from ..kernels.ir import GroupedKernel, View, constant
-from ..loops import MAX_COUNT, balanced, ceil_div, split
+from ..loops import MAX_COUNT, balanced, ceil_div, round_up, split, tile_sizes
 from ..memory.packing import pack_evenly
 from .emitter import Emitter, ProductTail, element
 from .staging import Slots, Staged
@@ -52,143 +56,191 @@ def _by_unit(data: np.ndarray, lanes: int) -> np.ndarray:
     return np.ascontiguousarray(padded.reshape(-1, lanes, data.shape[1]).swapaxes(1, 2))
 
 
-class GroupedLowering:
-    """The tiles, scratch space and instructions of one grouped product.
+def _from_unit(scales: Vectors, unit: int) -> Vectors:
+    return replace(scales, address=scales.address + unit * scales.group_stride)
 
-    A tile has some `rows`, and the units of some `strips` of L columns. If one strip's units are
-    too many, it has a `chunk` of them, and the chunks' totals are added.
-    """
+
+@dataclass(frozen=True)
+class _Tiling:
+    """A tile has some `rows`, and the units of some `strips` of L columns. If one strip's units are
+    too many, it has a `chunk` of them, and the chunks' totals are added. The weights' scales are
+    loaded for `strips_loaded` at a time."""
+
+    rows: int
+    strips: int
+    chunk: int
+    strips_loaded: int
+
+    @classmethod
+    def candidates(cls, kernel: GroupedKernel, config: Config) -> Iterator["_Tiling"]:
+        """From the largest, which is the fastest, to the smallest."""
+        (all_rows, groups), bank = kernel.scales.shape, config.bank_rows
+        all_strips = ceil_div(kernel.output.shape[1], config.lanes)
+        for most_rows in tile_sizes(all_rows, rows_at_once(config)):
+            most = min(_MOST_UNITS, MAX_COUNT // config.lanes, 3 * bank // 2 // most_rows)
+            # Two tiles take turns in three banks. Chunks are cut so that they share none.
+            chunk = groups if groups <= most else balanced(groups, min(most, bank // most_rows))
+            for strips in tile_sizes(all_strips, max(most // groups, 1)):
+                loads = min(_SCALE_UNITS // (strips * groups), ceil_div(all_strips, strips))
+                yield from (cls(most_rows, strips, chunk, strips * n) for n in (max(loads, 1), 1))
+
+
+class _Slots(NamedTuple):
+    values: Slots
+    scales: Slots
+    outputs: Slots
+    repeated_values: Slots
+    weight_scales: Slots
+    channel_blocks: Slots
+
+
+class GroupedLowering:
+    """The tiles, scratch space and instructions of one grouped product."""
 
     def __init__(self, kernel: GroupedKernel, emitter: Emitter) -> None:
         self.kernel, self.emitter, config = kernel, emitter, emitter.config
         (rows, self.depth), self.groups = kernel.values.shape, kernel.scales.shape[1]
         self.lanes, self.group_size = config.lanes, self.depth // self.groups
-        self.pitch = config.weight_pitch(1)
-        self.is_packed = (
-            kernel.bits < 8
-            and config.packed_weights
-            and self.lanes >= GROUP_WEIGHTS
-            and self.group_size * kernel.bits % 8 == 0
-        )
+        self.pitch, self.block_bytes = config.weight_pitch(1), Channels.ALL.block_bytes(self.lanes)
+        can_pack = config.packed_weights and self.lanes >= GROUP_WEIGHTS
+        self.is_packed = can_pack and kernel.bits < 8 and self.group_size * kernel.bits % 8 == 0
         self.unit_rows = self.group_size * (kernel.bits if self.is_packed else 8) // 8
         """The rows that a unit takes in external memory."""
         self.weight_scales = constant("scales", _by_unit(kernel.weight_scales.stored, self.lanes))
-        all_strips = ceil_div(kernel.output.shape[1], self.lanes)
-        most_rows, most_units = rows_at_once(config), min(_MOST_UNITS, MAX_COUNT // self.lanes)
-        while sum(size * count for size, count in self._tile(most_rows, most_units, all_strips)) > (
-            emitter.staging_bytes
-        ):
-            if most_units > 1 and self.strips > 1:
-                most_units //= 2
-            elif most_rows > 1:
-                most_rows //= 2
-            else:
-                raise SystolicaError(f"layer {kernel.layer} is too deep; raise buffer_bytes")
-        self.slots = Slots.carve(emitter, self._tile(most_rows, most_units, all_strips))
-        tiles = ceil_div(rows, self.rows) * ceil_div(all_strips, self.strips)
-        self.instructions = 5 * tiles * ceil_div(self.groups, self.chunk)
+        for self.tiling in _Tiling.candidates(kernel, config):
+            if sum(size * count for size, count in self._slot_sizes()) <= emitter.staging_bytes:
+                break
+        else:
+            raise SystolicaError(f"layer {kernel.layer} is too deep; raise buffer_bytes")
+        self.slots, tiling = _Slots(*Slots.carve(emitter, self._slot_sizes())), self.tiling
+        tile = tiling.rows, tiling.strips * self.lanes, tiling.chunk
+        tiles = map(ceil_div, (rows, kernel.output.shape[1], self.groups), tile)
+        self.instructions = 5 * math.prod(tiles)
         emitter.tail, emitter.packs_weights = ProductTail(), self.is_packed
 
-    def _tile(self, most_rows: int, most_units: int, all_strips: int) -> list[tuple[int, int]]:
-        """Set the largest tile within these bounds, and return the slots that it needs."""
-        kernel, lanes = self.kernel, self.lanes
-        self.rows = rows = balanced(kernel.values.shape[0], most_rows)
-        # Two tiles take turns below the last bank, which is the vector unit's.
-        units = min(most_units, 3 * self.emitter.config.bank_rows // 2 // rows)
-        self.chunk = balanced(self.groups, units)
-        self.strips = balanced(all_strips, max(units // self.groups, 1))
-        self.strips_loaded = self.strips * max(_SCALE_UNITS // (self.strips * self.groups), 1)
-        """The strips whose weights' scales are loaded together."""
-        staged = [
-            (0 if self.emitter.is_resident(view.tensor) else rows * size * view.itemsize, count)
-            for view, size, count in (
-                (kernel.values, self.depth, 1),
-                (kernel.scales, self.groups, 1),
-                (kernel.output, self.strips * lanes, 2),
-            )
+    @property
+    def _uses_channel_blocks(self) -> bool:
+        """Whether so many rows share a unit's scales that those are worth widening into a channel
+        block, which is fetched once for all rows."""
+        return self.tiling.rows >= MIN_REPEATS
+
+    def _slot_sizes(self) -> list[tuple[int, int]]:
+        """The size and the count of each of `_Slots`."""
+        kernel, tiling = self.kernel, self.tiling
+
+        def staged(view: View, columns: int) -> int:
+            is_resident = self.emitter.is_resident(view.tensor)
+            return 0 if is_resident else tiling.rows * columns * view.itemsize
+
+        return [
+            (staged(kernel.values, self.depth), 1),
+            (staged(kernel.scales, self.groups), 1),
+            (staged(kernel.output, tiling.strips * self.lanes), 2),
+            (tiling.rows * tiling.strips * self.depth, tiling.strips > 1),
+            (tiling.strips_loaded * self.weight_scales.strides[0], 3),
+            (
+                round_up(tiling.strips_loaded * self.groups * self.block_bytes, 4),
+                self._uses_channel_blocks,
+            ),
         ]
-        copies = rows * self.strips * self.depth if self.strips > 1 else 0
-        return [*staged, (copies, 1), (self.strips_loaded * self.weight_scales.strides[0], 3)]
 
     def run(self) -> None:
-        kernel, lanes = self.kernel, self.lanes
-        values, scales, outputs, copies, weight_scales = self.slots
-        (row_count, width), first_strip = kernel.output.shape, kernel.first_column // lanes
-        for rows in split(range(row_count), self.rows):
-            x = values.load(kernel.values.box([rows, range(self.depth)]))
-            x = self._repeated(x, len(rows), copies) if self.strips > 1 else x
-            x_scales = scales.load(kernel.scales.box([rows, range(self.groups)]))
-            for loaded in split(range(width), self.strips_loaded * lanes):
-                strip = first_strip + loaded.start // lanes
-                shape = (ceil_div(len(loaded), lanes), self.groups, lanes)
-                address, _ = weight_scales.load(self.weight_scales.placed((strip, 0, 0), shape))
-                for columns in split(loaded, self.strips * lanes):
-                    with outputs.store(kernel.output.box([rows, columns])) as (start, strides):
-                        result = self._operand(kernel.output, start, lanes, strides[0])
-                        self._emit_tile(
-                            x, x_scales, address, strip, result, len(rows), len(columns)
-                        )
-                    strip += self.strips
-                    address += self.strips * self.weight_scales.strides[0]
+        kernel, lanes, slots, tiling = self.kernel, self.lanes, self.slots, self.tiling
+        all_rows, width = kernel.output.shape
+        for rows in split(range(all_rows), tiling.rows):
+            x = slots.values.load(kernel.values.box([rows, range(self.depth)]))
+            x = self._repeated(x, len(rows)) if tiling.strips > 1 else x
+            x_scales = slots.scales.load(kernel.scales.box([rows, range(self.groups)]))
+            for loaded in split(range(width), tiling.strips_loaded * lanes):
+                scales = self._load_scales(loaded, clears=rows.start == loaded.start == 0)
+                for columns in split(loaded, tiling.strips * lanes):
+                    first_unit = (columns.start - loaded.start) // lanes * self.groups
+                    self._emit_tile(rows, columns, x, x_scales, _from_unit(scales, first_unit))
 
-    @staticmethod
-    def _operand(view: View, address: int, group_step: int, *strides: int) -> Operand:
-        """Elements like those of `view`, with `group_step` of them from strip to strip."""
-        kind, step = element(view.tensor), group_step * view.itemsize
-        return Operand(Vectors(address=address, element=kind, group_stride=step), strides)
-
-    def _repeated(self, x: Staged, rows: int, slot: Slots) -> Staged:
+    def _repeated(self, x: Staged, rows: int) -> Staged:
         """Each row once for every strip of a tile, since a product's lane groups only step on."""
-        words = Vectors(element=Element.INT32, group_stride=4 * self.lanes)
-        copy = Staged(slot.next_slot(), (self.strips * self.depth, 1))
+        words, strips = self._words(0).vectors, self.tiling.strips
+        copy = Staged(self.slots.repeated_values.next_slot(), (strips * self.depth, 1))
         source = Operand(replace(words, address=x.address), (x.strides[0], 0))
         result = Operand(replace(words, address=copy.address), (copy.strides[0], self.depth))
-        activate(self.emitter, (rows, self.strips), source, result, width=self.depth // 4)
+        activate(self.emitter, (rows, strips), source, result, width=self.depth // 4)
         return copy
 
+    def _words(self, address: int, step: int = 0) -> Operand:
+        """Vectors of 32 bits, which follow each other unless `step` bytes part them."""
+        step = step or 4 * self.lanes
+        return Operand(Vectors(address=address, element=Element.INT32, group_stride=step), ())
+
+    def _load_scales(self, columns: range, *, clears: bool) -> Vectors:
+        """The weights' scales for some columns, or their channel blocks: a lane group for a unit."""
+        emitter, lanes, table = self.emitter, self.lanes, self.weight_scales
+        strips, first = ceil_div(len(columns), lanes), self.kernel.first_column + columns.start
+        view = table.placed((first // lanes, 0, 0), (strips, self.groups, lanes))
+        address, _ = self.slots.weight_scales.load(view)
+        scales = Vectors(
+            address=address, element=element(view.tensor), group_stride=table.strides[1]
+        )
+        if not self._uses_channel_blocks:
+            return scales
+        blocks, units = self.slots.channel_blocks.next_slot(), strips * self.groups
+        if clears:  # the blocks' other terms stay zero
+            any_byte = Operand(Vectors(address=address, broadcast=True), ())
+            words = ceil_div(units * self.block_bytes, 4)
+            activate(emitter, (), any_byte, self._words(blocks), width=words, multiplier=0)
+        multipliers = self._words(blocks + 4 * lanes, self.block_bytes)
+        activate(emitter, (), Operand(scales, ()), multipliers, width=units * lanes)
+        return self._words(blocks, self.block_bytes).vectors
+
     def _emit_tile(
-        self,
-        x: Staged,
-        x_scales: Staged,
-        weight_scales: int,
-        strip: int,
-        result: Operand,
-        rows: int,
-        width: int,
+        self, rows: range, columns: range, x: Staged, x_scales: Staged, weight_scales: Vectors
     ) -> None:
-        """Compute `width` columns from `strip` on. Their scales are at `weight_scales`."""
-        emitter, chunks = self.emitter, split(range(self.groups), self.chunk)
-        last_row = emitter.config.accumulator_rows
-        total, part = (Operand.rows(last_row - k * rows, [rows]) for k in (1, 2))
-        for groups in chunks:
-            shape, per_group = (len(groups), rows), self.weight_scales.strides[1]
-            sums = Operand.rows(self._multiply(x, strip, groups, rows, width), shape)
+        kernel, emitter, count = self.kernel, self.emitter, len(rows)
+        chunks, last_row = (
+            split(range(self.groups), self.tiling.chunk),
+            emitter.config.accumulator_rows,
+        )
+        total, part = (Operand.rows(last_row - k * count, [count]) for k in (1, 2))
+        floats = _FLOATS | {"width": len(columns)}
+        with self.slots.outputs.store(kernel.output.box([rows, columns])) as (address, strides):
+            staged = Staged(address, (strides[0], kernel.output.itemsize))
+            result = Operand.staged(kernel.output.tensor, staged, 1, self.lanes)
+            for groups in chunks:
+                units = ceil_div(len(columns), self.lanes) * len(groups)
+                first = self._multiply(x, count, columns.start, groups.start, units)
+                self._scale_by_weights(first, count, units, _from_unit(weight_scales, groups.start))
 
-            at = weight_scales + groups.start * per_group
-            scales = self._operand(self.weight_scales, at, self.groups * self.lanes, per_group, 0)
-            formula = _FLOATS | {"term": Term.MULTIPLIER, "width": width}
-            converting = formula | {"arithmetic": Arithmetic.FROM_INTEGER}
-            activate(emitter, shape, sums, sums, scales, **converting)
+                sums = Operand.rows(first, (len(groups), count))
+                sums = replace(sums, strides=sums.strides[::-1])
+                at = x_scales.address + groups.start * x_scales.strides[1]
+                factors = Vectors(address=at, element=element(kernel.scales.tensor), broadcast=True)
+                second = Operand(factors, x_scales.strides)
+                target = result if len(chunks) == 1 else part if groups.start else total
+                summing = floats | {"term": Term.MULTIPLIER, "reduction": Reduction.SUM}
+                activate(emitter, [count], sums, target, second, [len(groups)], **summing)
+                if groups.start:
+                    target = result if groups is chunks[-1] else total
+                    activate(emitter, [count], part, target, total, term=Term.OFFSET, **floats)
 
-            at = x_scales.address + groups.start * x_scales.strides[1]
-            scales = self._operand(self.kernel.scales, at, 0, *x_scales.strides)
-            scales = replace(scales, vectors=replace(scales.vectors, broadcast=True))
-            sums = replace(sums, strides=sums.strides[::-1])
-            target = result if len(chunks) == 1 else part if groups.start else total
-            formula["reduction"] = Reduction.SUM
-            activate(emitter, [rows], sums, target, scales, [len(groups)], **formula)
-            if groups.start:
-                target = result if groups is chunks[-1] else total
-                adding = _FLOATS | {"term": Term.OFFSET, "width": width}
-                activate(emitter, [rows], part, target, total, **adding)
+    def _scale_by_weights(self, first: int, rows: int, units: int, scales: Vectors) -> None:
+        """Turn the sums from accumulator row `first` on into floats, times the weights' scales."""
+        sums = Operand.rows(first, [rows])
+        formula = _FLOATS | {"arithmetic": Arithmetic.FROM_INTEGER, "width": units * self.lanes}
+        if self._uses_channel_blocks:
+            formula |= {"channels": Channels.ALL, "channel_address": scales.address}
+            activate(self.emitter, [rows], sums, sums, **formula)
+        else:
+            second = Operand(scales, (0,))
+            activate(self.emitter, [rows], sums, sums, second, term=Term.MULTIPLIER, **formula)
 
-    def _multiply(self, x: Staged, strip: int, groups: range, rows: int, width: int) -> int:
-        """Emit the product of a tile's units, and return its first accumulator row."""
+    def _multiply(self, x: Staged, rows: int, column: int, group: int, units: int) -> int:
+        """Emit the product of so many units, from the one at `column` and `group`. Returns its first
+        accumulator row."""
         kernel, emitter, size = self.kernel, self.emitter, self.group_size
-        units = ceil_div(width, self.lanes) * len(groups)
+        unit = (kernel.first_column + column) // self.lanes * self.groups + group
         offset = emitter.constants.offset_of((kernel.weights, kernel.bits), self._stored_weights)
-        offset += (strip * self.groups + groups.start) * self.unit_rows * self.pitch
-        weights = ReadWeights(offset=offset, depth=size, runs=units)
+        weights = ReadWeights(
+            offset=offset + unit * self.unit_rows * self.pitch, depth=size, runs=units
+        )
         if self.is_packed:
             stored = units * self.unit_rows
             weights = replace(weights, packed=True, packed_rows=stored, packed_bits=kernel.bits)
@@ -197,7 +249,7 @@ class GroupedLowering:
         emitter.emit(weights)
         emitter.emit(
             MatrixMultiply(
-                address=x.address + groups.start * size,
+                address=x.address + group * size,
                 accumulator=first,
                 counts=(rows,),
                 strides=(x.strides[0] if rows > 1 else 0,),

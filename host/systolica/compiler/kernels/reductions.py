@@ -7,6 +7,7 @@ first *folded*: each lane reduces every n-th element, and then one lane reduces 
 import itertools
 import math
 from collections.abc import Iterator
+from functools import cache
 
 from systolica_hdl.isa import Reduction
 
@@ -16,18 +17,19 @@ from ..timing import ACTIVATE_LATENCY
 from .ir import ReduceOp, VectorKernel, View
 
 
-def _best_fold(rows: int, length: int, most: int) -> int:
-    """The number of partial results, up to `most`, to fold each row into. 1 means no fold."""
+@cache
+def _best_fold(rows: int, length: int, most: int) -> tuple[int, int]:
+    """The cycles of the best way to reduce the rows, and the number of partial results, up to
+    `most`, that it first folds each into. 1 means no fold."""
 
     def cycles(fold: int) -> int:
         iterations, rest = divmod(length, fold)
-        instructions = (
-            2 if rest else 1
-        )  # what is leftover over is copied behind the partial results
-        folding = rows * (iterations + bool(rest)) + instructions * ACTIVATE_LATENCY
-        return rows * length if fold == 1 else folding + rows * (fold + rest)
+        # What is left over takes an instruction more, to copy it behind the partial results.
+        folding = rows * (iterations + bool(rest)) + (1 + bool(rest)) * ACTIVATE_LATENCY
+        return folding + _best_fold(rows, fold + rest, most)[0]
 
-    return min(range(1, max(min(most, length // 2), 1) + 1), key=cycles)
+    folds = range(2, min(most, length // 2) + 1)
+    return min([(rows * length, 1), *((cycles(fold), fold) for fold in folds)])
 
 
 def reduce_axes(
@@ -58,7 +60,7 @@ def reduce_axes(
         first, past = (run[0], run[-1] + 1) if run else (0, 0)
         outer = math.prod(size for axis, size in enumerate(sizes[:first]) if axis not in op.axes)
         length, inner = math.prod(sizes[first:past]), math.prod(sizes[past:])
-        while (fold := _best_fold(outer, length, lanes // inner)) > 1:
+        while (fold := _best_fold(outer, length, lanes // inner)[1]) > 1:
             (iterations, rest), width = divmod(length, fold), fold * inner
             flat = View.of(tensor, (outer, length * inner))
             partial = View.of(Tensor(f"{layer}.partial", (outer, (fold + rest) * inner), wide))

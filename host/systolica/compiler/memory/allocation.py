@@ -10,7 +10,7 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
 from ...ir import Tensor
-from ..kernels.ir import GatherKernel, Kernel, size_bytes
+from ..kernels.ir import GatherKernel, GroupedKernel, Kernel, size_bytes
 from ..kernels.program import Cursor, KernelProgram, ScanLoop
 from ..limits import require_segment
 from ..loops import round_up
@@ -192,7 +192,9 @@ def allocate(program: KernelProgram) -> Placement:
     tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
     buffer, work = Allocator(), Allocator()
     live = _live_ranges(map(holders, kernels), program.loops)
-    limit = config.buffer_bytes - staging_reserve(config)
+    # Grouped products stream their weights past resident operands, and need little scratch space.
+    streams = any(isinstance(kernel, GroupedKernel) for kernel in kernels)
+    limit = config.buffer_bytes - staging_reserve(config, 8 if streams else 4)
     limits = [limit] * len(kernels)
     # Constants leave a little to the small tensors of a time step, whose spills would stall it.
     constant_limits = [limit - config.buffer_bytes // 32] * len(kernels)

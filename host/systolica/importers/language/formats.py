@@ -17,6 +17,9 @@ from .transformer import Matrix
 class Grouped:
     """Integers of so many `bits`, with group scales. Activations and the cache are int8."""
 
+    group = GROUP
+    """An operand can be made in parts, of any multiple of this many columns."""
+
     def __init__(self, bits: int) -> None:
         self.bits = bits
         # All graphs of one model take the same tensors, so the compiler stores each once.
@@ -43,8 +46,11 @@ class Grouped:
             x = builder.add(ConstantPad({1: (0, missing)}), x)
         return builder.add_all(QuantizeGroups(GROUP), x)
 
-    def product(self, builder: Builder, x: Sequence[Tensor], matrix: Matrix, rows: range) -> Tensor:
-        return builder.add(ArrayGroupedMatMul(rows, self.bits), *x, *self._weights(matrix))
+    def product(
+        self, builder: Builder, x: Sequence[Tensor], matrix: Matrix, rows: range, element: np.dtype
+    ) -> Tensor:
+        """`element` is a float type that is precise enough for the result."""
+        return builder.add(ArrayGroupedMatMul(rows, self.bits, element), *x, *self._weights(matrix))
 
     def lookup(self, builder: Builder, matrix: Matrix, indices: Tensor) -> Tensor:
         rows = builder.add(GroupedGather(self.bits), *self._table(matrix), indices)
@@ -60,6 +66,8 @@ class Grouped:
 
 class Bfloat16:
     """Weights, activations and the cache are rounded to bfloat16. The methods are `Grouped`'s."""
+
+    group = 1
 
     def __init__(self) -> None:
         self._type = dtype_named("bfloat16")
@@ -77,7 +85,9 @@ class Bfloat16:
     def operand(self, builder: Builder, x: Tensor) -> Sequence[Tensor]:
         return [x]
 
-    def product(self, builder: Builder, x: Sequence[Tensor], matrix: Matrix, rows: range) -> Tensor:
+    def product(
+        self, builder: Builder, x: Sequence[Tensor], matrix: Matrix, rows: range, element: np.dtype
+    ) -> Tensor:
         return builder.add(ArrayMatMul.of_floats(), *x, self._weights(matrix, rows))
 
     def lookup(self, builder: Builder, matrix: Matrix, indices: Tensor) -> Tensor:

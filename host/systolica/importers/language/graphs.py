@@ -1,12 +1,13 @@
 """A transformer as the graphs that generate with it. `LanguageProgram` says what each is for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ...ir import FLOAT32, INT32, Builder, Graph, IOTensor, State, Tensor, VectorOp
+from ...ir import FLOAT32, INT32, Builder, Graph, IOTensor, State, Tensor, VectorOp, dtype_named
+from ...numerics import float_math
 from ...numerics.groups import GROUP
 from ...ops.attention import CACHE_BLOCK, CachedAttention, Rotate
 from ...ops.cache import DynamicSlice, DynamicUpdateSlice
@@ -18,20 +19,21 @@ from ...ops.vector import compute
 from .formats import Bfloat16, Grouped
 from .transformer import Block, Linear, Norm, Transformer
 
-_MOST_ACTIVATIONS = 1 << 13
-"""A feed-forward layer with more is computed in parts, so that its floats stay in the buffer."""
-
 
 @dataclass(frozen=True)
 class Decoder:
     """A transformer for `batch` sequences of up to `context` tokens, whose prompts it takes
-    `prefill_tokens` at a time. That is a power of two, and at most a block of the cache."""
+    `prefill_tokens` at a time. That is a power of two, and at most a block of the cache.
+
+    A layer with a tensor of more than `most_floats` runs in parts, so that it stays in the buffer.
+    """
 
     network: Transformer
     format: Grouped | Bfloat16
     batch: int
     context: int
     prefill_tokens: int
+    most_floats: int
 
     def prefill(self) -> Graph:
         builder = _DecoderBuilder(self)
@@ -139,9 +141,27 @@ class _DecoderBuilder(Builder):
         op = LayerNorm((1,), norm.epsilon, centres=norm.bias is not None, exact=False)
         return self.format.operand(self, self.add(op, x, *terms))
 
-    def linear(self, x: Sequence[Tensor], layer: Linear) -> Tensor:
-        y = self.format.product(self, x, layer.matrix, layer.rows)
-        return y if layer.bias is None else self.add(ADD, y, self.constant(layer.bias))
+    def linear(self, x: Sequence[Tensor], layer: Linear, element: np.dtype = FLOAT32) -> Tensor:
+        y = self.format.product(self, x, layer.matrix, layer.rows, element)
+        if layer.bias is None:
+            return y
+        return compute(self, float_math.add(y, self.constant(layer.bias)), element)
+
+    def residual(self, x: Tensor, operand: Sequence[Tensor], layer: Linear) -> Tensor:
+        """The stream keeps float32. A branch needs less, and then both fit in the buffer."""
+        branch = self.linear(operand, layer, dtype_named("bfloat16"))
+        return compute(self, float_math.add(x, branch), FLOAT32)
+
+    def joined(self, parts: Iterable[Tensor]) -> Sequence[Tensor]:
+        """One operand from its columns' parts. Each is narrowed as soon as it has whole groups."""
+        operands, waiting = list[Sequence[Tensor]](), list[Tensor]()
+        for part in parts:
+            waiting.append(part)
+            if sum(x.shape[1] for x in waiting) % self.format.group == 0:
+                operands.append(self.format.operand(self, concat(self, waiting, 1)))
+                waiting = []
+        operands += [self.format.operand(self, concat(self, waiting, 1))] if waiting else []
+        return [concat(self, each, 1) for each in zip(*operands, strict=True)]
 
     def attention(
         self,
@@ -153,46 +173,59 @@ class _DecoderBuilder(Builder):
         rotation: Sequence[Tensor],
     ) -> Tensor:
         operand = self.normalized(f"{index}.attention norm", x, block.attention_norm)
-        batch, size = self.decoder.batch, self.network.head_size
+        rows, batch, size = x.shape[0], self.decoder.batch, self.network.head_size
 
         def heads(layer: Linear, *rotation: Tensor) -> Tensor:
-            shape = (x.shape[0] // batch, batch, len(layer.rows) // size, size)
+            shape = (rows // batch, batch, len(layer.rows) // size, size)
             y = reshape(self, self.linear(operand, layer), shape)
             return self.add(Rotate(), y, *rotation) if rotation else y
 
         caches = self.caches[index]
-        parts = ("keys", block.key, rotation), ("values", block.value, ())
-        for first, (name, layer, turns) in enumerate(parts):
+        for first, (name, layer) in enumerate((("keys", block.key), ("values", block.value))):
             self.begin(f"{index}.{name}", "MatMul")
-            rows = self.format.cached(self, heads(layer, *turns))
-            for cache, new in zip(caches[first::2], rows, strict=True):
-                self.updated[cache] = self.add(DynamicUpdateSlice(), cache, position, new)
-        self.begin(f"{index}.queries", "MatMul")
-        queries = heads(block.query, *rotation)
+            new = self.format.cached(self, heads(layer, *() if first else rotation))
+            for cache, appended in zip(caches[first::2], new, strict=True):
+                self.updated[cache] = self.add(DynamicUpdateSlice(), cache, position, appended)
 
-        self.begin(f"{index}.attention", "Attention")
-        filled = (self.updated[cache] for cache in caches)
-        y = self.add(CachedAttention(block.score_scale), queries, position, starts, *filled)
-        mixed = self.format.operand(self, reshape(self, y, (x.shape[0], len(block.query.rows))))
+        cached_heads = caches[0].shape[2]
+        columns = len(block.query.rows) // cached_heads  # of the queries for one cached head
+
+        def mixed(part: range) -> Tensor:
+            self.begin(f"{index}.queries", "MatMul")
+            layer = block.query.part(range(part.start * columns, part.stop * columns))
+            queries = heads(layer, *rotation)
+            self.begin(f"{index}.attention", "Attention")
+            filled = (self.updated[cache] for cache in caches)
+            y = self.add(
+                CachedAttention(block.score_scale, part), queries, position, starts, *filled
+            )
+            return reshape(self, y, (rows, len(layer.rows)))
+
+        each = rows * columns // size * max(size, CACHE_BLOCK)
+        operand_of_output = self.joined(map(mixed, self.parts(cached_heads, each)))
         self.begin(f"{index}.attention output", "MatMul")
-        return self.add(ADD, x, self.linear(mixed, block.output))
+        return self.residual(x, operand_of_output, block.output)
 
     def feed_forward(self, index: int, block: Block, x: Tensor) -> Tensor:
         operand = self.normalized(f"{index}.feed-forward norm", x, block.feed_forward_norm)
-        self.begin(f"{index}.up", "MatMul")
-        inner = range(len(block.up.rows))
-        step = max(_MOST_ACTIVATIONS // x.shape[0], GROUP) if len(operand) > 1 else len(inner)
-        step = 1 << step.bit_length() - 1 if step < len(inner) else step
-        parts = []
-        for columns in (inner[at : at + step] for at in inner[::step]):
+
+        def activated(groups: range) -> Tensor:
+            columns = range(groups.start * GROUP, groups.stop * GROUP)
             y = self.linear(operand, (block.gate or block.up).part(columns))
+            factors = [self.linear(operand, block.up.part(columns))] if block.gate else []
             y = self.add(self.network.activation, y)
-            if block.gate:
-                y = self.add(MUL, y, self.linear(operand, block.up.part(columns)))
-            parts.append(self.format.operand(self, y))
-        joined = [concat(self, each, 1) for each in zip(*parts, strict=True)]
+            return self.add(MUL, y, *factors) if factors else y
+
+        self.begin(f"{index}.up", "MatMul")
+        parts = self.parts(-(-len(block.up.rows) // GROUP), x.shape[0] * GROUP)
+        operand_of_down = self.joined(map(activated, parts))
         self.begin(f"{index}.down", "MatMul")
-        return self.add(ADD, x, self.linear(joined, block.down))
+        return self.residual(x, operand_of_down, block.down)
+
+    def parts(self, count: int, floats_of_each: int) -> list[range]:
+        """So many heads or groups of columns, in parts that are computed in turn."""
+        step = max(self.decoder.most_floats // floats_of_each, 1)
+        return [range(count)[at : at + step] for at in range(0, count, step)]
 
     def logits(self, x: Tensor) -> Tensor:
         operand, head = self.normalized("final norm", x, self.network.final_norm), self.network.head
