@@ -9,7 +9,7 @@ from systolica import export_verilog
 from systolica_hdl.chip import Systolica, chip_ports
 from systolica_hdl.config import PRESETS, load_config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.export import BLOCKS, module_name, to_verilog, verilog, verilog_file
+from systolica_hdl.export import BLOCKS, to_verilog, verilog, verilog_file
 from systolica_hdl.parts.block import Block
 from systolica_sim.rtl.verilator_build import chip_verilog
 from tests.support.tools import BUILT, tool

@@ -45,11 +45,11 @@ class Board:
     `released` names the files that are release 1.0's instead of today's.
     """
 
-    def __init__(self, folder, chip, program=None, released=()):
+    def __init__(self, folder, chip, program=None, released=(), application=FIRMWARE):
         config = program.target if program else chip.config
         if program:
             (folder / "model.h").write_text(program_source(program, "model.h"))
-        for name, text in (driver_files(config) | {"firmware.c": FIRMWARE.read_text()}).items():
+        for name, text in (driver_files(config) | {"firmware.c": application.read_text()}).items():
             (folder / name).write_text(text)
         for name in released:
             shutil.copy(RELEASED / name, folder)

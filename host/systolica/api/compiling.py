@@ -16,10 +16,11 @@ from ..assembly import ASSEMBLY_SUFFIXES, assemble
 from ..files.inputs import Inputs, in_order
 from ..files.outputs import PathSource
 from ..ir import Graph, Refusal
+from ..runtime.language_program import LanguageProgram
 from ..runtime.mesh import Partitions, SliceSource
 from ..runtime.program import Program
-from ..runtime.program_file import load_program, target_config, validate_batch
-from .loading import Model, is_program_file, load_graph, require_no_edits
+from ..runtime.program_file import holds_language_model, load_program, target_config, validate_batch
+from .loading import Model, is_checkpoint, is_program_file, load_graph, require_no_edits
 from .options import Constants, Options, Sizes, Taps
 from .refusals import explained
 from .verifying import verify
@@ -34,6 +35,8 @@ def compile(
     sizes: Sizes | None = None,
     constants: Constants | None = None,
     output_tensors: Sequence[str] | None = None,
+    weights: str | None = None,
+    context: int | None = None,
     slice: SliceSource | None = None,
     partitions: Partitions | None = None,
     taps: Taps = (),
@@ -52,8 +55,30 @@ def compile(
 
     With a `slice` or a `Mesh`, the program is for its chips. `partitions` says how they share the
     batch and the weights; without it, the compiler chooses.
+
+    A language model is its name on the hub, or its checkpoint's folder. Its `weights` are `int8`,
+    `int4` or `bfloat16`, and its cache holds `context` tokens of each of `batch` sequences. The
+    default chip is `edge-llm`, or `v5e-mini` for bfloat16.
     """
-    return build_program(model, Options.from_keywords(locals()))
+    return build_any_program(model, Options.from_keywords(locals()))
+
+
+def build_any_program(model: Model, options: Options) -> Program:
+    """As `build_program`, for those who also take a language model."""
+    if language := as_language_model(model):
+        from .language import prepare
+
+        return prepare(language, options).program
+    return build_program(model, options)
+
+
+def as_language_model(model: Model) -> Program | PathSource | None:
+    """The model itself if it is a language model, in any form."""
+    if isinstance(model, Graph):
+        return None
+    if isinstance(model, Program):
+        return model if isinstance(model, LanguageProgram) else None
+    return model if is_checkpoint(model) or holds_language_model(model) else None
 
 
 def build_program(model: Model, options: Options, inputs: Inputs | None = None) -> Program:
@@ -62,6 +87,12 @@ def build_program(model: Model, options: Options, inputs: Inputs | None = None) 
     `inputs`, if they are known, give the defaults of the symbolic sizes and of a slice's batch.
     """
     options.report_progress("compiling")
+    if as_language_model(model):
+        raise SystolicaError(
+            "this is a language model, which only `generate`, `compile`, `estimate` and `report` take"
+        )
+    if options.weights or options.context or options.prompt_tokens:
+        raise SystolicaError("--weights, --context and --prompt-tokens are for a language model")
     if isinstance(model, Program) or (not isinstance(model, Graph) and is_program_file(model)):
         return _precompiled_program(model, options)
     target = target_chip(options)

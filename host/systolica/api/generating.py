@@ -18,8 +18,7 @@ from ..runtime.language_program import LanguageProgram
 from ..runtime.sampling import Sampling
 from ..runtime.text import Prompt
 from .divergence import Divergence
-from .language import LanguageSource, prepare
-from .loading import is_program_file
+from .language import LanguageSource, is_compiled, prepare
 from .options import OnProgress, Options
 
 DEFAULT_MAX_TOKENS = 64
@@ -295,7 +294,7 @@ def generate(
     its `generate`."""
     keys = ("max_tokens", "temperature", "top_k", "top_p", "seed", "chat", "on_text")
     how = {key: options.pop(key) for key in keys if key in options}
-    if not isinstance(model, LanguageProgram) and not is_program_file(model):
+    if not is_compiled(model):
         options["batch"] = options.get("batch") or len(prompts) or 1
     with LanguageModel(model, config, **options) as opened:
         return opened.generate(*prompts, **how)

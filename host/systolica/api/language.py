@@ -16,7 +16,7 @@ from ..importers.language.formats import weight_format
 from ..importers.language.transformer import Linear, Transformer
 from ..runtime.language_program import ENTRIES, WEIGHT_FORMATS, LanguageProgram
 from ..runtime.program import Program
-from ..runtime.program_file import load_program, target_config
+from ..runtime.program_file import holds_language_model, load_program, target_config
 from ..runtime.text import Text
 from .loading import is_program_file, require_no_edits
 from .options import Options
@@ -54,6 +54,10 @@ def language_chip(options: Options) -> tuple[Config, str]:
     return chip, weights
 
 
+def is_compiled(model: LanguageSource) -> bool:
+    return isinstance(model, Program) or is_program_file(model) or holds_language_model(model)
+
+
 @dataclass(frozen=True)
 class Prepared:
     """What is known of a language model before it is compiled, which takes a while."""
@@ -69,20 +73,23 @@ class Prepared:
         return self.build()
 
 
-def prepare(model: LanguageSource, options: Options) -> Prepared:
-    """Open a checkpoint or a stored program, and refuse any option that does not suit it."""
+def prepare(model: LanguageSource, options: Options, usual_context: int | None = None) -> Prepared:
+    """Open a checkpoint or a stored program, and refuse any option that does not suit it.
+
+    `usual_context` replaces the default, where the model allows it.
+    """
     require_no_edits(options)
     if options.mesh or options.taps:
         raise SystolicaError("a language model runs on one chip, and has no taps")
-    if isinstance(model, Program) or is_program_file(model):
+    if is_compiled(model):
         program = _precompiled(model, options)
-        context = _context(program.context, program.context, options)
+        context = _context(program.context, usual_context or program.context, options)
         return Prepared(program.text, program.vocabulary, context, program.batch, lambda: program)
     chip, weights = language_chip(options)
     options.report_progress("fetching the model")
     network = read_transformer(checkpoint := Checkpoint(model))
     text, batch = checkpoint.text(), int(options.batch or 1)
-    context = _context(network.longest_context, DEFAULT_CONTEXT, options)
+    context = _context(network.longest_context, usual_context or DEFAULT_CONTEXT, options)
     settled = replace(options, weights=weights, context=context, batch=batch)
     build = partial(_compile, network, text, chip, settled)
     return Prepared(text, network.embeddings.rows, context, batch, build)

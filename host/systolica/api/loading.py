@@ -1,5 +1,6 @@
 """Telling models from compiled programs, and loading a model as a graph."""
 
+import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,17 @@ Model = Program | Graph | PathSource
 
 def is_program_file(path: PathSource) -> bool:
     return Path(path).suffix.lower() in (".tpu", *ASSEMBLY_SUFFIXES)
+
+
+def is_checkpoint(model: Model) -> bool:
+    """Whether it is a language model's folder, or can only be a name on the hub, as `OWNER/NAME`."""
+    if isinstance(model, Program | Graph):
+        return False
+    if (path := Path(model)).exists():
+        return (path / "config.json").is_file()
+    is_file_name = path.suffix[1:].isalpha()  # and not a version, as in `Llama-3.2-1B`
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", path.as_posix()) and not is_file_name
+    return bool(is_hub_name) and not path.parent.exists()
 
 
 def load_graph(model: Graph | PathSource, options: Options, inputs: Inputs | None = None) -> Graph:

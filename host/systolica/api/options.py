@@ -42,9 +42,10 @@ class Options:
     constants: Constants | None = None
     output_tensors: Sequence[str] | None = None
 
-    # A language model: see `language.compile_checkpoint`.
+    # A language model: see `language.prepare`.
     weights: str | None = None
     context: int | None = None
+    prompt_tokens: int | None = None
 
     # Compiling it: see `compiling.build_program`.
     config: ConfigSource | None = None
@@ -77,10 +78,9 @@ class Options:
         """Refuse options that contradict each other, before any slow work starts."""
         if self.batch is not None:
             require_batch(self.batch)
-        if self.context is not None and (
-            not isinstance(self.context, Integral) or self.context < 1
-        ):
-            raise SystolicaError(f"a context is a number of tokens, not {self.context!r}")
+        for tokens in (self.context, self.prompt_tokens):
+            if tokens is not None and (not isinstance(tokens, Integral) or int(tokens) < 1):
+                raise SystolicaError(f"a number of tokens is 1 or more, not {tokens!r}")
         if self.slice is None and self.partitions is not None:
             raise SystolicaError("partitions need chips to lie on; give a slice too")
         if self.switching and self.backend in ("golden", "serial"):

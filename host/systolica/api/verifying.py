@@ -6,6 +6,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_sim import checker
 
 from ..files.outputs import PathSource
+from ..runtime.language_program import LanguageProgram
 from ..runtime.program import Program
 from ..runtime.program_file import load_program
 from ..runtime.slice_program import SliceProgram
@@ -22,6 +23,14 @@ def verify(program: Program | PathSource) -> None:
         images, topology = [chip.image for chip in program.chips], program.topology
         found = checker.check_slice(images, program.config, topology)
         problems = [f"{topology.name_of(chip)}: {problem}" for chip, problem in found]
+    elif isinstance(program, LanguageProgram):
+        # A loop's iterations have a `sync` between them, so one position stands for all.
+        names = [entry.name for entry in program.entries]
+        plain = (program.at(name) for name in names)
+        found_in = zip(
+            names, (checker.check(each.image, each.config) for each in plain), strict=True
+        )
+        problems = [f"{name}: {problem}" for name, own in found_in for problem in own]
     else:
         problems = checker.check(program.image, program.config)
     if problems:

@@ -27,6 +27,7 @@ def disassemble(program: Program | PathSource) -> str:
     if not isinstance(program, Program):
         program = load_program(program)
     program.require_one_chip("disassembled")
+    program.require_plain("disassembled")
     sections = (_header(program), _instructions(program), _constants(program.image.constants))
     return "\n\n".join(text for lines in sections if (text := "\n".join(lines))) + "\n"
 

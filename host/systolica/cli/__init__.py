@@ -20,6 +20,7 @@ COMMANDS = (
     "demo",
     "matmul",
     "run",
+    "generate",
     "estimate",
     "sweep",
     "train",

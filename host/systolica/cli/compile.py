@@ -10,10 +10,12 @@ from .options import (
     Batch,
     ConfigName,
     Constants,
+    Context,
     OutputTensors,
     PrintIr,
     Settings,
     Sizes,
+    Weights,
     parse_options,
 )
 
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 
 EXAMPLE = """\
 systolica compile kws.tflite --output kws.tpu --config edge-256
-systolica compile kws.tflite --output kws.h"""
+systolica compile kws.tflite --output kws.h
+systolica compile HuggingFaceTB/SmolLM2-135M-Instruct --weights int4 --output smol.tpu"""
 
 ProgramOutput = Annotated[
     Path, Option("--output", "-o", metavar="PROGRAM.tpu", help="Where the program goes.")
@@ -30,7 +33,9 @@ ProgramOutput = Annotated[
 
 
 def command(
-    model: Annotated[Path, Argument(help="A .tflite or .onnx model.")],
+    model: Annotated[
+        Path, Argument(help="A .tflite or .onnx model, or a language model's name or folder.")
+    ],
     output: Annotated[
         Path,
         Option(
@@ -46,6 +51,8 @@ def command(
     sizes: Sizes = None,
     constants: Constants = None,
     output_tensors: OutputTensors = None,
+    weights: Weights = None,
+    context: Context = None,
     tap: Annotated[
         list[str] | None,
         Option(metavar="LAYER", help="Also return this layer's output, for run --dump. Repeats."),
@@ -54,16 +61,17 @@ def command(
 ) -> None:
     """Compile a model for one configuration."""
     from ..api import verify
-    from ..api.compiling import build_program
+    from ..api.compiling import build_any_program
     from ..api.references import rounding_note
     from ..handoff.firmware import C_SUFFIXES, save_c_arrays
+    from ..runtime.language_program import LanguageProgram
     from ..runtime.program_file import save_program
     from ..runtime.tensors import host_conversions
     from . import console
 
     with Outputs([model]) as staging, console.progress() as report:
         staging.claim(output)
-        program = build_program(model, parse_options(locals(), taps=tap, on_progress=report))
+        program = build_any_program(model, parse_options(locals(), taps=tap, on_progress=report))
         report("checking for hazards and deadlock", None)
         verify(program)
         as_c = output.suffix.lower() in C_SUFFIXES
@@ -71,6 +79,8 @@ def command(
     announce(program, output)
     if program.layers and (note := rounding_note(program)):
         print(note)
+    if as_c and isinstance(program, LanguageProgram):
+        print(f"Its code and weights are in {output.with_suffix('.bin')}.")
     for conversion in host_conversions(program) if as_c else ():
         print(f"The driver moves only bytes: {conversion}.")
 

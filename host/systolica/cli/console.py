@@ -13,6 +13,7 @@ from ..api.options import OnProgress
 from ..assembly import describe_config
 from ..runtime.profile import shares
 from ..runtime.program import Program, one_example
+from ..runtime.result import LanguageEstimate
 from ..runtime.slice_program import SliceProgram
 from .tables import print_table, printable
 
@@ -93,7 +94,9 @@ def print_summary(result: Result, *, checked: bool = False) -> None:
         print(f"An estimate for {chip}, from the timing model; no values were computed.")
     else:
         print(f"Ran {examples} on {chip}, back end {result.backend}.")
-    if result.measurement:
+    if isinstance(result, LanguageEstimate):
+        _print_language_timing(result)
+    elif result.measurement:
         _print_timing(result)
     else:
         print("The golden model computes values only; an RTL back end also counts cycles.")
@@ -119,6 +122,19 @@ def _print_timing(result: Result) -> None:
         unit = "an example" if result.batch == 1 else f"a batch of {result.batch}"
         speed = f"{result.tops:.4g} of {result.peak_tops:.4g} TOPS"
         print(f"Estimated: {result.seconds:.4g} s {unit}, {speed}.")
+
+
+def _print_language_timing(result: LanguageEstimate) -> None:
+    clock_mhz = result.program.config.clock_mhz
+    each = f" for each of {result.batch} sequences" if result.batch > 1 else ""
+    print(
+        f"Prefill: {result.prefill_cycles:,} cycles ({result.prefill_cycles / clock_mhz / 1e6:.3g} s) "
+        f"from a prompt of {result.prompt_tokens:,} tokens to the first of its answer{each}.\n"
+        f"Decoding: {result.batch_cycles:,} cycles a token{each}, in {result.weights} at a context "
+        f"of {result.context:,}.\n"
+        f"That moves {result.bytes_per_token:,} bytes, at {result.port_share:.1%} of the memory's "
+        f"rate.\nEstimated: {result.tokens_per_second:,.1f} tokens a second at {clock_mhz:g} MHz."
+    )
 
 
 def print_switching(result: Result) -> None:

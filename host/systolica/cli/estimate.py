@@ -10,12 +10,15 @@ from .options import (
     Batch,
     ConfigName,
     Constants,
+    Context,
     OutputTensors,
+    PromptTokens,
     Settings,
     Shards,
     Sizes,
     SliceName,
     Stats,
+    Weights,
     Wrap,
     parse_options,
 )
@@ -28,7 +31,9 @@ systolica estimate alexnet.csv --config v1 --set array_size=512 --stats alexnet.
 def command(
     model: Annotated[
         Path,
-        Argument(help="A .tflite or .onnx model, a .tpu program, .s assembly or a .csv table."),
+        Argument(
+            help="A .tflite or .onnx model, a language model, a .tpu program, .s assembly or a .csv table."
+        ),
     ],
     config: ConfigName = None,
     settings: Settings = None,
@@ -36,6 +41,9 @@ def command(
     sizes: Sizes = None,
     constants: Constants = None,
     output_tensors: OutputTensors = None,
+    weights: Weights = None,
+    context: Context = None,
+    prompt_tokens: PromptTokens = None,
     slice: SliceName = None,
     wrap: Wrap = False,
     shards: Shards = None,

@@ -81,6 +81,29 @@ OutputTensors = Annotated[
     list[str] | None,
     Option("--output-tensor", metavar="NAME", help="End the model at this tensor. Repeats."),
 ]
+Weights = Annotated[
+    str | None,
+    Option(
+        metavar="int8|int4|bfloat16",
+        help="How a language model's weights are stored. Default: int8.",
+    ),
+]
+Context = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="TOKENS",
+        help="The length of a language model's cache. Default: 2048, or 128 for an estimate.",
+    ),
+]
+PromptTokens = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="TOKENS",
+        help="The prompt that a language model's estimate is for. Default: 64.",
+    ),
+]
 SliceName = Annotated[
     str | None,
     Option("--slice", metavar="2x4|v5litepod-8", help="Run on several chips, which get links."),

@@ -13,10 +13,13 @@ from .options import (
     Batch,
     ConfigName,
     Constants,
+    Context,
     InputFiles,
     OutputTensors,
+    PromptTokens,
     Settings,
     Sizes,
+    Weights,
     parse_options,
 )
 
@@ -46,6 +49,9 @@ def command(
     sizes: Sizes = None,
     constants: Constants = None,
     output_tensors: OutputTensors = None,
+    weights: Weights = None,
+    context: Context = None,
+    prompt_tokens: PromptTokens = None,
     backend: Annotated[
         BackendName | None,
         Option(
@@ -61,16 +67,19 @@ def command(
     ] = False,
 ) -> None:
     """Write a page that shows where the cycles went, or the array at work."""
-    from ..api.compiling import build_program
+    from ..api.compiling import as_language_model, build_program
     from ..api.estimating import estimate_model
     from ..api.running import run_program
     from ..files.inputs import read_array
     from ..report import write_array_page, write_report
+    from ..runtime.result import LanguageEstimate
     from . import console
 
     files, inputs = files or [], inputs or []
     of_models = (config, settings, batch, sizes, constants, output_tensors, backend, inputs)
-    if array and (len(files) not in (0, 2) or perfetto or any(of_models)):
+    if array and (
+        len(files) not in (0, 2) or perfetto or any((*of_models, weights, context, prompt_tokens))
+    ):
         raise SystolicaError("--array takes two matrices or none, and no option but --output")
     if not array and len(files) != 1:
         raise SystolicaError("give one model, or --array for the array at work")
@@ -84,6 +93,10 @@ def command(
         else:
             with console.progress() as progress:
                 options = parse_options(locals(), on_progress=progress)
+                if (backend or inputs) and as_language_model(files[0]):
+                    raise SystolicaError(
+                        "a language model's report is an estimate; `generate` runs it"
+                    )
                 if backend or inputs:
                     program = build_program(files[0], options, inputs)
                     result = run_program(program, _one_batch(program, inputs), options)
@@ -92,6 +105,12 @@ def command(
                 progress("drawing", None)
                 write_report(result, page, title=files[0].name, perfetto=trace)
             console.print_summary(result)
+            if isinstance(result, LanguageEstimate):
+                beside = output.with_stem(f"{output.stem}-prefill")
+                write_report(
+                    result.prefill, staging.file(beside), title=f"{files[0].name}: prefill"
+                )
+                print(console.printable(f"The prompt's last run is in {beside}."))
     print(console.printable(f"Wrote {output}{f' and {perfetto}' if perfetto else ''}."))
 
 

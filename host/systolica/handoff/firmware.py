@@ -12,6 +12,7 @@ from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extension_mask
 
 from ..files.outputs import Outputs, PathSource
+from ..runtime.language_program import LanguageProgram
 from ..runtime.program import Binding, Program
 from .rendering import render
 
@@ -33,6 +34,7 @@ RESULTS = {
     "OUT_OF_REACH": "a buffer ends beyond the first 4 GiB of the bus",
     "MISSING_EXTENSION": "the program needs an extension that the chip lacks; compile it for this "
     "chip, which is NAME-1.0 if it has no extensions",
+    "BAD_LENGTH": "the prompt is empty, or the tokens do not fit the model's context",
 }
 """What the driver's functions return. The order gives `enum systolica_result` its values, so a
 new result goes last."""
@@ -48,9 +50,10 @@ def program_source(program: Program, file_name: str) -> str:
     path = PurePath(file_name)
     if path.name.lower() in _DRIVER:
         raise SystolicaError(f"{path.name} is the driver's name; name the file after the model")
+    is_language = isinstance(program, LanguageProgram)
     name = re.sub(r"[^a-zA-Z0-9]+", "_", path.stem).strip("_")
     return render(
-        "program.c",
+        "language.c" if is_language else "program.c",
         program=program,
         required=sorted(program.config.required_extensions),
         required_mask=extension_mask(program.config.required_extensions),
@@ -59,16 +62,31 @@ def program_source(program: Program, file_name: str) -> str:
         tensors={"input": program.inputs, "output": (*program.outputs, *program.taps)},
         size_of=size_of,
         batch=program.batch,
-        states=state_fills(program),
+        states=[] if is_language else state_fills(program),  # loading clears a cache
+        constants_offset=constants_offset(program),
     )
 
 
 def save_c_arrays(program: Program, path: PathSource) -> None:
-    """Write `NAME.h` or `NAME.c`, which defines `NAME_program` for the C driver."""
+    """Write `NAME.h` or `NAME.c`, which defines `NAME_program` for the C driver.
+
+    For a language model it defines `NAME_model`, and the code and the weights go to `NAME.bin`.
+    """
     program.require_one_chip("saved")
     with Outputs() as staging:
         text = program_source(program, PurePath(path).name)
         staging.file(path).write_text(text, encoding="utf-8")
+        if isinstance(program, LanguageProgram):
+            code = program.image.code.ljust(constants_offset(program), b"\0")
+            staging.file(PurePath(path).with_suffix(".bin")).write_bytes(
+                code + program.image.constants
+            )
+
+
+def constants_offset(program: Program) -> int:
+    """Where a language model's constants start in its `.bin` file, after its code."""
+    size, config = len(program.image.code), program.config
+    return size + -size % (config.burst_beats * config.alignment)
 
 
 def state_fills(program: Program) -> list[tuple[int, int, int]]:

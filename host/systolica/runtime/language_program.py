@@ -1,5 +1,6 @@
 """A language model's program: several entry points, which share its weights and its cache."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -89,7 +90,35 @@ class LanguageProgram(Program):
         return extensions_used(decoded, self.config)
 
     def require_plain(self, action: str) -> None:
-        raise SystolicaError(f"a language model cannot be {action}; `generate` runs it")
+        raise SystolicaError(f"a language model cannot be {action}; each entry, from `at`, can")
+
+    def require_consistent(self) -> None:
+        """Refuse a stored program whose entries are not those of the table above."""
+        entries, batch, rows = (
+            {entry.name: entry for entry in self.entries},
+            self.batch,
+            self.prefill_tokens,
+        )
+        if (
+            sorted(entry.name for entry in self.entries) != sorted(ENTRIES)
+            or not entries["score"].outputs
+        ):
+            raise SystolicaError(f"its entries must be {', '.join(ENTRIES)}; compile it again")
+        vocabulary = math.prod(entries["score"].outputs[0].shape[-1:])
+        given = {"position": (), "starts": (batch,)}
+        chosen = {"token": (batch,), "logits": (batch, vocabulary)}
+        shapes = {
+            "prefill": given | {"tokens": (rows, batch)},
+            "choose": {"position": ()} | chosen,
+            "score": {"logits": (rows, batch, vocabulary)},
+            "decode": given | {"tokens": (1, batch)} | chosen,
+        }
+        for name, entry in entries.items():
+            found = [(b.name, b.shape) for b in (*entry.inputs, *entry.outputs)]
+            inside = 0 <= entry.start < entry.stop <= len(self.image.code)
+            aligned = entry.start % self.config.alignment == 0
+            if found != [*shapes[name].items()] or not (inside and aligned) or self.context < 1:
+                raise SystolicaError(f"its entry {name} is inconsistent; compile it again")
 
     def at(self, name: str, position: int = 0) -> Program:
         """One entry as a plain program in which the position is a constant. Its loops then have
@@ -98,7 +127,9 @@ class LanguageProgram(Program):
         code = bytearray(self.image.code[entry.start : entry.stop])
         if any(binding.name == "position" for binding in entry.inputs):
             read = ReadScalar(POSITION_REGISTER)
-            pc = next(x.pc for x in decode(bytes(code), self.config) if x.instruction == read)
+            found = (x.pc for x in decode(bytes(code), self.config) if x.instruction == read)
+            if (pc := next(found, None)) is None:
+                raise SystolicaError(f"the entry {name} does not read its position")
             word = encode(
                 [Scalar(Operation.ADD, POSITION_REGISTER, immediate=position)], self.config
             )

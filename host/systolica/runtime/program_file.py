@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import numpy as np
@@ -23,14 +24,18 @@ from systolica_hdl.files import read_bytes, reading
 from systolica_hdl.isa import Segment
 
 from ..files.outputs import Outputs, PathSource
+from .language_program import LanguageProgram
 from .program import FLOAT_TYPES, INTEGER_TYPES, Binding, Program, require_batch
 
 MAGIC = b"\x89TPU\r\n\x1a\n"
 FORMAT_VERSION = 1
+LANGUAGE_FORMAT_VERSION = 2
+"""A language model's program has entry points and a tokenizer too."""
 MAX_SEGMENT_BYTES = (1 << 31) - 1
 
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the parts, and their three sizes
 _MAX_FILE_BYTES = 5 << 29  # the largest constants and code, and room for their description
+_CLASSES = {FORMAT_VERSION: Program, LANGUAGE_FORMAT_VERSION: LanguageProgram}
 _MAX_RANK = 32
 _USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
     "uint8": ("uint8", "bool", *FLOAT_TYPES),
@@ -75,7 +80,8 @@ def program_bytes(program: Program) -> bytes:
     parts = [description["image"].pop(name) for name in ("code", "constants")]
     text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
     body = b"".join(parts := [text.encode(), *parts])
-    return _HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body), *map(len, parts)) + body
+    version = LANGUAGE_FORMAT_VERSION if isinstance(program, LanguageProgram) else FORMAT_VERSION
+    return _HEADER.pack(MAGIC, version, zlib.crc32(body), *map(len, parts)) + body
 
 
 def save_program(program: Program, path: PathSource) -> None:
@@ -93,16 +99,24 @@ def load_program(
     return program.for_target(target_config(default_target(program.config), config, settings))
 
 
+def holds_language_model(path: PathSource) -> bool:
+    """Whether a file starts as a language model's program does. A pipe is not read."""
+    if not Path(path).is_file():
+        return False
+    with reading(path), Path(path).open("rb") as file:
+        return file.read(len(MAGIC) + 4) == struct.pack("<8sI", MAGIC, LANGUAGE_FORMAT_VERSION)
+
+
 def _parse(data: bytes) -> Program:
     if not data.startswith(MAGIC):
         raise SystolicaError("it is not a .tpu program; `systolica compile` makes one")
     if len(data) < _HEADER.size:
         raise SystolicaError("it is cut short inside its header; compile it again")
     _, version, checksum, *sizes = _HEADER.unpack_from(data)
-    if version != FORMAT_VERSION:
+    if version not in _CLASSES:
         raise SystolicaError(
-            f"it has format version {version}, and this Systolica reads version "
-            f"{FORMAT_VERSION}; compile it again"
+            f"it has format version {version}, and this Systolica reads versions up to "
+            f"{max(_CLASSES)}; compile it again"
         )
     body = data[_HEADER.size :]
     if len(body) < sum(sizes):
@@ -114,7 +128,7 @@ def _parse(data: bytes) -> Program:
         description = json.loads(body[:code_start])
         description["image"] |= {"code": body[code_start:code_end], "constants": body[code_end:]}
         description["config"] = _with_all_keys(description["config"])
-        program: Program = _from_json(Program, description)
+        program: Program = _from_json(_CLASSES[version], description)
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise SystolicaError(f"its description is damaged ({error}); compile it again") from error
     validate(program)
@@ -158,6 +172,13 @@ def validate(program: Program) -> None:
     for binding in program.states:
         validate_binding(binding, Segment.WORK, program.image.work_bytes)
     validate_batch(program)
+    if isinstance(program, LanguageProgram):
+        program.require_consistent()
+        for entry in program.entries:
+            for binding in entry.inputs:
+                validate_binding(binding, Segment.INPUT, program.image.input_bytes)
+            for binding in entry.outputs:
+                validate_binding(binding, Segment.OUTPUT, program.image.output_bytes)
     for bindings in (program.inputs, program.outputs, program.taps):
         names = [binding.name for binding in bindings]
         if len(set(names)) < len(names):

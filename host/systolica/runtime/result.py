@@ -136,6 +136,45 @@ class Result:
         return _without_none(figures)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LanguageEstimate(Result):
+    """The estimate of a language model's run for the token that fills its `context`.
+
+    `prefill_cycles` last from a prompt of `prompt_tokens` to the first token of its answer.
+    `prefill` is the estimate of the last of that prompt's runs.
+    """
+
+    weights: str
+    context: int
+    prompt_tokens: int
+    prefill: Result
+    prefill_cycles: int
+
+    @property
+    def bytes_per_token(self) -> int:
+        """What one run moves to and from external memory, for a token of each sequence."""
+        assert self.measurement
+        return self.measurement.counters.read_bytes + self.measurement.counters.written_bytes
+
+    @property
+    def port_share(self) -> float:
+        """Those bytes, over what the memory could move in the run's time."""
+        config = self.program.config
+        rate = config.port_rate + min(config.weight_bytes_per_cycle, config.weight_port_bytes)
+        return self.bytes_per_token / (rate * (self.batch_cycles or 1))
+
+    @property
+    def tokens_per_second(self) -> float:
+        """Of all sequences together, at the config's clock."""
+        return self.batch / (self.seconds or 1)
+
+    def stats(self) -> dict[str, object]:
+        keys = ("weights", "context", "prompt_tokens", "prefill_cycles", "bytes_per_token")
+        own = {key: getattr(self, key) for key in (*keys, "port_share", "tokens_per_second")}
+        own |= {"cycles_per_token": self.batch_cycles, "prefill": self.prefill.stats()}
+        return super().stats() | own
+
+
 def _tops(macs_per_second: float) -> float:
     return 2 * macs_per_second / 1e12
 
