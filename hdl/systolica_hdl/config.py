@@ -192,7 +192,7 @@ class Config:
 
     @property
     def burst_beats(self) -> int:
-        """The most beats in a burst. At the widest port a long one is 4 KiB, which is AXI's limit."""
+        """The most beats in a burst. At the widest port a long one is AXI's limit, 4 KiB."""
         return 32 if self.long_bursts else 16
 
     @property

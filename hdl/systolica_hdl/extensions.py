@@ -46,9 +46,10 @@ def _sets_any(**defaults: object) -> Callable[[Any], bool]:
 
 
 def _uses_floats(op: Any) -> bool:
-    vectors = (getattr(op, name, None) for name in ("source", "second", "result"))
-    in_memory = any("FLOAT" in each.element.name for each in vectors if hasattr(each, "element"))
-    return in_memory or bool(getattr(op, "arithmetic", 0))
+    if not hasattr(op, "arithmetic"):
+        return False
+    operands = op.source, op.second, op.result
+    return bool(op.arithmetic) or any("FLOAT" in each.element.name for each in operands)
 
 
 EXTENSIONS: dict[str, Extension] = {

@@ -138,7 +138,7 @@ class Device(ABC):
         """
 
     def enter(self, code: range) -> None:
-        """Let later runs take only these bytes of the loaded code, which are a program of their own."""
+        """Let later runs take only these bytes of the loaded code, as a program of their own."""
         raise SystolicaError(f"the back end {self.name} runs only whole programs")
 
     def close(self) -> None:  # noqa: B027

@@ -118,7 +118,8 @@ def installable() -> list[str]:
 
 def install() -> Path:
     """Fetch Verilator from conda-forge, with a C++ compiler and make, and Icarus if this platform
-    has it. With the `soc` extra, fetch Clang too. The versions are those of `toolchain.toml`. It needs no root."""
+    has it. With the `soc` extra, fetch Clang too. The versions are those of `toolchain.toml`.
+    It needs no root."""
     require_extra("toolchain", "installing the toolchain", "rattler")
     if " " in str(directory().absolute()):
         raise SystolicaError(

@@ -23,7 +23,7 @@ def modules_of(
     design: Block, name: str, prefix: str = TOP, notes: Mapping[str, Sequence[str]] | None = None
 ) -> dict[str, str]:
     """The Verilog-2005 modules of `design` and of all that it needs, by name. The first is the top,
-    `name`. Those that instances share begin with `prefix`. `notes` are lines to put before ports."""
+    `name`. Those that instances share begin with `prefix`. `notes` are lines before ports."""
     library = ModuleLibrary(prefix)
     gc.disable()  # a large netlist is millions of objects, and none of them is garbage yet
     try:

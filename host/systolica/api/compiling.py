@@ -89,7 +89,7 @@ def build_program(model: Model, options: Options, inputs: Inputs | None = None) 
     options.report_progress("compiling")
     if as_language_model(model):
         raise SystolicaError(
-            "this is a language model, which only `generate`, `compile`, `estimate` and `report` take"
+            "this is a language model, which only generate, compile, estimate and report take"
         )
     if options.weights or options.context or options.prompt_tokens:
         raise SystolicaError("--weights, --context and --prompt-tokens are for a language model")

@@ -204,7 +204,7 @@ class LanguageModel:
     def _prefill(
         self, prompts: Sequence[list[int]], backend: str, counters: list[Counters]
     ) -> Iterator[np.ndarray]:
-        """Put prompts into the cache so that they end together. Yields their starts after each run."""
+        """Cache the prompts so that they end together. Yields their starts after each run."""
         program, longest = self.program, max(map(len, prompts))
         step = program.prefill_tokens
         starts = np.resize([longest - len(prompt) for prompt in prompts], program.batch)

@@ -48,8 +48,8 @@ def language_chip(options: Options) -> tuple[Config, str]:
         needs["float_lanes"] = chip.has_float_lanes
     if missing := [key for key, has in needs.items() if not has]:
         raise SystolicaError(
-            f"a language model in {weights} needs a chip with {' and '.join(missing)}; use --config "
-            f"{default}, or add {' '.join(f'--set {key}=true' for key in missing)}"
+            f"a language model in {weights} needs a chip with {' and '.join(missing)}; use "
+            f"--config {default}, or add {' '.join(f'--set {key}=true' for key in missing)}"
         )
     return chip, weights
 
@@ -81,7 +81,7 @@ def prepare(model: LanguageSource, options: Options, usual_context: int | None =
     require_no_edits(options)
     if options.mesh or options.taps:
         raise SystolicaError("a language model runs on one chip, and has no taps")
-    if is_compiled(model):
+    if isinstance(model, Program) or is_compiled(model):
         program = _precompiled(model, options)
         context = _context(program.context, usual_context or program.context, options)
         return Prepared(program.text, program.vocabulary, context, program.batch, lambda: program)

@@ -27,7 +27,7 @@ def is_program_file(path: PathSource) -> bool:
 
 
 def is_checkpoint(model: Model) -> bool:
-    """Whether it is a language model's folder, or can only be a name on the hub, as `OWNER/NAME`."""
+    """Whether it is a language model's folder, or can only be an `OWNER/NAME` on the hub."""
     if isinstance(model, Program | Graph):
         return False
     if (path := Path(model)).exists():

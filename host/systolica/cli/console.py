@@ -126,9 +126,10 @@ def _print_timing(result: Result) -> None:
 
 def _print_language_timing(result: LanguageEstimate) -> None:
     clock_mhz = result.program.config.clock_mhz
+    seconds = result.prefill_cycles / clock_mhz / 1e6
     each = f" for each of {result.batch} sequences" if result.batch > 1 else ""
     print(
-        f"Prefill: {result.prefill_cycles:,} cycles ({result.prefill_cycles / clock_mhz / 1e6:.3g} s) "
+        f"Prefill: {result.prefill_cycles:,} cycles ({seconds:.3g} s) "
         f"from a prompt of {result.prompt_tokens:,} tokens to the first of its answer{each}.\n"
         f"Decoding: {result.batch_cycles:,} cycles a token{each}, in {result.weights} at a context "
         f"of {result.context:,}.\n"

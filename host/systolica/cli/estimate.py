@@ -32,7 +32,8 @@ def command(
     model: Annotated[
         Path,
         Argument(
-            help="A .tflite or .onnx model, a language model, a .tpu program, .s assembly or a .csv table."
+            help="A .tflite or .onnx model, a language model, a .tpu program, .s assembly "
+            "or a .csv table."
         ),
     ],
     config: ConfigName = None,

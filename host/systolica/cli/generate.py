@@ -57,7 +57,8 @@ def command(
         str | None,
         Option(
             metavar="NAME|FILE.toml",
-            help="The hardware. Default: what a program was built for, else edge-llm, or v5e-mini for bfloat16.",
+            help="The hardware. Default: what a program was built for, else edge-llm, "
+            "or v5e-mini for bfloat16.",
         ),
     ] = None,
     settings: Settings = None,

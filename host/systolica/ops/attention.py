@@ -138,7 +138,8 @@ class _OnlineSoftmax(Builder):
         parameters = [Tensor(x.name, x.shape, x.dtype) for x in whole]
         own, starts, *queries = parameters
         keys, values, *scales = (cut(self, x, {2: self.heads}) for x in blocks)
-        key_scales, value_scales = [transpose(self, x, (1, 2, 3, 0)) for x in scales] or [None] * 2
+        along_lanes = [transpose(self, x, (1, 2, 3, 0)) for x in scales]
+        key_scales, value_scales = along_lanes or (None, None)
         scores = self.scores(queries, transpose(self, keys, (1, 2, 3, 0)), key_scales)
         scores = self.floats(float_math.minimum(scores, self.ceilings(own, starts)))
 

@@ -21,7 +21,7 @@ WEIGHT_FORMATS = ("int8", "int4", "bfloat16")
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """One entry point: the bytes of the code from `start` to `stop`, and what `Program` says of it."""
+    """The code's bytes from `start` to `stop`, with the fields that `Program` has for them."""
 
     name: str
     start: int
@@ -107,7 +107,7 @@ class LanguageProgram(Program):
         vocabulary = math.prod(entries["score"].outputs[0].shape[-1:])
         given = {"position": (), "starts": (batch,)}
         chosen = {"token": (batch,), "logits": (batch, vocabulary)}
-        shapes = {
+        shapes: dict[str, dict[str, tuple[int, ...]]] = {
             "prefill": given | {"tokens": (rows, batch)},
             "choose": {"position": ()} | chosen,
             "score": {"logits": (rows, batch, vocabulary)},
@@ -136,7 +136,7 @@ class LanguageProgram(Program):
             code[pc * WORD_BYTES : (pc + 1) * WORD_BYTES] = word
         shared = {field.name: getattr(self, field.name) for field in fields(Program)}
         own = {key: getattr(entry, key) for key in _own_fields()}
-        return Program(**shared | own | {"image": replace(self.image, code=bytes(code))})
+        return replace(Program(**shared | own), image=replace(self.image, code=bytes(code)))
 
 
 def _own_fields() -> list[str]:

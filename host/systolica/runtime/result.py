@@ -24,9 +24,10 @@ class Result:
     """Outputs and taps by name, and the timing of the first run, which is of one batch.
 
     Cycle counts do not depend on the data. The golden model has no timing, and gives None.
-    `notes` tell of any arithmetic that the host did, and of a latency that an estimated chip does not
-    cover. `switching` covers all the runs, if asked for. On a slice, cycles last until all chips are done, and the other counters and the trace are
-    chip 0's; `link_retries` are those of all ports in the last run.
+    `notes` tell of any arithmetic that the host did, and of a latency that an estimated chip does
+    not cover. `switching` covers all the runs, if asked for. On a slice, cycles last until all
+    chips are done, and the other counters and the trace are chip 0's; `link_retries`
+    are those of all ports in the last run.
     """
 
     program: Program

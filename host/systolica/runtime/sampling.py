@@ -1,4 +1,4 @@
-"""Drawing the next token from the chip's logits. This is the host's only arithmetic in generation."""
+"""Drawing the next token from the chip's logits: the host's only arithmetic in generation."""
 
 import math
 from dataclasses import dataclass

@@ -38,7 +38,7 @@ def soc_config(
     config: ConfigSource | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Config:
-    """A board's chip, with the keys that describe its memory to the compiler and the timing model."""
+    """A board's chip, with the keys that describe its memory to the timing model."""
     chosen = board_named(board)
     return load_config(config or chosen.preset).updated({**chosen.keys, **(settings or {})})
 

@@ -9,7 +9,7 @@ _ONE, _LEAST_NORMAL_DOUBLED = np.uint32(1), np.uint32(1 << 24)
 
 
 def has_subnormals(values: np.ndarray) -> bool:
-    """Without its sign, and less 1, a zero wraps to the greatest number and a subnormal is least."""
+    """Without its sign, and less 1, a zero wraps around and a subnormal is least."""
     magnitudes = np.array(values.view(np.uint32), ndmin=1)
     magnitudes <<= _ONE
     magnitudes -= _ONE

@@ -88,7 +88,7 @@ def multiply(
 
 
 def _is_plain(op: MatrixMultiply, config: Config) -> bool:
-    """Whether it is a short product of integer rows, with no window, padding or address that wraps."""
+    """Whether it is a short product of integer rows, with no window, padding or wrapping."""
     if op.depthwise or op.floating or op.x_limit or op.y_limit or op.kernel != (1, 1):
         return False
     start, groups = op.address + op.x_start + op.y_start, group_count(op.width, config)

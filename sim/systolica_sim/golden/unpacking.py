@@ -19,7 +19,7 @@ _SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(
 
 
 def unpack(stream: np.ndarray, rows: int, config: Config, bits: int = 0) -> np.ndarray:
-    """The first `rows` rows of bytes that a packed `stream` holds. With `bits` it has no headers."""
+    """The first `rows` rows of bytes in a packed `stream`. With `bits` it has no headers."""
     header, groups = header_bytes(config), rows * groups_per_row(config)
     if bits:
         stored = np.zeros(groups * bits, np.uint8)

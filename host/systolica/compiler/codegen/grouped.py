@@ -172,7 +172,7 @@ class GroupedLowering:
         return Operand(Vectors(address=address, element=Element.INT32, group_stride=step), ())
 
     def _load_scales(self, columns: range, *, clears: bool) -> Vectors:
-        """The weights' scales for some columns, or their channel blocks: a lane group for a unit."""
+        """Some columns' weight scales, or their channel blocks, with a lane group for each unit."""
         emitter, lanes, table = self.emitter, self.lanes, self.weight_scales
         strips, first = ceil_div(len(columns), lanes), self.kernel.first_column + columns.start
         view = table.placed((first // lanes, 0, 0), (strips, self.groups, lanes))
@@ -200,7 +200,7 @@ class GroupedLowering:
             emitter.config.accumulator_rows,
         )
         total, part = (Operand.rows(last_row - k * count, [count]) for k in (1, 2))
-        floats = _FLOATS | {"width": len(columns)}
+        floats: dict[str, Any] = _FLOATS | {"width": len(columns)}
         with self.slots.outputs.store(kernel.output.box([rows, columns])) as (address, strides):
             staged = Staged(address, (strides[0], kernel.output.itemsize))
             result = Operand.staged(kernel.output.tensor, staged, 1, self.lanes)
@@ -215,7 +215,10 @@ class GroupedLowering:
                 factors = Vectors(address=at, element=element(kernel.scales.tensor), broadcast=True)
                 second = Operand(factors, x_scales.strides)
                 target = result if len(chunks) == 1 else part if groups.start else total
-                summing = floats | {"term": Term.MULTIPLIER, "reduction": Reduction.SUM}
+                summing: dict[str, Any] = floats | {
+                    "term": Term.MULTIPLIER,
+                    "reduction": Reduction.SUM,
+                }
                 activate(emitter, [count], sums, target, second, [len(groups)], **summing)
                 if groups.start:
                     target = result if groups is chunks[-1] else total
@@ -224,7 +227,10 @@ class GroupedLowering:
     def _scale_by_weights(self, first: int, rows: int, units: int, scales: Vectors) -> None:
         """Turn the sums from accumulator row `first` on into floats, times the weights' scales."""
         sums = Operand.rows(first, [rows])
-        formula = _FLOATS | {"arithmetic": Arithmetic.FROM_INTEGER, "width": units * self.lanes}
+        formula: dict[str, Any] = _FLOATS | {
+            "arithmetic": Arithmetic.FROM_INTEGER,
+            "width": units * self.lanes,
+        }
         if self._uses_channel_blocks:
             formula |= {"channels": Channels.ALL, "channel_address": scales.address}
             activate(self.emitter, [rows], sums, sums, **formula)
@@ -233,8 +239,8 @@ class GroupedLowering:
             activate(self.emitter, [rows], sums, sums, second, term=Term.MULTIPLIER, **formula)
 
     def _multiply(self, x: Staged, rows: int, column: int, group: int, units: int) -> int:
-        """Emit the product of so many units, from the one at `column` and `group`. Returns its first
-        accumulator row."""
+        """Emit the product of so many units, from the one at `column` and `group`. Returns its
+        first accumulator row."""
         kernel, emitter, size = self.kernel, self.emitter, self.group_size
         unit = (kernel.first_column + column) // self.lanes * self.groups + group
         offset = emitter.constants.offset_of((kernel.weights, kernel.bits), self._stored_weights)

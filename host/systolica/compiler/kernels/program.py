@@ -16,8 +16,8 @@ from .ir import Kernel, VectorKernel, View, size_bytes
 
 
 class Cursor(NamedTuple):
-    """Some rows of `cache`, from one that only the chip knows: the program's position or, `in_scan`,
-    the start of a scan's current block."""
+    """Some rows of `cache`, from one that only the chip knows: the program's position or,
+    `in_scan`, the start of a scan's current block."""
 
     cache: Tensor
     in_scan: bool = False

@@ -22,7 +22,5 @@ def read_transformer(checkpoint: Checkpoint) -> Transformer:
             "family (LlamaForCausalLM) and with GPT-2's (GPT2LMHeadModel)"
         )
     if checkpoint.setting("quantization_config", dict, {}):
-        raise SystolicaError(
-            f"{checkpoint.name} is already quantized; give its float checkpoint, and choose --weights"
-        )
+        raise SystolicaError(f"{checkpoint.name} is already quantized; give its float checkpoint")
     return _FAMILIES[family](checkpoint)

@@ -1,4 +1,4 @@
-"""A checkpoint's files. Only JSON, safetensors and a chat template are read: none of its code runs."""
+"""A checkpoint's files: JSON, safetensors and a chat template. None of its code is run."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _KINDS = {int: "a positive whole number", float: "a positive number", bool: "tru
 
 
 class Checkpoint:
-    """A folder, or else a name on the hub, from which files are fetched by name as they are needed."""
+    """A folder, or else a name on the hub, whose files are fetched by name when needed."""
 
     def __init__(self, source: PathSource) -> None:
         modules = ("huggingface_hub", "safetensors", "tokenizers")
@@ -75,7 +75,8 @@ class Checkpoint:
         if value is None and default is not None:
             return default
         value = float(value) if kind is float and type(value) is int else value
-        if type(value) is not kind or (kind in (int, float) and not 0 < value < math.inf):
+        number: Any = value
+        if type(value) is not kind or (kind in (int, float) and not 0 < number < math.inf):
             wanted = _KINDS.get(kind, f"a {kind.__name__}")
             raise SystolicaError(f"{self.name}: config.json needs {wanted} as {key}, not {value!r}")
         return value
@@ -95,7 +96,7 @@ class Checkpoint:
                     "that can run code, so save them as safetensors"
                 )
             names = sorted({Path(str(name)).name for name in shards.values()})
-        files = {}
+        files: dict[str, Path] = {}
         for path in filter(None, (self._path(name, required=True) for name in names)):
             with self._opened(path) as file:
                 files |= dict.fromkeys(file.keys(), path)

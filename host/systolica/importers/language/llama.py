@@ -1,4 +1,4 @@
-"""The Llama family: RMS normalization, rotary positions, grouped queries and a gated feed-forward."""
+"""The Llama family: RMS normalization, rotary positions, grouped queries and SwiGLU."""
 
 import math
 
