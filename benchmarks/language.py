@@ -26,18 +26,19 @@ def program(weights):
 
 def estimates():
     found = {weights: systolica.estimate(program(weights)) for weights in LEAST_BYTES}
+    prefill = {w: systolica.estimate(program(w), context=64).prefill_cycles for w in LEAST_BYTES}
     titles = ("Cycles a token", "Bytes a token", "Of the port", "Tokens a second at 100 MHz")
     rows = (
         (
             *(weights, each.batch_cycles, each.bytes_per_token, f"{each.port_share:.1%}"),
-            *(f"{each.tokens_per_second:.1f}", each.prefill_cycles),
+            *(f"{each.tokens_per_second:.1f}", prefill[weights]),
         )
         for weights, each in found.items()
     )
     print_table(("Weights", *titles, "Cycles for a prompt of 64"), rows)
     for weights, each in found.items():
         assert each.batch_cycles <= LEAST_BYTES[weights] / CHIP.port_rate / 0.92
-        assert each.prefill_cycles <= MOST_PREFILL_CYCLES
+        assert prefill[weights] <= MOST_PREFILL_CYCLES
 
 
 def rtl():

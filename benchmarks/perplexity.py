@@ -17,7 +17,7 @@ import systolica
 from .support import print_table
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
-LIMITS = {"bfloat16": 0.01, "int8": 0.03, "int4": 0.03}
+LIMITS = {"bf16": 0.01, "int8": 0.03, "int4": 0.03}
 TOKENS = 512
 TEXT = Path(os.environ.get("SYSTOLICA_TEXT", Path(__file__).parents[1] / "docs/architecture.md"))
 

@@ -79,6 +79,8 @@ def write_checkpoint(folder, family=LLAMA, *, seed=0, template=None, **changes):
         is_gain = len(shape) == 1 and name.endswith("weight")
         spread = 0.2 if len(shape) == 1 else 1.2 / np.sqrt(min(shape))
         weights[name] = rng.normal(float(is_gain), spread, shape).astype(ml_dtypes.bfloat16)
+    if "ln_f.weight" in weights:
+        weights["ln_f.weight"][5] = 5  # an outlier, as GPT-2 has
     folder.mkdir(exist_ok=True)
     save_file(weights, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))

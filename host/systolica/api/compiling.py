@@ -57,7 +57,7 @@ def compile(
     batch and the weights; without it, the compiler chooses.
 
     A language model is its name on the hub, or its checkpoint's folder. Its `weights` are `int8`,
-    `int4` or `bfloat16`, and its cache holds `context` tokens of each of `batch` sequences. The
+    `int4` or `bf16`, and its cache holds `context` tokens of each of `batch` sequences. The
     default chip is `edge-llm`, or `v5e-mini` for bfloat16.
     """
     return build_any_program(model, Options.from_keywords(locals()))
@@ -91,8 +91,8 @@ def build_program(model: Model, options: Options, inputs: Inputs | None = None) 
         raise SystolicaError(
             "this is a language model, which only generate, compile, estimate and report take"
         )
-    if options.weights or options.context or options.prompt_tokens:
-        raise SystolicaError("--weights, --context and --prompt-tokens are for a language model")
+    if options.weights or options.context:
+        raise SystolicaError("--weights and --context are for a language model")
     if isinstance(model, Program) or (not isinstance(model, Graph) and is_program_file(model)):
         return _precompiled_program(model, options)
     target = target_chip(options)

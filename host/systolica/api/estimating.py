@@ -1,7 +1,10 @@
 """Estimating a program's cycles with the timing model, which computes no values."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+
+import numpy as np
 
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
@@ -19,7 +22,7 @@ from .compiling import as_language_model, build_program
 from .loading import Model
 from .options import Constants, Options, Sizes
 
-_CONTEXT, _PROMPT_TOKENS = 128, 64
+_CONTEXT = 128
 
 
 def estimate(
@@ -32,7 +35,6 @@ def estimate(
     output_tensors: Sequence[str] | None = None,
     weights: str | None = None,
     context: int | None = None,
-    prompt_tokens: int | None = None,
     slice: SliceSource | None = None,
     partitions: Partitions | None = None,
     settings: Mapping[str, object] | None = None,
@@ -42,8 +44,8 @@ def estimate(
     The result has the counters, trace and layers of a run on the RTL, and no outputs. `batch` is
     by default 1, or what a program was built for.
 
-    For a language model the result is a `LanguageEstimate`: of the token that fills a `context`,
-    by default of 128, and of a prompt of `prompt_tokens`, by default 64.
+    For a language model the result is a `LanguageEstimate`: of a prompt of `context` tokens, by
+    default 128, and of one token after those.
     """
     return estimate_model(model, Options.from_keywords(locals()))
 
@@ -65,10 +67,13 @@ def _estimate_language_model(model: Program | PathSource, options: Options) -> L
     from ..ops.attention import CACHE_BLOCK
     from .language import prepare
 
-    prepared = prepare(model, options, max(_CONTEXT, options.prompt_tokens or 0))
-    context = prepared.context
-    if (tokens := options.prompt_tokens or min(_PROMPT_TOKENS, context)) > context:
-        raise SystolicaError(f"a prompt of {tokens:,} tokens does not fit a context of {context:,}")
+    # The cache must hold the prompt, and the token after it.
+    prepared = prepare(model, replace(options, context=None), (options.context or _CONTEXT) + 1)
+    context = min(options.context or _CONTEXT, prepared.context - 1)
+    if options.context not in (None, context):
+        raise SystolicaError(
+            f"the model's context is {prepared.context:,}, so a token comes after at most {context:,}"
+        )
     program = prepared.program
 
     @cache
@@ -76,16 +81,17 @@ def _estimate_language_model(model: Program | PathSource, options: Options) -> L
         options.report_progress(f"estimating {name}")
         return _estimate_program(program.at(name, position))
 
-    # A run's time depends only on the blocks of the cache that it reads.
-    starts = range(0, tokens, program.prefill_tokens)
-    runs = [estimated("prefill", start - start % CACHE_BLOCK) for start in starts]
+    # A run's time grows by the same with each block of the cache, so two runs give those of all.
+    blocks = [start // CACHE_BLOCK for start in range(0, context or 1, program.prefill_tokens)]
+    first, last = (estimated("prefill", block * CACHE_BLOCK) for block in (0, blocks[-1]))
+    ends = [run.batch_cycles or 0 for run in (first, last)]
+    prefill = round(np.interp(blocks, (0, blocks[-1]), ends).sum())
     return LanguageEstimate(
-        **vars(estimated("decode", context - 1)),
+        **vars(estimated("decode", context)),
         weights=program.weights,
         context=context,
-        prompt_tokens=tokens,
-        prefill=runs[-1],
-        prefill_cycles=sum(run.batch_cycles or 0 for run in (*runs, estimated("choose", 0))),
+        prefill=last,
+        prefill_cycles=prefill + (estimated("choose", 0).batch_cycles or 0),
     )
 
 

@@ -69,6 +69,7 @@ class Generation:
             "backend": self.backend,
             "weights": self.program.weights,
             "batch": self.program.batch,
+            "tokens": [each.tokens for each in self.answers] if self.answers[1:] else self.tokens,
             "answers": list(map(asdict, self.answers)),
             "config": asdict(self.program.target),
         }

@@ -31,7 +31,8 @@ _PARTS_IN_BUFFER = 10
 
 
 def _format_name(weights: str | None) -> str:
-    if (name := (weights or WEIGHT_FORMATS[0]).lower()) not in WEIGHT_FORMATS:
+    name = (weights or WEIGHT_FORMATS[0]).lower().replace("bfloat", "bf")
+    if name not in WEIGHT_FORMATS:
         raise unknown("weight format", name, WEIGHT_FORMATS)
     return name
 
@@ -39,10 +40,10 @@ def _format_name(weights: str | None) -> str:
 def language_chip(options: Options) -> tuple[Config, str]:
     """The chip and the weights' format. The chip is by default the smallest that takes those."""
     weights = _format_name(options.weights)
-    default = "v5e-mini" if weights == "bfloat16" else "edge-llm"
+    default = "v5e-mini" if weights == "bf16" else "edge-llm"
     chip = target_config(None, options.config or default, options.settings)
     needs = {"scalar_unit": chip.scalar_unit}
-    if weights == "bfloat16":
+    if weights == "bf16":
         needs["bfloat16"] = chip.bfloat16
     else:
         needs["float_lanes"] = chip.has_float_lanes
@@ -105,8 +106,9 @@ def _precompiled(model: LanguageSource, options: Options) -> LanguageProgram:
     program = model if isinstance(model, Program) else load_program(model)
     if not isinstance(program, LanguageProgram):
         raise SystolicaError("the program is not a language model's; `run` takes it")
-    for key in ("weights", "batch"):
-        if (given := getattr(options, key)) not in (None, built := getattr(program, key)):
+    weights = options.weights and _format_name(options.weights)
+    for key, given in ("weights", weights), ("batch", options.batch):
+        if given not in (None, built := getattr(program, key)):
             raise SystolicaError(
                 f"the program was built with {key} {built}, not {given}; compile the model again"
             )
@@ -152,6 +154,6 @@ def rounded_weights(model: PathSource, weights: str = WEIGHT_FORMATS[0]) -> dict
     layers = (x for block in network.blocks for x in vars(block).values() if isinstance(x, Linear))
     tables = filter(None, (network.embeddings, network.learned_positions, network.head))
     return {
-        matrix.name: stored.rounded(matrix).T if matrix.transposed else stored.rounded(matrix)
+        matrix.name: matrix.as_stored(stored.rounded(matrix))
         for matrix in dict.fromkeys((*tables, *(layer.matrix for layer in layers)))
     }

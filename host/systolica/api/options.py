@@ -45,7 +45,6 @@ class Options:
     # A language model: see `language.prepare`.
     weights: str | None = None
     context: int | None = None
-    prompt_tokens: int | None = None
 
     # Compiling it: see `compiling.build_program`.
     config: ConfigSource | None = None
@@ -78,9 +77,10 @@ class Options:
         """Refuse options that contradict each other, before any slow work starts."""
         if self.batch is not None:
             require_batch(self.batch)
-        for tokens in (self.context, self.prompt_tokens):
-            if tokens is not None and (not isinstance(tokens, Integral) or int(tokens) < 1):
-                raise SystolicaError(f"a number of tokens is 1 or more, not {tokens!r}")
+        if self.context is not None and not (
+            isinstance(self.context, Integral) and self.context > 0
+        ):
+            raise SystolicaError(f"a context is 1 or more tokens, not {self.context!r}")
         if self.slice is None and self.partitions is not None:
             raise SystolicaError("partitions need chips to lie on; give a slice too")
         if self.switching and self.backend in ("golden", "serial"):

@@ -130,7 +130,7 @@ def _print_language_timing(result: LanguageEstimate) -> None:
     each = f" for each of {result.batch} sequences" if result.batch > 1 else ""
     print(
         f"Prefill: {result.prefill_cycles:,} cycles ({seconds:.3g} s) "
-        f"from a prompt of {result.prompt_tokens:,} tokens to the first of its answer{each}.\n"
+        f"from a prompt of {result.context:,} tokens to the first of its answer{each}.\n"
         f"Decoding: {result.batch_cycles:,} cycles a token{each}, in {result.weights} at a context "
         f"of {result.context:,}.\n"
         f"That moves {result.bytes_per_token:,} bytes, at {result.port_share:.1%} of the memory's "

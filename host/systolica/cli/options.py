@@ -84,7 +84,7 @@ OutputTensors = Annotated[
 Weights = Annotated[
     str | None,
     Option(
-        metavar="int8|int4|bfloat16",
+        metavar="int8|int4|bf16",
         help="How a language model's weights are stored. Default: int8.",
     ),
 ]
@@ -93,15 +93,8 @@ Context = Annotated[
     Option(
         min=1,
         metavar="TOKENS",
-        help="The length of a language model's cache. Default: 2048, or 128 for an estimate.",
-    ),
-]
-PromptTokens = Annotated[
-    int | None,
-    Option(
-        min=1,
-        metavar="TOKENS",
-        help="The prompt that a language model's estimate is for. Default: 64.",
+        help="The tokens that a language model's cache holds. Default: 2048. For an estimate, the "
+        "length of the prompt, after which one token is decoded. Default: 128.",
     ),
 ]
 SliceName = Annotated[

@@ -16,7 +16,6 @@ from .options import (
     Context,
     InputFiles,
     OutputTensors,
-    PromptTokens,
     Settings,
     Sizes,
     Weights,
@@ -51,7 +50,6 @@ def command(
     output_tensors: OutputTensors = None,
     weights: Weights = None,
     context: Context = None,
-    prompt_tokens: PromptTokens = None,
     backend: Annotated[
         BackendName | None,
         Option(
@@ -77,9 +75,7 @@ def command(
 
     files, inputs = files or [], inputs or []
     of_models = (config, settings, batch, sizes, constants, output_tensors, backend, inputs)
-    if array and (
-        len(files) not in (0, 2) or perfetto or any((*of_models, weights, context, prompt_tokens))
-    ):
+    if array and (len(files) not in (0, 2) or perfetto or any((*of_models, weights, context))):
         raise SystolicaError("--array takes two matrices or none, and no option but --output")
     if not array and len(files) != 1:
         raise SystolicaError("give one model, or --array for the array at work")

@@ -16,7 +16,7 @@ from .program import POSITION_REGISTER, Binding, Layer, Program
 from .text import Text
 
 ENTRIES = ("decode", "prefill", "choose", "score")
-WEIGHT_FORMATS = ("int8", "int4", "bfloat16")
+WEIGHT_FORMATS = ("int8", "int4", "bf16")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -139,15 +139,14 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LanguageEstimate(Result):
-    """The estimate of a language model's run for the token that fills its `context`.
+    """The estimate of a language model's run for one token, after `context` others.
 
-    `prefill_cycles` last from a prompt of `prompt_tokens` to the first token of its answer.
+    `prefill_cycles` last from a prompt of that length to the first token of its answer.
     `prefill` is the estimate of the last of that prompt's runs.
     """
 
     weights: str
     context: int
-    prompt_tokens: int
     prefill: Result
     prefill_cycles: int
 
@@ -170,7 +169,7 @@ class LanguageEstimate(Result):
         return self.batch / (self.seconds or 1)
 
     def stats(self) -> dict[str, object]:
-        keys = ("weights", "context", "prompt_tokens", "prefill_cycles", "bytes_per_token")
+        keys = ("weights", "context", "prefill_cycles", "bytes_per_token")
         own = {key: getattr(self, key) for key in (*keys, "port_share", "tokens_per_second")}
         own |= {"cycles_per_token": self.batch_cycles, "prefill": self.prefill.stats()}
         return super().stats() | own

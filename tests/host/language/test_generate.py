@@ -120,9 +120,9 @@ def test_the_commands_compile_generate_estimate_and_report(copy, tmp_path, capsy
     assert command(capsys, "compile", copy, "--weights", "int4", "-o", stored)[0] == 0
     shutil.rmtree(copy)
     assert command(capsys, "generate", stored, *asked, "--stats", stats)[:2] == (0, answer)
-    assert len(json.loads(stats.read_text())["answers"][0]["tokens"]) == 5
+    assert len(json.loads(stats.read_text())["tokens"]) == 5
 
-    sizes = ("--context", 100, "--prompt-tokens", 40)
+    sizes = ("--context", 40)
     _, out, _ = command(capsys, "estimate", stored, *sizes, "--stats", stats)
     figures = json.loads(stats.read_text())
     assert f"Prefill: {figures['prefill_cycles']:,} cycles" in out and "Estimated:" in out

@@ -23,4 +23,4 @@ def read_transformer(checkpoint: Checkpoint) -> Transformer:
         )
     if checkpoint.setting("quantization_config", dict, {}):
         raise SystolicaError(f"{checkpoint.name} is already quantized; give its float checkpoint")
-    return _FAMILIES[family](checkpoint)
+    return _FAMILIES[family](checkpoint).balanced()

@@ -102,4 +102,4 @@ class Bfloat16:
 
 
 def weight_format(name: str) -> Grouped | Bfloat16:
-    return Bfloat16() if name == "bfloat16" else Grouped(int(name.removeprefix("int")))
+    return Bfloat16() if name == "bf16" else Grouped(int(name.removeprefix("int")))

@@ -113,6 +113,8 @@ class _DecoderBuilder(Builder):
 
         self.begin("embeddings", "Gather")
         x = self.format.lookup(self, network.embeddings, reshape(self, ids, (ids.size,)))
+        if (emphasis := network.embeddings.emphasis) is not None:
+            x = self.add(MUL, x, self.constant(1 / emphasis))
         offsets = self.constant(np.arange(tokens)[:, None], INT32)
         first = VectorOp(starts, multiplier=-1, offset=position)
         # Padding has no place in its sequence, and takes the nearest.

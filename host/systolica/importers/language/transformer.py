@@ -1,6 +1,6 @@
 """What all families of decoder-only transformers are made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +18,19 @@ _ACTIVATIONS: dict[str, Operator] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matrix:
-    """A checkpoint's weights, with a row for each output. It may store them `transposed`."""
+    """A checkpoint's weights, with a row for each output. It may store them `transposed`.
+
+    They are read times their `emphasis`, a power of two for each column.
+    """
 
     checkpoint: Checkpoint
     name: str
     rows: int
     depth: int
     transposed: bool = False
+    emphasis: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.checkpoint.require(self.name, self.stored_shape)
@@ -37,6 +41,12 @@ class Matrix:
 
     def read(self) -> np.ndarray:
         values = self.checkpoint.tensor(self.name, self.stored_shape)
+        values = values.T if self.transposed else values
+        return values if self.emphasis is None else values * self.emphasis
+
+    def as_stored(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `read`."""
+        values = values if self.emphasis is None else values / self.emphasis
         return values.T if self.transposed else values
 
 
@@ -100,6 +110,22 @@ class Transformer:
     final_norm: Norm
     head: Matrix
     longest_context: int
+
+    def balanced(self) -> "Transformer":
+        """The same network, with half of the final norm's outlying gains moved into the head.
+
+        GPT-2 has channels there that are a hundred times the others. They would take all the bits
+        of their group of activations, and magnify the rounding of their weights.
+        """
+        gain, epsilon, bias = self.final_norm
+        ratios = (np.abs(gain) / (np.median(np.abs(gain)) or np.inf)).clip(1, 256)
+        emphasis = np.exp2(np.rint(np.log2(ratios) / 2)).astype(FLOAT32)
+        if emphasis.max() == 1:
+            return self
+        head = replace(self.head, emphasis=emphasis)
+        norm = Norm(gain / emphasis, epsilon, None if bias is None else bias / emphasis)
+        embeddings = head if self.embeddings is self.head else self.embeddings
+        return replace(self, embeddings=embeddings, final_norm=norm, head=head)
 
 
 def vector(checkpoint: Checkpoint, name: str, size: int) -> np.ndarray:
