@@ -1,6 +1,6 @@
 """SmolLM2-135M on `edge-llm`: its estimated cycles, a token on the RTL, and a user's wait.
 
-`python -m benchmarks.language [estimates] [rtl] [wait] [size]` runs some of the parts.
+`python -m benchmarks.language [estimates] [rtl] [wait] [slices] [size]` runs some of the parts.
 """
 
 import sys
@@ -63,12 +63,25 @@ def wait():
     assert seconds < 300 and megabytes < 4000
 
 
+def slices():
+    found = [
+        systolica.estimate("distilbert/distilgpt2", weights="bf16", slice=s) for s in (None, "2x2")
+    ]
+    one, four = (each.batch_cycles for each in found)
+    print(
+        f"\nOn v5e-mini in bfloat16, a distilgpt2 token is estimated at {one:,} cycles, with "
+        f"{found[0].port_share:.1%} of the port. On 2x2 it takes {four:,}: "
+        f"{one / four:.2f} times as fast."
+    )
+    assert found[0].port_share >= 0.85 and one >= 3.2 * four
+
+
 def size():
     total = systolica.synthesize("xc7", CHIP, part="xc7a100t", must_fit=False).total
     print()
     print_table(("", *RESOURCES.values()), [("edge-llm", *(f"{total[r]:,g}" for r in RESOURCES))])
 
 
-PARTS = {part.__name__: part for part in (estimates, rtl, wait, size)}
+PARTS = {part.__name__: part for part in (estimates, rtl, wait, slices, size)}
 for name in sys.argv[1:] or PARTS:
     PARTS[name]()

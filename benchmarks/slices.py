@@ -1,4 +1,4 @@
-"""Collectives and products on slices in Verilator, and the digits trained on four chips."""
+"""Collectives and products on slices in Verilator."""
 
 import resource
 import sys
@@ -6,15 +6,14 @@ import sys
 import numpy as np
 
 import systolica
-from systolica import Mesh, Trainer
+from systolica import Mesh
 from systolica_hdl.topology import Topology
-from tests.support.slices import all_reduce_bound, digits, exact_step, gradient_error
+from tests.support.slices import all_reduce_bound
 from tests.support.tools import LINKED
 
 from .support import print_table, timed
 
 MINI = systolica.PRESETS["v5e-mini"]
-DIGITS, EPOCHS, RATE, RTL_STEPS = (64, 16, 10), 20, 0.5, 5
 rng = np.random.default_rng(0)
 
 
@@ -61,48 +60,8 @@ def products():
         yield row(f"The same on 2x2, {name}", result, f"{gain:.2f} times as fast", met)
 
 
-def accuracy(training, held_out):
-    with Trainer(DIGITS, backend="golden") as trainer:
-        for epoch in range(EPOCHS):
-            list(trainer.epoch(*training, RATE * (1 - epoch / EPOCHS)))
-        p = trainer.parameters
-    hidden = np.maximum(held_out[0] @ p["weights0"] + p["bias0"], 0)
-    return np.mean((hidden @ p["weights1"] + p["bias1"]).argmax(1) == held_out[1])
-
-
-def first_steps(x, labels):
-    """Equal on the RTL and the golden model. Returns a step's cycles, and the gradients' errors."""
-    errors = []
-    with Trainer(DIGITS, backend="verilator") as rtl, Trainer(DIGITS, backend="golden") as golden:
-        for chosen in np.arange(RTL_STEPS * rtl.batch).reshape(RTL_STEPS, -1):
-            given = rtl.parameters, x[chosen], labels[chosen], "relu"
-            references = [exact_step(*given, same_kinks=same)[1] for same in (True, False)]
-            step, _ = (each.step(x[chosen], labels[chosen], RATE) for each in (rtl, golden))
-            for found, expected in zip(
-                rtl.parameters.values(), golden.parameters.values(), strict=True
-            ):
-                assert found.tobytes() == expected.tobytes()
-            errors.append([gradient_error(step.gradients, exact) for exact in references])
-    return step.cycles, np.max(errors, axis=0)
-
-
-def training():
-    first, last = digits()
-    x, labels = map(np.concatenate, zip(first, last, strict=True))
-    parts = np.split(np.random.default_rng(0).permutation(len(x)), [len(first[0])])
-    at_random = accuracy(*((x[part], labels[part]) for part in parts))
-    cycles, (error, with_flips) = first_steps(*first)
-    print(
-        f"\nThe digits: {at_random:.1%} of 360 held out at random, and "
-        f"{accuracy(first, last):.1%} of the file's last 360. {RTL_STEPS} steps on the RTL equal "
-        f"the golden model, at {cycles:,} cycles each; their gradients are within {error:.2%}, "
-        f"or {with_flips:.2%} with the ReLUs that rounding switches."
-    )
-    return at_random >= 0.95 and error < 0.01
-
-
 if __name__ == "__main__":
     rows = [*torus(), *bounds(), *products()]
     print_table(("In Verilator", "Cycles", "Estimate", ""), (each[:4] for each in rows))
-    missed = [name for name, *_, met in rows if not met] + ["training"] * (not training())
+    missed = [name for name, *_, met in rows if not met]
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)

@@ -38,4 +38,5 @@ from .soc import run_soc as run_soc
 from .soc import soc_config as soc_config
 from .sweeps import sweep as sweep
 from .synthesis import synthesize as synthesize
+from .training.loop import train as train
 from .training.trainer import Trainer as Trainer

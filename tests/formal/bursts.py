@@ -27,7 +27,7 @@ def bursts(h):
         offset=LoopVariable(ADDRESS_BITS, offset, {0: stride}),
         address=LoopVariable(address.shape(), address, {0: 1}),
     )
-    inside = h.place(dut)
+    inside, burst_bits = h.place(dut), config.burst_beats.bit_length() - 1
     arguments = Cat(last_byte, last_run, offset, stride, address, dut.pc)
     h.m.d.comb += arguments.eq(AnySeq(len(arguments)))
     busy = h.count(1, dut.start, dut.done)
@@ -59,7 +59,7 @@ def bursts(h):
     h.lemma(inside.window == window.as_value(), when=busy & (dut.pc == pc))
     sound = inside.cutting & ~inside.off_window & ~inside.off_buffer
     h.lemma(sound, when=dut.o.valid)
-    h.lemma(inside.ends_run == (inside.beats_after <= ~inside.beat[:4]), when=dut.o.valid)
+    h.lemma(inside.ends_run == (inside.beats_after <= ~inside.beat[:burst_bits]), when=dut.o.valid)
 
     held, first = inside.held & (dut.pc == pc), h.wire(inside.end_offset - last_byte)
     h.lemma((first >= 0) & (first < 1 << ADDRESS_BITS), when=held)

@@ -97,7 +97,7 @@ def test_two_configurations_share_a_design_and_pass_lint_as_exported(tmp_path):
 @pytest.mark.parametrize("prefix", ["", "9a", "a b", "a/../b", "a\n", "wire"])
 def test_a_prefix_must_be_a_name(prefix):
     with pytest.raises(SystolicaError, match="prefix"):
-        verilog(BUILT["smallest"], "cell", prefix=prefix)
+        verilog(BUILT["smallest"], prefix=prefix)
 
 
 def test_what_cannot_be_exported_is_refused():

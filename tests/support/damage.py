@@ -124,6 +124,13 @@ def programs():
     return [systolica.assemble(ASSEMBLY), systolica.compile(graph, "tiny")]
 
 
+def with_checksum(content):
+    """A `.tpu` file that was edited in place, with its checksum right again."""
+    magic, version, _, *sizes = HEADER.unpack_from(content)
+    body = content[HEADER.size :]
+    return HEADER.pack(magic, version, zlib.crc32(body), *sizes) + body
+
+
 def damaged_program(rng):
     """Its checksum is right, or nothing more would be read."""
     content = program_bytes(pick(programs(), rng))

@@ -7,11 +7,16 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+import systolica
+
 VOCABULARY, END = 260, 257
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant:{% endif %}"
 )
+TOKENS = np.random.default_rng(0).integers(0, 256, 140).tolist()
+TOLERANCE = {"int8": 0.05, "int4": 0.05, "bf16": 0.015}
+"""Of the logits' mean relative error, against the same rounded weights."""
 LLAMA = {
     "model_type": "llama",
     "architectures": ["LlamaForCausalLM"],
@@ -157,3 +162,17 @@ def reference_logits(config, weights, tokens):
 def relative_errors(found, expected):
     """Of each position's logits."""
     return np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+
+
+def reference(folder, family, weights):
+    """Writes a checkpoint, and gives the function from tokens to its logits."""
+    config, values = write_checkpoint(folder, family)
+    values |= systolica.rounded_weights(folder, weights)
+    return lambda tokens: reference_logits(config, values, tokens)
+
+
+def assert_likeliest(expected, prompt, answer, tolerance):
+    """Each token of the answer is the reference's own choice, or as good as that."""
+    logits = expected([*prompt, *answer])[len(prompt) - 1 : -1]
+    chosen = logits[np.arange(len(answer)), answer]
+    assert (logits.max(1) - chosen <= 4 * tolerance * logits.std(1)).all()

@@ -11,7 +11,7 @@ from tests.support.onnx_networks import Network
 VOCABULARY, POSITIONS, WIDTH, HEADS = 50, 16, 32, 4
 
 
-def transformer(*, fused, layers=2):
+def transformer(*, fused, layers=2, width=WIDTH):
     """From `x`, the token ids, and `mask`. With `fused`, by the standard's newest operators."""
     net = Network(["batch", "tokens"], opset=23 if fused else 14, dtype=np.int64)
     add = net.add
@@ -24,11 +24,11 @@ def transformer(*, fused, layers=2):
 
     def normalized(x):
         if fused:
-            return add("LayerNormalization", x, 1 + bias(WIDTH), bias(WIDTH))
+            return add("LayerNormalization", x, 1 + bias(width), bias(width))
         x = add("Sub", x, add("ReduceMean", x, axes=[-1]))
         variance = add("ReduceMean", add("Pow", x, 2.0), axes=[-1])
         x = add("Div", x, add("Sqrt", add("Add", variance, 1e-12)))
-        return add("Add", add("Mul", x, 1 + bias(WIDTH)), bias(WIDTH))
+        return add("Add", add("Mul", x, 1 + bias(width)), bias(width))
 
     def gelu(x):
         if fused:
@@ -44,9 +44,9 @@ def transformer(*, fused, layers=2):
             add("Transpose", add("Reshape", x, split), perm=order)
             for x, order in ((q, [0, 2, 1, 3]), (k, [0, 2, 3, 1]), (v, [0, 2, 1, 3]))
         )
-        scores = add("Add", add("Div", add("MatMul", q, k), math.sqrt(WIDTH / HEADS)), penalty)
+        scores = add("Add", add("Div", add("MatMul", q, k), math.sqrt(width / HEADS)), penalty)
         mixed = add("MatMul", add("Softmax", scores, axis=-1), v)
-        return add("Reshape", add("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
+        return add("Reshape", add("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, width])
 
     tokens = add("Gather", add("Shape", "x"), [1])
     mask = add("Unsqueeze", "mask", [1, 2])
@@ -57,12 +57,12 @@ def transformer(*, fused, layers=2):
         hidden = add("Sub", 1.0, add("Cast", mask, to=onnx.TensorProto.FLOAT))
         penalty = add("Mul", hidden, float(np.finfo(np.float32).min))
 
-    places = add("Slice", net.normal(POSITIONS, WIDTH), [0], tokens)
-    x = normalized(add("Add", add("Gather", net.normal(VOCABULARY, WIDTH), "x"), places))
+    places = add("Slice", net.normal(POSITIONS, width), [0], tokens)
+    x = normalized(add("Add", add("Gather", net.normal(VOCABULARY, width), "x"), places))
     for _ in range(layers):
-        mixed = attention(*(dense(x, WIDTH, WIDTH) for _ in "qkv"))
-        x = normalized(add("Add", x, dense(mixed, WIDTH, WIDTH)))
-        x = normalized(add("Add", x, dense(gelu(dense(x, WIDTH, 2 * WIDTH)), 2 * WIDTH, WIDTH)))
+        mixed = attention(*(dense(x, width, width) for _ in "qkv"))
+        x = normalized(add("Add", x, dense(mixed, width, width)))
+        x = normalized(add("Add", x, dense(gelu(dense(x, width, 2 * width)), 2 * width, width)))
     model = net.model(x)
     model.graph.input.append(helper.make_tensor_value_info("mask", net.code, net.input_shape))
     return model

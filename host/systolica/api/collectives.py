@@ -9,9 +9,9 @@ from systolica_hdl.config import ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 
 from ..compiler import compile_graph
-from ..compiler.graph.collectives import ChipBuilder
 from ..ir import Graph, IOTensor, Tensor, dtype_named
 from ..ops.movement import reshape
+from ..runtime.chip_builder import ChipBuilder
 from ..runtime.mesh import Axes, Mesh, Names, SliceSource
 from ..runtime.program import Program
 from ..runtime.slice_program import SliceProgram

@@ -4,10 +4,12 @@ The host cannot read the on-chip memories directly, so both run probes. A probe 
 program with its loops unrolled, between a prologue that clears the on-chip memories and an epilogue
 that stores them. Bisection finds the instruction before which all memories agree and after which
 they do not.
+
+A chip of a slice is probed alone. It loads what it would receive, as the golden model has that.
 """
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -20,13 +22,16 @@ from systolica_hdl.isa import (
     Branch,
     Element,
     Engine,
+    EngineInstruction,
     Function,
     Halt,
     Instruction,
     Label,
     MatrixMultiply,
+    Message,
     ReadHostMemory,
     ReadWeights,
+    Receive,
     Segment,
     Space,
     Sync,
@@ -41,10 +46,12 @@ from systolica_hdl.isa.footprint import capacity, footprint, unit_name
 from systolica_sim import checker
 from systolica_sim.device import Device, Image
 from systolica_sim.golden import Golden
+from systolica_sim.golden.slice import GoldenSlice
 from systolica_sim.tiles import TileQueue
 
 from ..assembly import format_instruction
 from ..runtime.program import Program
+from ..runtime.slice_program import JoinedChips, SliceProgram
 
 
 class Divergence(SystolicaError):
@@ -53,6 +60,7 @@ class Divergence(SystolicaError):
     layer: str | None
     instruction: int | None
     place: str | None
+    chip: int | None = None
 
     def __init__(
         self,
@@ -73,13 +81,46 @@ class _Difference:
     expected: int
 
 
-def locate_divergence(
-    program: Program, inputs: bytes, work: bytes, device: Device, symptom: str
+def locate_in_slice(
+    program: SliceProgram, inputs: bytes, work: bytes, device: Device, symptom: str
 ) -> Divergence:
-    """The error for a run that showed `symptom`. `inputs` and `work` are its initial segments."""
+    """As `locate_divergence`, with one chip's `device` on which each of the slice's is tried."""
+    golden = GoldenSlice(program.config, program.topology)
+    joined = JoinedChips(program, golden)
+    joined.load(program.image)
+    joined.write(Segment.INPUT, inputs)
+    joined.write(Segment.WORK, work)
+    starts = [(chip.read(Segment.INPUT), chip.read(Segment.WORK)) for chip in golden.chips]
+    for chip in golden.chips:
+        chip.received = []
+    joined.run()
+    for number, (own, start, chip) in enumerate(
+        zip(program.chips, starts, golden.chips, strict=True)
+    ):
+        named = f"{symptom}\n  on {program.topology.name_of(number)}"
+        found = locate_divergence(own, *start, device, named, chip.received or ())
+        if found.instruction is not None:
+            found.chip = number
+            return found
+    return Divergence(
+        f"{device.name} and the golden model differ: {symptom}\n  each chip agrees when it runs "
+        "alone, so the cause is in the links, in timing, or in a read of what was not written"
+    )
+
+
+def locate_divergence(
+    program: Program,
+    inputs: bytes,
+    work: bytes,
+    device: Device,
+    symptom: str,
+    received: Sequence[bytes] = (),
+) -> Divergence:
+    """The error for a run that showed `symptom`. `inputs` and `work` are its initial segments, and
+    `received` has the bytes of each of its `receive` instructions."""
     lines = [f"{device.name} and the golden model differ: {symptom}"]
     try:
-        probe, golden = _Probe(program), Golden(program.config)
+        probe, golden = _Probe(program, received), Golden(program.config)
     except UnknownBranch as reason:
         return Divergence("\n  ".join([*lines, f"the place cannot be found: {reason}"]))
 
@@ -94,7 +135,8 @@ def locate_divergence(
                 return _Difference(place, int(found[name][unit, lane]), int(values[unit, lane]))
         return None
 
-    lines += [f"static check: {p}" for p in checker.check(program.image, program.config)[:1]]
+    problems = [] if received else checker.check(program.image, program.config)
+    lines += [f"static check: {problem}" for problem in problems[:1]]
     total = len(probe.program)
     if not difference(total):
         lines.append(
@@ -124,8 +166,8 @@ def locate_divergence(
 class _Probe:
     """Builds the probes of one program, and reads what they store."""
 
-    def __init__(self, program: Program) -> None:
-        self.config, self.original = program.target, program.image
+    def __init__(self, program: Program, received: Sequence[bytes] = ()) -> None:
+        self.config, self.original, self.received = program.target, program.image, received
         self.program = []
         self.used = dict.fromkeys(Space, 1) | {Space.TABLE: TABLE_ENTRIES}
         for located in follow(program.image.code, self.config):
@@ -145,15 +187,31 @@ class _Probe:
             self.output_bytes += self.used[space] * self.unit_bytes[space]
 
     def image(self, length: int) -> Image:
-        prefix = [located.instruction for located in self.program[:length]]
+        prefix = list(self._without_links(each.instruction for each in self.program[:length]))
         steps = [step for op in self._store() for step in (Sync(), op)]
         code = [*self._clear(), Sync(), *prefix, *self._drain(prefix), *steps, Halt()]
         return replace(
             self.original,
             code=encode(code, self.config),
-            constants=self.original.constants + bytes(range(TABLE_ENTRIES)),
+            constants=self.original.constants
+            + bytes(range(TABLE_ENTRIES))
+            + b"".join(self.received),
             output_bytes=self.output_bytes,
         )
+
+    def _without_links(self, ops: Iterable[Instruction]) -> Iterator[Instruction]:
+        """A `sync` stands for each wait for a link. An added load only lengthens other waits."""
+        offset = len(self.original.constants) + TABLE_ENTRIES
+        for op in ops:
+            if isinstance(op, Receive):
+                yield from (Sync(), ReadHostMemory(offset=offset, address=op.address, size=op.size))
+                offset += op.size
+            if isinstance(op, Message):
+                yield Sync()
+            elif isinstance(op, EngineInstruction):
+                yield replace(op, after=tuple(wait for wait in op.after if wait[0] < Engine.SEND))
+            else:
+                yield op
 
     def memories(
         self, device: Device, image: Image, inputs: bytes, work: bytes

@@ -72,7 +72,7 @@ def _estimate_language_model(model: Program | PathSource, options: Options) -> L
     context = min(options.context or _CONTEXT, prepared.context - 1)
     if options.context not in (None, context):
         raise SystolicaError(
-            f"the model's context is {prepared.context:,}, so a token comes after at most {context:,}"
+            f"the model's context is {prepared.context:,}, so at most {context:,} precede a token"
         )
     program = prepared.program
 
@@ -102,6 +102,7 @@ def _estimate_program(program: Program) -> Result:
     if isinstance(program, SliceProgram):
         chips, topology = list(program.chips), program.topology
     codes = [chip.image.code for chip in chips]
+    measurements = timing.estimate_slice(codes, program.target, topology)
     return Result(
         program=program,
         backend=ESTIMATE,
@@ -109,5 +110,6 @@ def _estimate_program(program: Program) -> Result:
         outputs={},
         taps={},
         notes=tuple(filter(None, [uncovered_latency(program.target)])),
-        measurement=slice_measurement(timing.estimate_slice(codes, program.target, topology)),
+        measurement=slice_measurement(measurements),
+        chip_measurements=tuple(measurements) if chips[1:] else (),
     )

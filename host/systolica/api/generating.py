@@ -1,7 +1,7 @@
 """Generating text: a language model's program on a back end, run entry by entry."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -10,11 +10,11 @@ import numpy as np
 
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Segment
-from systolica_sim.backends import open_device
-from systolica_sim.device import Counters, Device
+from systolica_sim.device import Counters
 
+from ..runtime.language_chips import LanguageChips
 from ..runtime.language_program import LanguageProgram
+from ..runtime.mesh import SliceSource
 from ..runtime.sampling import Sampling
 from ..runtime.text import Prompt
 from .divergence import Divergence
@@ -69,6 +69,7 @@ class Generation:
             "backend": self.backend,
             "weights": self.program.weights,
             "batch": self.program.batch,
+            "chips": self.program.chip_count,
             "tokens": [each.tokens for each in self.answers] if self.answers[1:] else self.tokens,
             "answers": list(map(asdict, self.answers)),
             "config": asdict(self.program.target),
@@ -86,7 +87,7 @@ class LanguageModel:
     """A language model on a chip, to call again and again. Use it in a `with` block.
 
     `model` is a name on the hub, a checkpoint's folder, a `.tpu` file or a compiled program.
-    `weights`, `context` and `batch` are as in `compile`. The default back end is the golden model,
+    `weights`, `context`, `batch` and `slice` are as in `compile`. The default back end is golden,
     since a token takes minutes on the RTL. `prefill_backend` is another one for the prompts, whose
     cache is then copied over. `check` compares each run with the golden model.
     """
@@ -100,6 +101,7 @@ class LanguageModel:
         weights: str | None = None,
         context: int | None = None,
         batch: int | None = None,
+        slice: SliceSource | None = None,
         backend: str | None = None,
         prefill_backend: str | None = None,
         check: bool = False,
@@ -109,7 +111,7 @@ class LanguageModel:
         self._options = options = Options.from_keywords(locals())
         self._prefill_backend = prefill_backend or backend
         self._prepared = prepare(model, options)
-        self._devices: dict[str, Device] = {}
+        self._opened: dict[str, LanguageChips] = {}
         self._resources = ExitStack()
 
     @property
@@ -176,7 +178,7 @@ class LanguageModel:
             first, "choose", prefill, position=(position - 1) % program.prefill_tokens
         )
         for other in {backend, "golden" if self._options.check else backend} - {first}:
-            self._device(other).write(Segment.WORK, self._device(first).read(Segment.WORK))
+            self._chips(other).take_cache(self._chips(first))
         for count in range(1, max_tokens + 1):
             for k, sequence in enumerate(sequences):
                 if (piece := sequence.extend(chosen["token"][k], chosen["logits"][k])) and on_text:
@@ -222,35 +224,26 @@ class LanguageModel:
         self, backend: str, name: str, counters: list[Counters], **inputs: Any
     ) -> dict[str, np.ndarray]:
         """Run an entry, append any counters, and return its outputs."""
-        entry, checks = self.program.entry(name), self._options.check and backend != "golden"
-        devices = [self._device(each) for each in (backend, *["golden"] * checks)]
-        for device in devices:
-            device.enter(range(entry.start, entry.stop))
-            device.write(Segment.INPUT, entry.input_segment(inputs))
-            if measurement := device.run():
-                counters.append(measurement.counters)
-        for segment in (Segment.OUTPUT, Segment.WORK) if checks else ():
-            found, expected = (device.read(segment) for device in devices)
-            for binding in entry.outputs if segment == Segment.OUTPUT else self.program.states:
-                if binding.read(found).tobytes() != binding.read(expected).tobytes():
-                    where = (
-                        f"{binding.name!r}, after {name} at position {inputs.get('position', 0)}"
-                    )
-                    raise Divergence(f"{backend} and the golden model differ in {where}")
-        output = devices[0].read(Segment.OUTPUT)
-        return {binding.name: binding.read(output) for binding in entry.outputs}
+        chips = self._chips(backend)
+        counters += filter(None, [chips.run(name, inputs)])
+        if self._options.check and backend != "golden":
+            (golden := self._chips("golden")).run(name, inputs)
+            if difference := chips.first_difference(golden, name):
+                when = f"after {name} at position {inputs.get('position', 0)}"
+                raise Divergence(f"{backend} and the golden model differ in {difference}, {when}")
+        return chips.outputs(name)
 
-    def _device(self, backend: str) -> Device:
-        if backend not in self._devices:
+    def _chips(self, backend: str) -> LanguageChips:
+        if backend not in self._opened:
             program = self.program
             self._options.report_progress(f"loading the program into {backend}")
-            device = self._resources.enter_context(open_device(program.target, backend))
-            device.load(program.image)
-            self._devices[backend] = device
-        return self._devices[backend]
+            self._opened[backend] = self._resources.enter_context(
+                closing(LanguageChips(program, backend))
+            )
+        return self._opened[backend]
 
     def close(self) -> None:
-        self._devices.clear()
+        self._opened.clear()
         self._resources.close()
 
     def __enter__(self) -> Self:

@@ -13,8 +13,10 @@ from systolica_hdl.isa import Segment
 
 from ..importers.language import Checkpoint, read_transformer
 from ..importers.language.formats import weight_format
+from ..importers.language.sharding import shard
 from ..importers.language.transformer import Linear, Transformer
-from ..runtime.language_program import ENTRIES, WEIGHT_FORMATS, LanguageProgram
+from ..runtime.language_program import ENTRIES, WEIGHT_FORMATS, LanguageProgram, LanguageSlice
+from ..runtime.mesh import Mesh
 from ..runtime.program import Program
 from ..runtime.program_file import holds_language_model, load_program, target_config
 from ..runtime.text import Text
@@ -40,8 +42,9 @@ def _format_name(weights: str | None) -> str:
 def language_chip(options: Options) -> tuple[Config, str]:
     """The chip and the weights' format. The chip is by default the smallest that takes those."""
     weights = _format_name(options.weights)
-    default = "v5e-mini" if weights == "bf16" else "edge-llm"
+    default = "v5e-mini" if weights == "bf16" or options.mesh else "edge-llm"
     chip = target_config(None, options.config or default, options.settings)
+    chip = chip.updated({"links": True}) if options.mesh else chip
     needs = {"scalar_unit": chip.scalar_unit}
     if weights == "bf16":
         needs["bfloat16"] = chip.bfloat16
@@ -80,8 +83,8 @@ def prepare(model: LanguageSource, options: Options, usual_context: int | None =
     `usual_context` replaces the default, where the model allows it.
     """
     require_no_edits(options)
-    if options.mesh or options.taps:
-        raise SystolicaError("a language model runs on one chip, and has no taps")
+    if options.partitions or options.taps:
+        raise SystolicaError("a language model takes no taps and no partitions")
     if isinstance(model, Program) or is_compiled(model):
         program = _precompiled(model, options)
         context = _context(program.context, usual_context or program.context, options)
@@ -106,6 +109,8 @@ def _precompiled(model: LanguageSource, options: Options) -> LanguageProgram:
     program = model if isinstance(model, Program) else load_program(model)
     if not isinstance(program, LanguageProgram):
         raise SystolicaError("the program is not a language model's; `run` takes it")
+    if options.mesh:
+        raise SystolicaError("a program is already built for its chips; give the model itself")
     weights = options.weights and _format_name(options.weights)
     for key, given in ("weights", weights), ("batch", options.batch):
         if given not in (None, built := getattr(program, key)):
@@ -116,6 +121,19 @@ def _precompiled(model: LanguageSource, options: Options) -> LanguageProgram:
 
 
 def _compile(network: Transformer, text: Text, chip: Config, options: Options) -> LanguageProgram:
+    mesh = options.mesh or Mesh("1x1")
+    shares = [shard(network, mesh, number) for number in range(mesh.size)]
+    chips = [
+        _compile_chip(share, Text() if number else text, chip, mesh, number, options)
+        for number, share in enumerate(shares)
+    ]
+    program = LanguageSlice.joining(chips, mesh.topology) if options.mesh else chips[0]
+    return program.without_unused_extensions()
+
+
+def _compile_chip(
+    network: Transformer, text: Text, chip: Config, mesh: Mesh, number: int, options: Options
+) -> LanguageProgram:
     # The compiler is slow to import, and running a stored program does not need it.
     from ..compiler.codegen.grouped import rows_at_once
     from ..compiler.limits import require_memory
@@ -126,25 +144,28 @@ def _compile(network: Transformer, text: Text, chip: Config, options: Options) -
     weights, batch, context = options.weights, options.batch, options.context
     assert weights and batch and context
     most_tokens = min(max(rows_at_once(chip) // batch, 1), CACHE_BLOCK)
-    prefill_tokens = 1 << most_tokens.bit_length() - 1
+    sizes = {
+        "batch": batch,
+        "context": context,
+        "prefill_tokens": 1 << most_tokens.bit_length() - 1,
+    }
     most_floats = chip.buffer_bytes // _PARTS_IN_BUFFER // 4
-    decoder = Decoder(network, weight_format(weights), batch, context, prefill_tokens, most_floats)
-    pool, programs = ConstantPool(chip), dict[str, Program]()
-    for name in ENTRIES:
-        options.report_progress(f"compiling {name}", len(programs) / len(ENTRIES))
-        graph = to_primitives(getattr(decoder, name)(), options.on_pass, chip)
-        programs[name] = compile_graph(graph, chip, on_pass=options.on_pass, shared=pool)
-    program = LanguageProgram.of(
-        programs,
-        bytes(pool.data),
-        batch=batch,
-        text=text,
-        weights=weights,
-        context=context,
-        prefill_tokens=prefill_tokens,
+    decoder = Decoder(
+        network, weight_format(weights), **sizes, most_floats=most_floats, mesh=mesh, chip=number
     )
+    pool, programs, on_pass = (
+        ConstantPool(chip),
+        dict[str, Program](),
+        None if number else options.on_pass,
+    )
+    for name in ENTRIES:
+        done = (number + len(programs) / len(ENTRIES)) / mesh.size
+        options.report_progress(f"compiling {name}", done)
+        graph = to_primitives(getattr(decoder, name)(), on_pass, chip)
+        programs[name] = compile_graph(graph, chip, on_pass=on_pass, shared=pool)
+    program = LanguageProgram.of(programs, bytes(pool.data), text=text, weights=weights, **sizes)
     require_memory(len(program.image.code) + sum(map(program.image.size, Segment)), chip)
-    return program.without_unused_extensions()
+    return program
 
 
 def rounded_weights(model: PathSource, weights: str = WEIGHT_FORMATS[0]) -> dict[str, np.ndarray]:

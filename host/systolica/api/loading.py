@@ -49,7 +49,7 @@ def load_graph(model: Graph | PathSource, options: Options, inputs: Inputs | Non
     return import_model(
         model,
         options.sizes,
-        () if inputs is None else _input_shapes(inputs),
+        () if inputs is None else input_shapes(inputs),
         constants={name: _constant(name, x) for name, x in (options.constants or {}).items()},
         output_tensors=[names] if isinstance(names, str) else [*map(str, names)],
     )
@@ -73,7 +73,7 @@ def _constant(name: str, value: ArrayLike | PathSource) -> np.ndarray:
         raise SystolicaError(f"the constant {name!r} has rows of different lengths") from error
 
 
-def _input_shapes(inputs: Inputs) -> Sequence[Shape] | Mapping[str, Shape]:
+def input_shapes(inputs: Inputs) -> Sequence[Shape] | Mapping[str, Shape]:
     """In order or by name, as the inputs are given. A picture is resized, so its shape is ()."""
     opened = open_inputs(inputs)
     if isinstance(opened, list):

@@ -26,7 +26,7 @@ from ..runtime.result import Result
 from ..runtime.slice_program import JoinedChips, SliceProgram
 from ..runtime.tensors import Examples, host_conversions, reset_states
 from .compiling import build_program
-from .divergence import Divergence, locate_divergence
+from .divergence import Divergence, locate_divergence, locate_in_slice
 from .loading import Model
 from .options import Constants, OnProgress, Options, Sizes, Taps
 
@@ -116,6 +116,7 @@ class Runner:
             measurement=measurements[0],
             notes=tuple(host_conversions(program)),
             link_retries=device.slice.retries if isinstance(device, JoinedChips) else 0,
+            chip_measurements=device.measurements if isinstance(device, JoinedChips) else (),
         )
 
     def reset(self) -> None:
@@ -174,10 +175,13 @@ class Runner:
         self.close()
         self._options.report_progress("looking for the first difference")
         # The search copies the on-chip memories out, and a board may have no room for them.
-        if not isinstance(self.program, SliceProgram):
-            options = replace(self._options, backend=backend, vcd=None)
-            with _open_backend(self.program, options) as fresh, suppress(DoesNotFit):
-                raise locate_divergence(self.program, inputs, work, fresh, symptom)
+        program = self.program
+        options = replace(self._options, backend=backend, vcd=None, link_errors=None)
+        one_chip = program.chips[0] if isinstance(program, SliceProgram) else program
+        with _open_backend(one_chip, options) as fresh, suppress(DoesNotFit):
+            if isinstance(program, SliceProgram):
+                raise locate_in_slice(program, inputs, work, fresh, symptom)
+            raise locate_divergence(program, inputs, work, fresh, symptom)
         raise Divergence(f"{backend} and the golden model differ: {symptom}")
 
 

@@ -14,8 +14,11 @@ from .options import (
     OutputTensors,
     PrintIr,
     Settings,
+    Shards,
     Sizes,
+    SliceName,
     Weights,
+    Wrap,
     parse_options,
 )
 
@@ -53,6 +56,9 @@ def command(
     output_tensors: OutputTensors = None,
     weights: Weights = None,
     context: Context = None,
+    slice: SliceName = None,
+    wrap: Wrap = False,
+    shards: Shards = None,
     tap: Annotated[
         list[str] | None,
         Option(metavar="LAYER", help="Also return this layer's output, for run --dump. Repeats."),
@@ -90,6 +96,7 @@ def announce(program: "Program", path: Path) -> None:
 
     image, batch = program.image, program.batch
     batches = f", in batches of {batch}" if batch > 1 else ""
+    batches += f", on each of {program.chip_count} chips" if program.chip_count > 1 else ""
     print(
         f"Wrote {path} for {' '.join(describe_config(program.target))}{batches}: "
         f"{len(image.code):,} bytes of code, {len(image.constants):,} of constants; "

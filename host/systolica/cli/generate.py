@@ -13,9 +13,11 @@ from .options import (
     Check,
     Context,
     Settings,
+    SliceName,
     Stats,
     Weights,
-    parse_settings,
+    Wrap,
+    parse_options,
 )
 from .tables import printable
 
@@ -62,6 +64,8 @@ def command(
         ),
     ] = None,
     settings: Settings = None,
+    slice: SliceName = None,
+    wrap: Wrap = False,
     backend: Annotated[
         BackendName, Option(case_sensitive=False, help="A token takes minutes on the RTL.")
     ] = BackendName.GOLDEN,
@@ -76,6 +80,7 @@ def command(
     from . import console
     from .files import write_stats
 
+    options = parse_options({"settings": settings, "slice": slice, "wrap": wrap})
     with Outputs([model]) as staging, ExitStack() as bar:
         stats_file = stats and staging.file(stats)
         report = bar.enter_context(console.progress())
@@ -92,9 +97,10 @@ def command(
             model,
             *prompts,
             config=config,
-            settings=parse_settings(settings),
+            settings=options.settings,
             weights=weights,
             context=context,
+            slice=options.slice,
             backend=backend.value,
             prefill_backend=prefill_backend and prefill_backend.value,
             check=check,
@@ -129,6 +135,7 @@ def _summary(result: "Generation", *, checked: bool) -> str:
         for answer in result.answers
     ]
     chip = " ".join(describe_config(program.target))
+    chip = f"{program.chip_count} chips of {chip}" if program.chip_count > 1 else chip
     lines.append(f"Ran in {program.weights} on {chip}, back end {result.backend}.")
     if "prefill_cycles" in figures:
         lines.append(f"Prefill: {figures['prefill_cycles']:,} cycles.")

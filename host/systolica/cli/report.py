@@ -17,8 +17,11 @@ from .options import (
     InputFiles,
     OutputTensors,
     Settings,
+    Shards,
     Sizes,
+    SliceName,
     Weights,
+    Wrap,
     parse_options,
 )
 
@@ -50,6 +53,9 @@ def command(
     output_tensors: OutputTensors = None,
     weights: Weights = None,
     context: Context = None,
+    slice: SliceName = None,
+    wrap: Wrap = False,
+    shards: Shards = None,
     backend: Annotated[
         BackendName | None,
         Option(
@@ -75,7 +81,9 @@ def command(
 
     files, inputs = files or [], inputs or []
     of_models = (config, settings, batch, sizes, constants, output_tensors, backend, inputs)
-    if array and (len(files) not in (0, 2) or perfetto or any((*of_models, weights, context))):
+    if array and (
+        len(files) not in (0, 2) or perfetto or any((*of_models, weights, context, slice))
+    ):
         raise SystolicaError("--array takes two matrices or none, and no option but --output")
     if not array and len(files) != 1:
         raise SystolicaError("give one model, or --array for the array at work")

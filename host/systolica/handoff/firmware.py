@@ -72,7 +72,7 @@ def save_c_arrays(program: Program, path: PathSource) -> None:
 
     For a language model it defines `NAME_model`, and the code and the weights go to `NAME.bin`.
     """
-    program.require_one_chip("saved")
+    program.require_one_chip("written as C")
     with Outputs() as staging:
         text = program_source(program, PurePath(path).name)
         staging.file(path).write_text(text, encoding="utf-8")

@@ -15,6 +15,7 @@ from ..ir import Graph
 
 if TYPE_CHECKING:
     from .onnx.sizes import Shapes
+    from .onnx.trainable import TrainableModel
 
 _MAX_FILE_BYTES = 1 << 31  # neither flatbuffers nor protocol buffers can be larger
 _ONNX_START = b"\x08"  # the key of `ir_version`, a model's first field
@@ -75,6 +76,17 @@ def import_model(
 
         require_no_sizes(sizes)
         return import_tflite(path.read_bytes(), constants, output_tensors)
+
+
+def import_trainable(
+    path: str | PathLike[str], sizes: Mapping[str, int], input_shapes: "Shapes"
+) -> "TrainableModel":
+    with _reading(path := Path(path)) as found:
+        if found != "onnx":
+            raise SystolicaError("only a float .onnx model can be trained")
+        from .onnx.trainable import TrainableModel
+
+        return TrainableModel(path, sizes, input_shapes)
 
 
 def require_no_sizes(sizes: Mapping[str, int] | None) -> None:

@@ -133,7 +133,7 @@ class Primitive(Operator):
         """The same operator on tensors whose axis k has become `new_axis[k]`, if there is one."""
         return None
 
-    def for_channels(self, channels: range) -> "Primitive":
+    def for_channels(self, channels: range | np.ndarray) -> "Primitive":
         """The same operator for a part of the result's last axis, which is parallel."""
         return self
 

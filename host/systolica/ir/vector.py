@@ -139,6 +139,6 @@ class Requantization:
         given: dict[str, Any] = {**vars(self), "function": self.function, **terms}
         return make(source, **given)
 
-    def for_channels(self, channels: range) -> "Requantization":
+    def for_channels(self, channels: range | np.ndarray) -> "Requantization":
         terms: dict[str, Any] = {"multiplier": self.multiplier, "shift": self.shift}
         return replace(self, **{k: v[channels] for k, v in terms.items() if np.size(v) > 1})

@@ -116,7 +116,7 @@ class Conv(Linear):
         if bias and not bias[0].is_constant:
             return apply(builder, float_math.add, builder.add(self, image, weights), *bias)
         if not weights.is_constant:
-            y = self._by_patches(builder, image, weights, *bias)
+            y = self.by_patches(builder, image, weights, *bias)
         elif self.window.rank > 2:
             y = self._by_slices(builder, image, weights, *bias)
         else:
@@ -149,7 +149,7 @@ class Conv(Linear):
             window = window.of_axes(range(1, rank))
         return builder.add(replace(self, window=window), x, kernels, *bias)
 
-    def _by_patches(self, builder: Builder, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    def by_patches(self, builder: Builder, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
         """Computed weights, as a matrix product for each group with its windows (im2col)."""
         groups, depth = x.shape[-1] // weights.shape[-1], math.prod(weights.shape[1:])
         for axis in reversed(range(self.window.rank)):

@@ -72,7 +72,7 @@ class ArrayProduct(Primitive):
             return tuple(formula.to_bfloat16(each).astype(np.float64) for each in (x, weights))
         return x - self.input_zero, weights - self.weight_zero
 
-    def for_channels(self, channels: range) -> "ArrayProduct":
+    def for_channels(self, channels: range | np.ndarray) -> "ArrayProduct":
         return replace(self, requantization=self.requantization.for_channels(channels))
 
 

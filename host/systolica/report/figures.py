@@ -3,7 +3,8 @@
 The page's scripts compute no figure: they choose units and lay these out. Percentages are text
 already, so that they round as the command's do.
 
-A slice's trace and counters are chip 0's. Its roof and its issued MACs are those of all chips, as
+A slice's engines and counters are chip 0's, and each chip and link has a lane of its own.
+Its roof and its issued MACs are those of all chips, as
 its useful MACs are, and every chip is taken to do what chip 0 does.
 """
 
@@ -17,7 +18,7 @@ from ..assembly import describe_config
 from ..runtime.profile import LayerProfile, shares
 from ..runtime.result import ARRAY_STATES
 from .layers import LayerRow, layer_rows
-from .timeline import Timeline
+from .timeline import Span, Timeline
 
 _LEAST_SHARE_SHOWN = 0.0005
 """A smaller share would read as 0.0%."""
@@ -28,7 +29,6 @@ _SLOPE_MARGIN = 1.01
 def figures(timeline: Timeline, title: str) -> dict[str, object]:
     result, config, counters = timeline.result, timeline.config, timeline.counters
     layers = layer_rows(timeline)
-    states = sorted({name for _, _, name in timeline.states})
     # A port for weights adds to the rate of all traffic, and is the only one that weights use.
     shared_rate, weight_rate = config.port_rate, config.weight_bytes_per_cycle
     rates = {"moved_bytes": shared_rate + weight_rate, "weight_bytes": weight_rate or shared_rate}
@@ -56,24 +56,30 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
         "rooflines": {
             traffic: _roofline(timeline, layers, traffic, rate) for traffic, rate in rates.items()
         },
-        "array": {
-            "names": states,
-            "cycles": [start for start, _, _ in timeline.states],
-            "states": [states.index(name) for _, _, name in timeline.states],
-        },
+        "array": _array_lane(timeline, "array"),
         "engines": [
-            {
-                "name": engine.name.lower(),
-                "spans": [
-                    (span.shown_from, span.retired, span.layer, span.started, span.index, span.text)
-                    for span in timeline.spans
-                    if span.op.engine == engine
-                ],
-            }
+            _span_lane(engine.name.lower(), [s for s in timeline.spans if s.op.engine == engine])
             for engine in engines(config)
         ],
+        "chips": [_array_lane(own, f"chip {k}") for k, own in enumerate(timeline.members)],
+        "links": [_span_lane(name, spans) for name, spans in timeline.wires.items()],
         "memories": [_memory(timeline, space) for space in timeline.live],
     }
+
+
+def _array_lane(timeline: Timeline, name: str) -> dict[str, object]:
+    states = sorted({state for _, _, state in timeline.states})
+    return {
+        "name": name,
+        "names": states,
+        "cycles": [start for start, _, _ in timeline.states],
+        "states": [states.index(state) for _, _, state in timeline.states],
+    }
+
+
+def _span_lane(name: str, spans: list[Span]) -> dict[str, object]:
+    rows = [(s.shown_from, s.retired, s.layer, s.started, s.index, s.text) for s in spans]
+    return {"name": name, "spans": rows}
 
 
 def _percent(share: float | None) -> str:
@@ -88,7 +94,7 @@ def _hardware(timeline: Timeline) -> str:
         f"{shape} array" if config.arrays == 1 else f"{config.arrays} arrays of {shape}",
     ]
     if chips > 1:
-        parts.append(f"{chips} chips, with chip 0's bytes and timeline")
+        parts.append(f"{chips} chips, with chip 0's bytes and engines")
     return " · ".join(parts)
 
 

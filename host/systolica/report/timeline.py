@@ -5,12 +5,13 @@ from functools import cached_property
 from itertools import pairwise
 
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Engine, EngineInstruction, Space
+from systolica_hdl.isa import Engine, EngineInstruction, Send, Space
 from systolica_hdl.isa.footprint import footprint
 
 from ..assembly.disassembler import format_instruction
 from ..runtime.program import Layer
 from ..runtime.result import Result
+from ..runtime.slice_program import SliceProgram
 from .occupancy import Access, Occupancy, occupancy
 
 
@@ -84,6 +85,34 @@ class Timeline:
                 retired=retired,
             )
             self.spans.append(span)
+
+    @cached_property
+    def members(self) -> list["Timeline"]:
+        """On a slice, the timeline of each chip."""
+        result = self.result
+        if not isinstance(result.program, SliceProgram):
+            return []
+        pairs = zip(result.program.chips, result.chip_measurements, strict=False)
+        members = [Timeline(replace(result, program=chip, measurement=own)) for chip, own in pairs]
+        numbers = {layer.name: number for number, layer in enumerate(result.program.layers)}
+        for member in members:  # a chip may have layers that chip 0 lacks
+            shared = [numbers.get(layer.name, 0) for layer in member.result.program.layers]
+            member.spans = [replace(span, layer=shared[span.layer]) for span in member.spans]
+        return members
+
+    @cached_property
+    def wires(self) -> dict[str, list[Span]]:
+        """On a slice, the `send` instructions of each way of each link, by its name."""
+        if not isinstance(program := self.result.program, SliceProgram) or not self.members:
+            return {}
+        return {
+            f"{chip} {link.name.lower()} to {neighbour}": [
+                span
+                for span in self.members[chip].spans
+                if isinstance(span.op, Send) and span.op.link == link
+            ]
+            for chip, link, neighbour in program.topology.wires
+        }
 
     @cached_property
     def live(self) -> dict[Space, Occupancy]:

@@ -1,18 +1,23 @@
 """A language model's program: several entry points, which share its weights and its cache."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extensions_used
 from systolica_hdl.isa import WORD_BYTES, Operation, ReadScalar, Scalar, decode, encode
+from systolica_hdl.topology import Topology
 from systolica_sim.device import Image
 
 from .program import POSITION_REGISTER, Binding, Layer, Program
+from .slice_program import SliceProgram, retargeted
 from .text import Text
 
 ENTRIES = ("decode", "prefill", "choose", "score")
@@ -81,8 +86,13 @@ class LanguageProgram(Program):
         return next(entry for entry in self.entries if entry.name == name)
 
     @property
+    def members(self) -> "tuple[LanguageProgram, ...]":
+        """The program of each chip."""
+        return (self,)
+
+    @property
     def vocabulary(self) -> int:
-        return self.entry("score").outputs[0].shape[-1]
+        return sum(chip.entry("score").outputs[0].shape[-1] for chip in self.members)
 
     def used_extensions(self) -> frozenset[str]:
         codes = (self.image.code[entry.start : entry.stop] for entry in self.entries)
@@ -137,6 +147,54 @@ class LanguageProgram(Program):
         shared = {field.name: getattr(self, field.name) for field in fields(Program)}
         own = {key: getattr(entry, key) for key in _own_fields()}
         return replace(Program(**shared | own), image=replace(self.image, code=bytes(code)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageSlice(LanguageProgram):
+    """A language model on a slice. Its own fields are chip 0's.
+
+    All chips take the same inputs and give the same `token`. Each gives its part of the `logits`.
+    """
+
+    topology: Topology
+    chips: tuple[LanguageProgram, ...]
+
+    @classmethod
+    def joining(cls, chips: Sequence[LanguageProgram], topology: Topology) -> "LanguageSlice":
+        first = {field.name: getattr(chips[0], field.name) for field in fields(LanguageProgram)}
+        return cls(**first, topology=topology, chips=tuple(chips))
+
+    @property
+    def members(self) -> tuple[LanguageProgram, ...]:
+        return self.chips
+
+    @property
+    def chip_count(self) -> int:
+        return len(self.chips)
+
+    def used_extensions(self) -> frozenset[str]:
+        return frozenset().union(*(chip.used_extensions() for chip in self.chips))
+
+    def for_target(self, chip: Config) -> Self:
+        whole = super().for_target(chip)
+        return replace(whole, chips=retargeted(self.chips, whole))
+
+    def at(self, name: str, position: int = 0) -> Program:
+        """Its states are left out, since each chip's caches have other heads."""
+        chips = [replace(chip.at(name, position), states=()) for chip in self.chips]
+        firsts = itertools.accumulate(
+            (c.entry("score").outputs[0].shape[-1] for c in self.chips), initial=0
+        )
+        starts = [
+            {"outputs": [(0, first * (y.name == "logits")) for y in chip.outputs]}
+            for chip, first in zip(chips, firsts, strict=False)
+        ]
+        macs = Counter[str]()
+        for chip in chips:
+            macs.update({layer.name: layer.macs for layer in chip.layers})
+        layers = tuple(replace(layer, macs=macs[layer.name]) for layer in chips[0].layers)
+        summary = "the chips share out the heads, the feed-forward columns and the vocabulary"
+        return SliceProgram.of(chips, self.topology, starts, layers=layers, summary=summary)
 
 
 def _own_fields() -> list[str]:

@@ -1,5 +1,6 @@
 """`.tpu` files: a header, then a JSON description, the machine code and the constants."""
 
+import itertools
 import json
 import re
 import struct
@@ -22,15 +23,19 @@ from systolica_hdl.config import (
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.files import read_bytes, reading
 from systolica_hdl.isa import Segment
+from systolica_hdl.topology import Topology
 
 from ..files.outputs import Outputs, PathSource
-from .language_program import LanguageProgram
-from .program import FLOAT_TYPES, INTEGER_TYPES, Binding, Program, require_batch
+from .language_program import LanguageProgram, LanguageSlice
+from .program import FLOAT_TYPES, INTEGER_TYPES, Binding, Layer, Program, require_batch
+from .slice_program import SliceProgram
 
 MAGIC = b"\x89TPU\r\n\x1a\n"
 FORMAT_VERSION = 1
 LANGUAGE_FORMAT_VERSION = 2
 """A language model's program has entry points and a tokenizer too."""
+SLICE_FORMAT_VERSION, LANGUAGE_SLICE_FORMAT_VERSION = 3, 4
+"""A slice's program holds files of one of those two versions."""
 MAX_SEGMENT_BYTES = (1 << 31) - 1
 
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the parts, and their three sizes
@@ -67,7 +72,8 @@ def program_bytes(program: Program) -> bytes:
 
     New keys that are off are left out, so release 1.0 opens a program that needs none.
     """
-    program.require_one_chip("saved")
+    if isinstance(program, SliceProgram | LanguageSlice):
+        return _slice_bytes(program)
     description = asdict(program)
     del description["spare_extensions"], description["runtime"]
     for key, off in NEW_KEYS_OFF.items():
@@ -78,10 +84,58 @@ def program_bytes(program: Program) -> bytes:
             if not binding["reset_bytes"]:
                 del binding["reset_bytes"]
     parts = [description["image"].pop(name) for name in ("code", "constants")]
-    text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
-    body = b"".join(parts := [text.encode(), *parts])
     version = LANGUAGE_FORMAT_VERSION if isinstance(program, LanguageProgram) else FORMAT_VERSION
+    return _file(version, description, *parts)
+
+
+def _file(version: int, description: Mapping[str, Any], *parts: bytes) -> bytes:
+    text = json.dumps(description, separators=(",", ":"), default=lambda number: number.item())
+    body = b"".join(parts := (text.encode(), *parts))
     return _HEADER.pack(MAGIC, version, zlib.crc32(body), *map(len, parts)) + body
+
+
+def _slice_bytes(program: SliceProgram | LanguageSlice) -> bytes:
+    """In place of code it holds a file for each different chip, and it has no constants."""
+    files: dict[bytes, int] = {}
+    numbers = [files.setdefault(program_bytes(chip), len(files)) for chip in program.chips]
+    description = {
+        "topology": asdict(program.topology),
+        "chips": numbers,
+        "sizes": [*map(len, files)],
+    }
+    if isinstance(program, LanguageSlice):
+        return _file(LANGUAGE_SLICE_FORMAT_VERSION, description, b"".join(files), b"")
+    whole = {
+        "batch": program.batch,
+        "summary": program.summary,
+        "layers": [*map(asdict, program.layers)],
+    }
+    return _file(
+        SLICE_FORMAT_VERSION, description | whole | {"starts": program.starts}, b"".join(files), b""
+    )
+
+
+def _parse_slice(version: int, description: dict[str, Any], files: bytes) -> Program:
+    topology = _from_json(Topology, description["topology"])
+    bounds = itertools.pairwise(itertools.accumulate(description["sizes"], initial=0))
+    own = FORMAT_VERSION if version == SLICE_FORMAT_VERSION else LANGUAGE_FORMAT_VERSION
+    different: list[Any] = [_parse(files[start:stop], only=own) for start, stop in bounds]
+    chips = [different[number] for number in description["chips"]]
+    if len(chips) != topology.chips or any(chip.config != chips[0].config for chip in chips):
+        raise ValueError("its chips do not make a slice")
+    if version == LANGUAGE_SLICE_FORMAT_VERSION:
+        if len({(chip.batch, chip.context, chip.prefill_tokens) for chip in chips}) > 1:
+            raise ValueError("its chips are not of one model")
+        return LanguageSlice.joining(chips, topology)
+    kinds = {"batch": int, "summary": str, "layers": tuple[Layer, ...]}
+    whole = {key: _from_json(kind, description[key]) for key, kind in kinds.items()}
+    pairs = tuple[tuple[int, ...], ...]
+    starts = [
+        {k: _from_json(pairs, v) for k, v in dict(each).items()} for each in description["starts"]
+    ]
+    if any(at < 0 for each in starts for part in each.values() for pair in part for at in pair):
+        raise ValueError("a shard starts before its tensor")
+    return SliceProgram.of(chips, topology, starts, **whole)
 
 
 def save_program(program: Program, path: PathSource) -> None:
@@ -104,19 +158,24 @@ def holds_language_model(path: PathSource) -> bool:
     if not Path(path).is_file():
         return False
     with reading(path), Path(path).open("rb") as file:
-        return file.read(len(MAGIC) + 4) == struct.pack("<8sI", MAGIC, LANGUAGE_FORMAT_VERSION)
+        start = file.read(len(MAGIC) + 4)
+    versions = LANGUAGE_FORMAT_VERSION, LANGUAGE_SLICE_FORMAT_VERSION
+    return start in [struct.pack("<8sI", MAGIC, version) for version in versions]
 
 
-def _parse(data: bytes) -> Program:
+def _parse(data: bytes, only: int | None = None) -> Program:
     if not data.startswith(MAGIC):
         raise SystolicaError("it is not a .tpu program; `systolica compile` makes one")
     if len(data) < _HEADER.size:
         raise SystolicaError("it is cut short inside its header; compile it again")
     _, version, checksum, *sizes = _HEADER.unpack_from(data)
-    if version not in _CLASSES:
+    if not FORMAT_VERSION <= version <= LANGUAGE_SLICE_FORMAT_VERSION or only not in (
+        None,
+        version,
+    ):
         raise SystolicaError(
             f"it has format version {version}, and this Systolica reads versions up to "
-            f"{max(_CLASSES)}; compile it again"
+            f"{LANGUAGE_SLICE_FORMAT_VERSION}; compile it again"
         )
     body = data[_HEADER.size :]
     if len(body) < sum(sizes):
@@ -126,9 +185,13 @@ def _parse(data: bytes) -> Program:
     code_start, code_end = sizes[0], sizes[0] + sizes[1]
     try:
         description = json.loads(body[:code_start])
-        description["image"] |= {"code": body[code_start:code_end], "constants": body[code_end:]}
-        description["config"] = _with_all_keys(description["config"])
-        program: Program = _from_json(_CLASSES[version], description)
+        code, constants = body[code_start:code_end], body[code_end:]
+        if version in _CLASSES:
+            description["image"] |= {"code": code, "constants": constants}
+            description["config"] = _with_all_keys(description["config"])
+            program: Program = _from_json(_CLASSES[version], description)
+        else:
+            program = _parse_slice(version, description, code)
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise SystolicaError(f"its description is damaged ({error}); compile it again") from error
     validate(program)

@@ -39,6 +39,8 @@ class Result:
     notes: tuple[str, ...] = ()
     switching: Switching | None = None
     link_retries: int = 0
+    chip_measurements: tuple[Measurement, ...] = ()
+    """On a slice, each chip's own."""
 
     @property
     def output(self) -> np.ndarray:

@@ -1,8 +1,9 @@
 """A program for each chip of a slice, which the host sees as one program on one device."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from systolica_sim.device import Device, Image, Measurement, Progress
 from systolica_sim.slices import SliceDevice
 
 from .program import Binding, Program
+
+Chip = TypeVar("Chip", bound=Program)
 
 _GROUPS = {
     Segment.INPUT: ("inputs",),
@@ -29,6 +32,14 @@ def _box(part: Binding, starts: tuple[int, int]) -> tuple[slice, ...]:
         if start:
             corner[axis] += start
     return tuple(slice(at, at + size) for at, size in zip(corner, part.shape, strict=True))
+
+
+def retargeted(chips: Sequence[Chip], whole: Program) -> tuple[Chip, ...]:
+    """The chips' programs, for the target of the slice's."""
+    return tuple(
+        replace(each, config=whole.config, spare_extensions=whole.spare_extensions)
+        for each in chips
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +93,17 @@ class SliceProgram(Program):
 
     def for_target(self, chip: Config) -> Self:
         whole = super().for_target(chip)
-        chips = tuple(
-            replace(each, config=whole.config, spare_extensions=whole.spare_extensions)
-            for each in self.chips
-        )
-        return replace(whole, chips=chips)
+        return replace(whole, chips=retargeted(self.chips, whole))
+
+    @property
+    def starts(self) -> list[dict[str, list[tuple[int, int]]]]:
+        """What `of` takes, to make this program again."""
+        starts: list[dict[str, list[tuple[int, int]]]] = [defaultdict(list) for _ in self.chips]
+        for (group, _), boxes in self.boxes.items():
+            for own, box in zip(starts, boxes, strict=True):
+                first, *rest = [axis.start for axis in box] or [0]
+                own[group].append((first, rest[-1] if rest else 0))
+        return starts
 
     def parts(self, segment: Segment) -> Iterator[tuple[Binding, int, Binding, tuple[slice, ...]]]:
         """Each whole tensor in a segment, with each chip, its binding there, and its box."""
@@ -112,6 +129,8 @@ class JoinedChips(Device):
     def __init__(self, program: SliceProgram, slice: SliceDevice) -> None:
         super().__init__(program.target)
         self.name, self._program, self.slice = slice.name, program, slice
+        self.measurements: tuple[Measurement, ...] = ()
+        """Each chip's, in the last run."""
 
     def load(self, image: Image) -> None:
         for chip, program in zip(self.slice.chips, self._program.chips, strict=True):
@@ -131,7 +150,8 @@ class JoinedChips(Device):
         return bytes(data)
 
     def run(self, progress: Progress | None = None) -> Measurement | None:
-        return slice_measurement(self.slice.run(progress))
+        self.measurements = tuple(filter(None, found := self.slice.run(progress)))
+        return slice_measurement(found)
 
     def close(self) -> None:
         self.slice.close()

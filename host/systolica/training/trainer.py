@@ -1,23 +1,30 @@
-"""Training a multilayer perceptron on a slice. The host only distributes the examples."""
+"""Training on a slice. The host only distributes the examples."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
+from typing import Any, Self
 
 import numpy as np
 
-from systolica_hdl.config import ConfigSource, load_config
-from systolica_hdl.errors import SystolicaError, require_extra, unknown
+from systolica_hdl.config import Config, ConfigSource, load_config
+from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.isa import Segment
 from systolica_sim.backends import open_slice
 
-from ..compiler import compile_graph
-from ..compiler.graph.collectives import ChipBuilder
-from ..files.inputs import read_array
+from ..api.loading import input_shapes
+from ..compiler.pipeline import compile_graph, to_primitives
+from ..files.inputs import Inputs, in_order, read_array
 from ..files.outputs import Outputs, PathSource
+from ..importers import import_trainable
+from ..ir import Graph, Refusal
 from ..runtime.mesh import Mesh, SliceSource
 from ..runtime.slice_program import JoinedChips, SliceProgram
-from .backpropagation import ACTIVATIONS, LOSSES, step_graph
+from .checkpoints import Checkpoint
+from .networks import Network, Perceptron
+from .optimizers import Optimizer
+from .step import LOSSES, StepPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,89 +42,187 @@ def _finite_in_float32(values: np.ndarray) -> bool:
 
 
 class Trainer:
-    """A perceptron with layers of these `sizes`, from the input on. Use it in a `with` block.
+    """A network on a slice. Use it in a `with` block.
 
-    Each chip takes its share of a `batch`, and keeps float32 weights in its memory from step to
-    step; products round them to bfloat16. `activation` is `relu`, `tanh` or `sigmoid`. `loss` is
-    `cross_entropy`, for classes by number, or `squared_error`, which is half the sum of squares.
+    `sizes` are those of a new perceptron's layers, from the input on, with an `activation` of
+    `relu`, `tanh` or `sigmoid`. Or it is the path of a float ONNX model, whose symbolic sizes are
+    in `symbols` or follow from the shapes of some `examples`. Parameters whose names match a
+    pattern in `freeze` stay as they are.
+
+    The chips share out each `batch`, the float32 weights and the optimizer's state, which stay in
+    their memory. Products round to bfloat16. `loss` is `cross_entropy`, for classes by number along
+    the last axis, or `squared_error`, which is half the sum of an example's squares. `optimizer`
+    is `sgd`, with any `momentum`, or `adamw`, whose `weight_decay` is by default 0.01.
     """
 
     def __init__(
         self,
-        sizes: Sequence[int],
+        sizes: Sequence[int] | PathSource,
         config: ConfigSource = "v5e-mini",
         *,
         slice: SliceSource = "2x2",
         batch: int = 64,
         activation: str = "relu",
         loss: str = "cross_entropy",
+        optimizer: str = "sgd",
+        momentum: float = 0.0,
+        weight_decay: float | None = None,
+        freeze: Sequence[str] = (),
+        symbols: Mapping[str, int] | None = None,
+        examples: Inputs | None = None,
         seed: int = 0,
         backend: str | None = None,
     ) -> None:
         mesh, target = Mesh.of(slice), load_config(config, links=True)
-        for what, name, known in ("activation", activation, ACTIVATIONS), ("loss", loss, LOSSES):
-            if name not in known:
-                raise unknown(what, name, known)
-        if len(sizes) < 2 or min(sizes) < 1:
-            raise SystolicaError(f"a network needs two or more positive sizes, not {list(sizes)}")
+        if loss not in LOSSES:
+            raise unknown("loss", loss, LOSSES)
+        self.optimizer = Optimizer.named(optimizer, momentum, weight_decay)
+        self._random, self.batch, self.activation = np.random.default_rng(seed), batch, activation
+        self._network: Network
+        if isinstance(sizes, str | PathLike):
+            shapes = () if examples is None else input_shapes(examples)
+            self._network = import_trainable(sizes, symbols or {}, shapes)
+        else:
+            self._network = perceptron = Perceptron(sizes, activation, self._random)
+            self.sizes = perceptron.sizes
         if batch < mesh.size:
             raise SystolicaError(f"{mesh.size} chips need a batch of at least {mesh.size}")
-        self.sizes, self.batch, self.activation = tuple(map(int, sizes)), batch, activation
-        shares = mesh.shards(batch, mesh.axes(mesh.axis_names))
-        graphs = (
-            step_graph(ChipBuilder(mesh, chip), self.sizes, len(share), activation, loss)
-            for chip, share in enumerate(shares)
+        self._plan, graph = self._planned(
+            mesh, loss, [freeze] if isinstance(freeze, str) else freeze
         )
-        starts = [{"inputs": [*[(share.start, 0)] * 3, (0, 0)]} for share in shares]
-        chips = [compile_graph(graph, target) for graph in graphs]
-        self.program = SliceProgram.of(chips, mesh.topology, starts)
+        self.program = self._compiled(graph, target)
+        self.losses: list[float] = []
+        """Of every step so far."""
         self._divergence: str | None = None
-        self._random = np.random.default_rng(seed)
+        self._order, self._resumes = np.empty(0, int), False  # what is left of this epoch
         self._device = JoinedChips(self.program, open_slice(target, mesh.topology, backend))
         self._device.load(self.program.image)
         self.backend = self._device.name
-        gain = 2 if activation == "relu" else 1
-        for state in self.program.states[::2]:
-            values = self._random.normal(0, np.sqrt(gain / state.shape[0]), state.shape)
-            self._device.write(Segment.WORK, values.astype("<f4").tobytes(), state.offset)
+        self._write_state(self._network.parameters)
+
+    def _planned(self, mesh: Mesh, loss: str, frozen: Sequence[str]) -> tuple[StepPlan, Graph]:
+        """The plan, and chip 0's graph. Parameters that have no gradient are left out."""
+        trained, rows = list(self._network.parameters), -(-self.batch // mesh.size)
+        for pattern in frozen:
+            matches = [
+                n
+                for n in self._network.parameters
+                if n == pattern or fnmatch.fnmatchcase(n, pattern)
+            ]
+            if not matches:
+                raise unknown("parameter", pattern, self._network.parameters)
+            trained = [name for name in trained if name not in matches]
+        while True:
+            forward = self._network.forward(rows, trained)
+            ends = [x for x in (*forward.inputs, forward.outputs[0]) if x.name not in trained]
+            counts = {x.tensor.shape[:1] for x in ends}
+            if (
+                len(counts) > 1
+                or counts == {()}
+                or ends[-1].tensor.rank < 1 + (loss == "cross_entropy")
+            ):
+                shapes = ", ".join(f"{x.name!r} has {x.tensor.shape}" for x in ends)
+                raise SystolicaError(
+                    f"the model's inputs and first output must count examples along their first "
+                    f"axis, and any classes lie along its last, but {shapes}"
+                )
+            turns = -(-rows // ends[0].tensor.shape[0])
+            plan = StepPlan(forward, trained, turns, loss, self.optimizer, mesh)
+            graph, unused = plan.graph(0)
+            if graph.problems:
+                raise Refusal(graph.problems)
+            if not unused:
+                return plan, graph
+            trained = [name for name in trained if name not in unused]
+
+    def _compiled(self, first: Graph, target: Config) -> SliceProgram:
+        mesh, chips, starts = self._plan.mesh, [], []
+        for chip in range(mesh.size):
+            graph = self._plan.graph(chip)[0] if chip else first
+            chips.append(program := compile_graph(to_primitives(graph, None, target), target))
+            index = mesh.index(chip, mesh.axes(mesh.axis_names))
+            shared = {"inputs": program.inputs[-2:], "outputs": program.outputs[:1]}
+            shared["states"] = tuple(s for s in program.states if not s.name.startswith("bucket"))
+            starts.append(
+                {
+                    group: [
+                        (index * b.shape[0] * (b not in whole), 0) for b in getattr(program, group)
+                    ]
+                    for group, whole in shared.items()
+                }
+            )
+        return SliceProgram.of(chips, mesh.topology, starts)
+
+    def _read_state(self) -> dict[str, np.ndarray]:
+        """Each parameter by its name, what the optimizer has for it as `NAME/KIND`, and its own
+        numbers as `/NAME`."""
+        work, found = self._device.read(Segment.WORK), dict[str, np.ndarray]()
+        buckets = {bucket.name: bucket for bucket in self._plan.buckets}
+        for state in self.program.states:
+            name, slash, kind = state.name.partition("/")
+            values = state.read(work)
+            parts = buckets[name].split(values) if name in buckets else {f"/{name}": values}
+            found |= {f"{each}{slash}{kind}": part for each, part in parts.items()}
+        return found
+
+    def _write_state(self, values: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `_read_state`. What `values` lacks becomes zero."""
+        whole = {name: values.get(name, np.zeros_like(x)) for name, x in self._read_state().items()}
+        buckets = {bucket.name: bucket for bucket in self._plan.buckets}
+        for state in self.program.states:
+            name, slash, kind = state.name.partition("/")
+            if bucket := buckets.get(name):
+                flat = bucket.joined(
+                    {each: whole[f"{each}{slash}{kind}"] for each in bucket.shapes}
+                )
+            else:
+                flat = whole[f"/{name}"]
+            self._device.write(Segment.WORK, flat.astype("<f4").tobytes(), state.offset)
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        """`weights0`, of shape (inputs, outputs), `bias0`, and so on."""
-        work = self._device.read(Segment.WORK)
-        return {state.name: state.read(work) for state in self.program.states}
+        """Those that are trained, by name. A perceptron's are `weights0`, of shape (inputs,
+        outputs), `bias0`, and so on."""
+        state = self._read_state()
+        return {name: state[name] for name in self._plan.parameters}
 
-    def step(self, x: np.ndarray, targets: np.ndarray, rate: float) -> TrainingStep:
-        """Learn from one batch, or from fewer examples.
+    def step(self, x: Inputs, targets: np.ndarray, rate: float) -> TrainingStep:
+        """Learn from one batch, or from fewer examples. Several inputs are given by name.
 
         If the loss or a parameter is then not finite, this raises SystolicaError, and so does
         every later `step` or `save`.
         """
+        return self._step(self.validated(x, targets), rate)
+
+    def _step(self, arrays: Sequence[np.ndarray], rate: float) -> TrainingStep:
         self._require_no_divergence()
         if not _finite_in_float32(np.asarray(rate)):
             raise SystolicaError(
                 f"the learning rate {rate} is not a finite float32; use a lower rate, such as 0.1"
             )
-        x, targets = self._validated(x, targets)
-        if len(x) > self.batch:
-            raise SystolicaError(f"a step takes up to {self.batch} examples, not {len(x)}")
+        if (count := len(arrays[0])) > self.batch:
+            raise SystolicaError(f"a step takes up to {self.batch} examples, not {count}")
         data = bytearray(self.program.image.input_bytes)
-        given = x, targets, np.ones((len(x), 1)), np.array([rate])
-        for binding, values in zip(self.program.inputs, given, strict=True):
-            binding.read(data)[: len(values)] = values
+        for binding, values in zip(
+            self.program.inputs, (*arrays, np.array(count), np.array(rate)), strict=True
+        ):
+            # The padding repeats examples, since zeros could give a gradient that is not finite.
+            binding.read(data)[...] = np.resize(values, binding.shape)
         self._device.write(Segment.INPUT, bytes(data))
         measurement, output = self._device.run(), self._device.read(Segment.OUTPUT)
-        loss, *gradients = self.program.outputs
+        found = {binding.name: binding.read(output) for binding in self.program.outputs}
+        gradients = {k: v for b in self._plan.buckets for k, v in b.split(found[b.name]).items()}
         step = TrainingStep(
-            loss=loss.read(output).item(),
-            gradients={each.name: each.read(output) for each in gradients},
+            loss=found["loss"].item(),
+            gradients={name: gradients[name] for name in self._plan.parameters},
             cycles=measurement.counters.cycles if measurement else None,
         )
-        for name, values in {"the loss": np.array(step.loss), **self.parameters}.items():
+        for name, values in {"the loss": np.array(step.loss), **self._read_state()}.items():
             if not np.isfinite(values).all():
                 self._divergence = f"{name} is no longer finite at a learning rate of {rate:g}"
                 break
         self._require_no_divergence()
+        self.losses.append(step.loss)
         return step
 
     def _require_no_divergence(self) -> None:
@@ -127,57 +232,84 @@ class Trainer:
                 "or scale the examples down"
             )
 
-    def epoch(self, x: np.ndarray, targets: np.ndarray, rate: float) -> Iterator[TrainingStep]:
-        """Train on all the examples once, in a new random order, and yield each step."""
-        x, targets = self._validated(x, targets)
-        order = self._random.permutation(len(x))
-        for chosen in np.split(order, range(self.batch, len(x), self.batch)):
-            yield self.step(x[chosen], targets[chosen], rate)
+    def epoch(self, x: Inputs, targets: np.ndarray, rate: float) -> Iterator[TrainingStep]:
+        """Train on all the examples once, in a new random order, and yield each step.
 
-    def _validated(self, x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        arrays = read_array(x), read_array(targets)
+        After `restore`, it first finishes the epoch that the checkpoint was in.
+        """
+        arrays = self.validated(x, targets)
+        if not self._resumes:
+            self._order = self._random.permutation(len(arrays[0]))
+        elif self._order.max() >= len(arrays[0]):
+            raise SystolicaError("the checkpoint was made with more examples than these")
+        self._resumes = False
+        while len(self._order):
+            chosen, rest = np.split(self._order, [self.batch])
+            step = self._step([array[chosen] for array in arrays], rate)
+            self._order = rest
+            yield step
+
+    def validated(self, x: Inputs, targets: np.ndarray) -> list[np.ndarray]:
+        """The examples of each input and then the targets, in the shapes that the network takes."""
+        *bindings, _, _ = self.program.inputs
+        given: Any = [x] if len(bindings) == 2 and isinstance(x, list | tuple) else x
+        opened = in_order([binding.name for binding in bindings[:-1]], given)
+        arrays = [read_array(each) for each in (*opened, targets)]
+        if len(arrays) != len(bindings):
+            raise SystolicaError(f"the network takes the inputs {[b.name for b in bindings[:-1]]}")
         if not all(a.ndim and len(a) == len(arrays[0]) > 0 for a in arrays):
-            raise SystolicaError(f"inputs of shape {np.shape(x)} and targets of shape "
-                f"{np.shape(targets)} do not count the same examples")  # fmt: skip
-        x, targets = (array.reshape(len(array), -1) for array in arrays)
-        for array, binding in zip((x, targets), self.program.inputs, strict=False):
-            if array.shape[1] != binding.shape[1]:
+            raise SystolicaError(
+                f"inputs of shape {arrays[0].shape} and targets of shape {arrays[-1].shape} do not "
+                "count the same examples"
+            )
+        for array, binding in zip(arrays, bindings, strict=True):
+            own, shape = (
+                [n for n in array.shape[1:] if n > 1],
+                [n for n in binding.shape[1:] if n > 1],
+            )
+            if array[0].size != np.prod(shape) or (min(len(own), len(shape)) > 1 and own != shape):
                 raise SystolicaError(
-                    f"an example has {array.shape[1]} {binding.name}, and the network takes "
-                    f"{binding.shape[1]}"
+                    f"an example has {array[0].size} {binding.name}, of shape {array.shape[1:]}, "
+                    f"and the network takes {binding.shape[1:]}"
                 )
             if array.dtype.kind not in "biuf" or not _finite_in_float32(array):
                 raise SystolicaError(
                     f"{binding.name} must be finite numbers within float32's range"
                 )
-        classes = self.sizes[-1]
-        if self.program.inputs[1].dtype == "int32" and not np.isin(targets, range(classes)).all():
+            if binding is not bindings[-1] and binding.memory_type.kind != "f":
+                with np.errstate(invalid="ignore"):
+                    if (array.astype(binding.memory_type) != array).any():
+                        raise SystolicaError(
+                            f"{binding.name} must be whole numbers that fit {binding.chip_dtype}"
+                        )
+        classes = self._plan.forward.outputs[0].tensor.shape[-1]
+        if bindings[-1].dtype == "int32" and not np.isin(arrays[-1], range(classes)).all():
             raise SystolicaError(f"targets must be classes from 0 to {classes - 1}")
-        return x, targets
+        return arrays
 
     def save(self, path: PathSource) -> None:
-        """As a float ONNX model from `x` to `y`, with no softmax and a symbolic batch axis."""
+        """As a float ONNX model. A perceptron's is from `x` to `y`, with no softmax."""
         self._require_no_divergence()
-        require_extra("onnx", "saving an ONNX model", "onnx")
-        from onnx import TensorProto, helper, numpy_helper
-
-        nodes, value, count = [], "x", len(self.sizes) - 1
-        for k in range(count):
-            operands = [value, f"weights{k}", f"bias{k}"]
-            value = "y" if k == count - 1 else f"sums{k}"
-            nodes.append(helper.make_node("Gemm", operands, [value], f"dense{k}"))
-            if k < count - 1:
-                kind = self.activation.capitalize()
-                nodes.append(helper.make_node(kind, [value], [value := f"hidden{k}"], value))
-        x, y = (
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size])]
-            for name, size in (("x", self.sizes[0]), ("y", self.sizes[-1]))
-        )
-        constants = [numpy_helper.from_array(data, name) for name, data in self.parameters.items()]
-        graph = helper.make_graph(nodes, "perceptron", x, y, constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
         with Outputs() as outputs:
-            outputs.file(path).write_bytes(model.SerializeToString())
+            outputs.file(path).write_bytes(self._network.to_onnx(self.parameters))
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        """What a checkpoint must agree on, for training to go on as it would have."""
+        return {"batch": self.batch, "loss": self._plan.loss, **asdict(self.optimizer)}
+
+    def checkpoint(self, path: PathSource) -> None:
+        """Write all that `restore` needs to give the same bits as if training had not stopped."""
+        self._require_no_divergence()
+        random = dict(self._random.bit_generator.state)
+        Checkpoint(self._recipe, self._read_state(), self.losses, self._order, random).save(path)
+
+    def restore(self, path: PathSource) -> None:
+        found = Checkpoint.load(path, self._recipe, self._read_state())
+        self._write_state(found.state)
+        self._random.bit_generator.state = found.random
+        self.losses, self._order, self._resumes = found.losses, found.order, len(found.order) > 0
+        self._divergence = None
 
     def close(self) -> None:
         self._device.close()

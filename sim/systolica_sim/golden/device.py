@@ -73,6 +73,8 @@ class Golden(Device):
     """
 
     name = "golden"
+    received: list[bytes] | None = None
+    """If it is a list, each `receive` appends its bytes."""
 
     def __init__(self, config: Config, *, seed: int = 0) -> None:
         super().__init__(config)
@@ -175,6 +177,8 @@ class Golden(Device):
         if len(arrived := ports.arriving[op.link]) < size:
             return False
         data[:] = np.frombuffer(arrived[: op.size], np.uint8)
+        if self.received is not None:
+            self.received.append(data.tobytes())
         del arrived[:size]
         return True
 

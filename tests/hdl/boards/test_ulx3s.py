@@ -33,9 +33,9 @@ def test_a_round_frequency_is_met_exactly():
 @pytest.mark.slow
 def test_every_port_has_a_pin_of_its_own():
     text = to_verilog(Ulx3s(load_config("tiny", array_size=2)), "top")
-    ports = re.search(r"^module top\((.*?)\);", text, re.M | re.S)[1]
+    ports = re.search(r"^module top ?\((.*?)\);", text, re.M | re.S)[1]
     sites = dict(re.findall(r'LOCATE COMP "(.+)" SITE "(.+)"', CONSTRAINTS))
-    assert set(re.findall(r"\w+", ports)) == {name.partition("[")[0] for name in sites}
+    assert set(re.findall(r"(\w+),?$", ports, re.M)) == {name.partition("[")[0] for name in sites}
     assert len(set(sites.values())) == len(sites) == 13
 
 

@@ -14,15 +14,15 @@ from tests.support.firmware import FIRMWARE, RESULTS, Board
 from tests.support.language_models import (
     GPT2,
     LLAMA,
-    reference_logits,
+    TOKENS,
+    TOLERANCE,
+    assert_likeliest,
+    reference,
     relative_errors,
     write_checkpoint,
 )
 from tests.support.needs import need
 
-TOKENS = np.random.default_rng(0).integers(0, 256, 140).tolist()
-TOLERANCE = {"int8": 0.05, "int4": 0.05, "bf16": 0.015}
-"""Of the logits' mean relative error, against the same rounded weights."""
 SMALL = LLAMA | {"hidden_size": 64, "intermediate_size": 96}
 UNUSUAL = LLAMA | {
     "hidden_size": 40,
@@ -36,20 +36,6 @@ UNUSUAL = LLAMA | {
     "rope_scaling": {"rope_type": "linear", "factor": 3.0},
 }
 FLOAT_TINY = {"preset": "tiny", "float_lanes": True, "scalar_unit": True}
-
-
-def reference(folder, family, weights):
-    """Writes a checkpoint, and gives the function from tokens to its logits."""
-    config, values = write_checkpoint(folder, family)
-    values |= systolica.rounded_weights(folder, weights)
-    return lambda tokens: reference_logits(config, values, tokens)
-
-
-def assert_likeliest(expected, prompt, answer, tolerance):
-    """Each token of the answer is the reference's own choice, or as good as that."""
-    logits = expected([*prompt, *answer])[len(prompt) - 1 : -1]
-    chosen = logits[np.arange(len(answer)), answer]
-    assert (logits.max(1) - chosen <= 4 * tolerance * logits.std(1)).all()
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import struct
-import zlib
 from collections import Counter
 from dataclasses import replace
 
@@ -18,6 +16,7 @@ from systolica.cli import main
 from systolica.runtime.program_file import program_bytes
 from systolica.runtime.sampling import Sampling
 from systolica.runtime.text import Text
+from tests.support.damage import with_checksum
 from tests.support.language_models import END, TEMPLATE, byte_tokenizer, write_checkpoint
 
 TINY = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
@@ -236,11 +235,8 @@ def test_other_ways_to_save_a_checkpoint_give_the_same_program(copy, program):
 )
 def test_a_stored_program_with_a_wrong_description_is_refused(program, tmp_path, old, new):
     whole = program_bytes(program)
-    body = whole[40:].replace(old, new)
-    assert body != whole[40:]
-    (path := tmp_path / "a.tpu").write_bytes(
-        whole[:12] + struct.pack("<I", zlib.crc32(body)) + whole[16:40] + body
-    )
+    assert old in whole
+    (path := tmp_path / "a.tpu").write_bytes(with_checksum(whole.replace(old, new)))
     with pytest.raises(SystolicaError, match="compile it again"):
         systolica.load_program(path)
 

@@ -54,7 +54,7 @@ class Grouped:
 
     def lookup(self, builder: Builder, matrix: Matrix, indices: Tensor) -> Tensor:
         rows = builder.add(GroupedGather(self.bits), *self._table(matrix), indices)
-        return cut(builder, rows, {1: range(matrix.depth)})
+        return cut(builder, rows, {1: range(matrix.shape[1])})
 
     def cache_types(self, head_size: int) -> list[tuple[int, np.dtype]]:
         """The size and the type of each tensor that `cached` gives, for one head."""

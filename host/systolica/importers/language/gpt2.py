@@ -43,6 +43,7 @@ def read_gpt2(checkpoint: Checkpoint) -> Transformer:
             query=query,
             key=key,
             value=value,
+            sharing=(1,) * heads,
             score_scale=scale,
             output=linear("attn.c_proj", width, width),
             feed_forward_norm=norm(f"h.{index}.ln_2"),

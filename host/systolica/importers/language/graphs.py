@@ -1,21 +1,25 @@
 """A transformer as the graphs that generate with it. `LanguageProgram` says what each is for."""
 
+import itertools
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ...ir import FLOAT32, INT32, Builder, Graph, IOTensor, State, Tensor, VectorOp, dtype_named
-from ...numerics import float_math
+from ...ir import FLOAT32, INT32, Graph, IOTensor, State, Tensor, VectorOp, dtype_named
+from ...numerics import float_math, integer_math
 from ...numerics.groups import GROUP
 from ...ops.attention import CACHE_BLOCK, CachedAttention, Rotate
 from ...ops.cache import DynamicSlice, DynamicUpdateSlice
 from ...ops.elementwise import ADD, MUL
 from ...ops.movement import IndexedLoad, concat, cut, reshape
 from ...ops.norm import LayerNorm
-from ...ops.reduce import ArgMax
+from ...ops.reduce import ArgMax, ReduceMax, ReduceMin
 from ...ops.vector import compute
+from ...runtime.chip_builder import ChipBuilder
+from ...runtime.mesh import Mesh
 from .formats import Bfloat16, Grouped
 from .transformer import Block, Linear, Norm, Transformer
 
@@ -26,6 +30,7 @@ class Decoder:
     `prefill_tokens` at a time. That is a power of two, and at most a block of the cache.
 
     A layer with a tensor of more than `most_floats` runs in parts, so that it stays in the buffer.
+    On a slice, `network` is the share of one `chip` of the `mesh`.
     """
 
     network: Transformer
@@ -34,6 +39,8 @@ class Decoder:
     context: int
     prefill_tokens: int
     most_floats: int
+    mesh: Mesh
+    chip: int
 
     def prefill(self) -> Graph:
         builder = _DecoderBuilder(self)
@@ -68,14 +75,15 @@ class Decoder:
         return Tensor.constant("angles", np.hstack([np.cos(angles), np.sin(angles)], dtype=FLOAT32))
 
 
-class _DecoderBuilder(Builder):
+class _DecoderBuilder(ChipBuilder):
     """Activations have a row for each token of each sequence, with a token's sequences together.
 
     Every graph has the same states in the same order, and so at the same addresses.
     """
 
     def __init__(self, decoder: Decoder) -> None:
-        super().__init__()
+        super().__init__(decoder.mesh, decoder.chip)
+        self.axes = decoder.mesh.axes(decoder.mesh.axis_names)
         self.decoder, self.network, self.format = decoder, decoder.network, decoder.format
         self.inputs: list[Tensor] = []
         self.updated: dict[Tensor, Tensor] = {}
@@ -112,9 +120,7 @@ class _DecoderBuilder(Builder):
         ids = self.input("tokens", tokens, batch)
 
         self.begin("embeddings", "Gather")
-        x = self.format.lookup(self, network.embeddings, reshape(self, ids, (ids.size,)))
-        if (emphasis := network.embeddings.emphasis) is not None:
-            x = self.add(MUL, x, self.constant(1 / emphasis))
+        x = self.embedded(reshape(self, ids, (ids.size,)))
         offsets = self.constant(np.arange(tokens)[:, None], INT32)
         first = VectorOp(starts, multiplier=-1, offset=position)
         # Padding has no place in its sequence, and takes the nearest.
@@ -125,16 +131,28 @@ class _DecoderBuilder(Builder):
             x = self.add(ADD, x, self.format.lookup(self, network.learned_positions, places_tensor))
         else:
             angles = self.add(IndexedLoad(0), self.decoder.angles, places_tensor)
-            angles, half = (
-                reshape(self, angles, (tokens, batch, 1, angles.shape[1])),
-                angles.shape[1] // 2,
-            )
+            half = network.head_size // 2
+            angles = reshape(self, angles, (tokens, batch, 1, 2 * half))
             rotation = [cut(self, angles, {3: range(at, at + half)}) for at in (0, half)]
 
         for index, block in enumerate(network.blocks):
             x = self.attention(index, block, x, position, starts, rotation)
             x = self.feed_forward(index, block, x)
         return x
+
+    def embedded(self, ids: Tensor) -> Tensor:
+        """On a slice, one chip has each token's row, and the others add zeros to it."""
+        table = self.network.embeddings
+        if table.window:
+            own = VectorOp(ids, bias=-table.window[0].start)
+            nearest = compute(self, replace(own, low=0, high=table.shape[0] - 1), INT32)
+            is_own = compute(self, integer_math.equal(own, nearest), INT32)
+            rows = self.format.lookup(self, table, nearest)
+            kept = float_math.select(reshape(self, is_own, (ids.size, 1)), rows, 0.0)
+            x = self.all_reduce(compute(self, kept, FLOAT32), self.axes)
+        else:
+            x = self.format.lookup(self, table, ids)
+        return x if table.emphasis is None else self.add(MUL, x, self.constant(1 / table.emphasis))
 
     def normalized(self, layer: str, x: Tensor, norm: Norm) -> Sequence[Tensor]:
         """As an operand for products."""
@@ -151,7 +169,10 @@ class _DecoderBuilder(Builder):
 
     def residual(self, x: Tensor, operand: Sequence[Tensor], layer: Linear) -> Tensor:
         """The stream keeps float32. A branch needs less, and then both fit in the buffer."""
-        branch = self.linear(operand, layer, dtype_named("bfloat16"))
+        branch = self.linear(operand, layer, FLOAT32 if self.axes else dtype_named("bfloat16"))
+        if self.axes:
+            self.begin(f"{self.layer}.all_reduce", "ALL_REDUCE")
+            branch = self.all_reduce(branch, self.axes)
         return compute(self, float_math.add(x, branch), FLOAT32)
 
     def joined(self, parts: Iterable[Tensor]) -> Sequence[Tensor]:
@@ -189,12 +210,11 @@ class _DecoderBuilder(Builder):
             for cache, appended in zip(caches[first::2], new, strict=True):
                 self.updated[cache] = self.add(DynamicUpdateSlice(), cache, position, appended)
 
-        cached_heads = caches[0].shape[2]
-        columns = len(block.query.rows) // cached_heads  # of the queries for one cached head
+        starts_of = [0, *itertools.accumulate(count * size for count in block.sharing)]
 
         def mixed(part: range) -> Tensor:
             self.begin(f"{index}.queries", "MatMul")
-            layer = block.query.part(range(part.start * columns, part.stop * columns))
+            layer = block.query.part(range(starts_of[part.start], starts_of[part.stop]))
             queries = heads(layer, *rotation)
             self.begin(f"{index}.attention", "Attention")
             filled = (self.updated[cache] for cache in caches)
@@ -203,8 +223,12 @@ class _DecoderBuilder(Builder):
             )
             return reshape(self, y, (rows, len(layer.rows)))
 
-        each = rows * columns // size * max(size, CACHE_BLOCK)
-        operand_of_output = self.joined(map(mixed, self.parts(cached_heads, each)))
+        parts = []
+        for count, alike in itertools.groupby(range(len(block.sharing)), block.sharing.__getitem__):
+            first, *others = alike
+            cached = range(first, first + 1 + len(others))
+            parts += self.parts(cached, rows * count * max(size, CACHE_BLOCK))
+        operand_of_output = self.joined(map(mixed, parts))
         self.begin(f"{index}.attention output", "MatMul")
         return self.residual(x, operand_of_output, block.output)
 
@@ -219,24 +243,39 @@ class _DecoderBuilder(Builder):
             return self.add(MUL, y, *factors) if factors else y
 
         self.begin(f"{index}.up", "MatMul")
-        parts = self.parts(-(-len(block.up.rows) // GROUP), x.shape[0] * GROUP)
+        parts = self.parts(range(-(-len(block.up.rows) // GROUP)), x.shape[0] * GROUP)
         operand_of_down = self.joined(map(activated, parts))
         self.begin(f"{index}.down", "MatMul")
         return self.residual(x, operand_of_down, block.down)
 
-    def parts(self, count: int, floats_of_each: int) -> list[range]:
-        """So many heads or groups of columns, in parts that are computed in turn."""
+    def parts(self, items: range, floats_of_each: int) -> list[range]:
+        """Some heads or groups of columns, in parts that are computed in turn."""
         step = max(self.decoder.most_floats // floats_of_each, 1)
-        return [range(count)[at : at + step] for at in range(0, count, step)]
+        return [items[at : at + step] for at in range(0, len(items), step)]
 
     def logits(self, x: Tensor) -> Tensor:
         operand, head = self.normalized("final norm", x, self.network.final_norm), self.network.head
         self.begin("logits", "MatMul")
-        return self.linear(operand, Linear(head, range(head.rows)))
+        return self.linear(operand, Linear(head, range(head.shape[0])))
 
     def choosing(self, x: Tensor) -> Graph:
         """The graph that ends in each sequence's logits, and its likeliest token."""
         logits = self.logits(x)
         self.begin("token", "ArgMax")
-        token = reshape(self, self.add(ArgMax(1), logits), x.shape[:1])
-        return self.finished({"token": token, "logits": logits})
+        token = self.add(ArgMax(1), logits)
+        if window := self.network.head.window:
+            token = self.best_of_all_chips(logits, token, window[0].start)
+        return self.finished({"token": reshape(self, token, x.shape[:1]), "logits": logits})
+
+    def best_of_all_chips(self, logits: Tensor, best: Tensor, first_token: int) -> Tensor:
+        """Each chip offers its `best` token, with that one's score. The first of equals wins."""
+        token = compute(
+            self, float_math.add(float_math.from_integer(best), float(first_token)), FLOAT32
+        )
+        offer = self.flat(concat(self, [self.add(ReduceMax((1,)), logits), token], 0))
+        offers = self.all_gather(offer, [offer.size] * self.mesh.size, self.axes)
+        offers = reshape(self, offers, (self.mesh.size, 2, best.size))
+        scores, tokens = (cut(self, offers, {1: range(k, k + 1)}) for k in (0, 1))
+        beaten = float_math.less(scores, self.add(ReduceMax((0,)), scores), math.inf)
+        least = self.add(ReduceMin((0,)), compute(self, float_math.add(beaten, tokens), FLOAT32))
+        return compute(self, float_math.to_integer(least), INT32)

@@ -46,6 +46,7 @@ def read_llama(checkpoint: Checkpoint) -> Transformer:
             query=linear("self_attn.q", heads * head_size, width),
             key=linear("self_attn.k", cached_heads * head_size, width),
             value=linear("self_attn.v", cached_heads * head_size, width),
+            sharing=(heads // cached_heads,) * cached_heads,
             score_scale=1 / math.sqrt(head_size),
             output=linear("self_attn.o", width, heads * head_size),
             feed_forward_norm=norm(f"{layer}.post_attention_layernorm"),

@@ -1,7 +1,7 @@
 """What all families of decoder-only transformers are made of."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ _ACTIVATIONS: dict[str, Operator] = {
 class Matrix:
     """A checkpoint's weights, with a row for each output. It may store them `transposed`.
 
-    They are read times their `emphasis`, a power of two for each column.
+    They are read times their `emphasis`, a power of two for each column. A chip's shard has only
+    the rows and the columns in `window`.
     """
 
     checkpoint: Checkpoint
@@ -31,6 +32,7 @@ class Matrix:
     depth: int
     transposed: bool = False
     emphasis: np.ndarray | None = None
+    window: tuple[range, range] | None = None
 
     def __post_init__(self) -> None:
         self.checkpoint.require(self.name, self.stored_shape)
@@ -42,7 +44,17 @@ class Matrix:
     def read(self) -> np.ndarray:
         values = self.checkpoint.tensor(self.name, self.stored_shape)
         values = values.T if self.transposed else values
+        if self.window:
+            rows, columns = self.window
+            values = values[rows.start : rows.stop, columns.start : columns.stop]
         return values if self.emphasis is None else values * self.emphasis
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of what `read` gives."""
+        return (
+            (len(self.window[0]), len(self.window[1])) if self.window else (self.rows, self.depth)
+        )
 
     def as_stored(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `read`."""
@@ -59,7 +71,7 @@ class Linear(NamedTuple):
 
     @classmethod
     def read(
-        cls, source: Checkpoint, name: str, shape: tuple[int, int], *, has_bias: bool, **how: bool
+        cls, source: Checkpoint, name: str, shape: tuple[int, int], *, has_bias: bool, **how: Any
     ) -> "Linear":
         bias = vector(source, f"{name}.bias", shape[0]) if has_bias else None
         return cls(Matrix(source, f"{name}.weight", *shape, **how), range(shape[0]), bias)
@@ -82,12 +94,16 @@ class Norm(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Block:
     """Attention, and then a feed-forward layer: `down(activation(up(x)))`, or with a gate
-    `down(activation(gate(x)) · up(x))`. Each reads a normalized x, and adds its result to x."""
+    `down(activation(gate(x)) · up(x))`. Each reads a normalized x, and adds its result to x.
+
+    `sharing` has, for each head of keys and values, the number of query heads that use it.
+    """
 
     attention_norm: Norm
     query: Linear
     key: Linear
     value: Linear
+    sharing: tuple[int, ...]
     score_scale: float
     output: Linear
     feed_forward_norm: Norm

@@ -217,11 +217,15 @@ def per_channel(layer: Layer, values: Tensor, x: Tensor) -> Tensor:
     return layer.reshape(values, (*values.shape, *[1] * (x.rank - 2)))
 
 
-@operator("BatchNormalization", "Constant statistics, as at inference.", ONE_STEP)
+@operator("BatchNormalization", "A constant mean and variance, as at inference.", ONE_STEP)
 def _batch_normalization(layer: Layer) -> Value:
     # Before operator set 14, more outputs mean training.
     trains = layer.attribute("training_mode", 0) or any(layer.node.output[1:])
     require(not trains, "it is in training mode")
     x = layer.floats()
     statistics = [per_channel(layer, layer.floats(index, "statistic"), x) for index in range(1, 5)]
-    return layer.add(BatchNorm(layer.attribute("epsilon", 1e-5)), x, *statistics)
+    op, (gain, bias, *moments) = BatchNorm(layer.attribute("epsilon", 1e-5)), statistics
+    if gain.is_constant and bias.is_constant:
+        return layer.add(op, x, *statistics)
+    y = layer.add(op, x, *(layer.builder.constant(term, FLOAT32) for term in (1, 0)), *moments)
+    return layer.add(elementwise.ADD, layer.add(elementwise.MUL, y, gain), bias)

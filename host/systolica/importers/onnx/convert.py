@@ -28,7 +28,11 @@ def import_onnx(
     hold_inputs(model, constants, sizes)
     if outputs:
         end_at(model, outputs)
-    return _Importer(model, {**sizes_from_shapes(model, shapes), **sizes}).run()
+    return import_parsed(model, {**sizes_from_shapes(model, shapes), **sizes})
+
+
+def import_parsed(model: onnx.ModelProto, sizes: Mapping[str, int]) -> Graph:
+    return _Importer(model, sizes).run()
 
 
 def require_within_limits(model: onnx.ModelProto) -> None:

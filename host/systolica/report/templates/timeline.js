@@ -3,6 +3,7 @@ const timeline = (() => {
   const canvas = $("timeline");
   const pen = canvas.getContext("2d");
   const [LEFT, AXIS, GAP, LEAST_CYCLES] = [104, 20, 4, 16];
+  const TALLEST_CANVAS = 32000; // browsers draw none that is taller, as a pod's lanes could be
   let [from, to, width, colours] = [0, data.cycles, 1, {}];
 
   const xOf = (cycle) => LEFT + ((cycle - from) / (to - from)) * width;
@@ -43,20 +44,20 @@ const timeline = (() => {
     pen.fillText(text, x, y);
   }
 
-  function arrayLane({ names, cycles, states }) {
+  function arrayLane({ name, names, cycles, states }) {
     const shares = Object.keys(KINDS).map((kind) => [
       `--${kind}`,
       meanOf(cycles, states.map((state) => Number(kindOf(names[state]) === kind))),
     ]);
     return {
-      name: "array",
-      height: 34,
+      name,
+      height: name === "array" ? 34 : 20,
       draw(top, height) {
         for (let x = LEFT; x < LEFT + width; x++) {
           let y = top + height;
-          for (const [name, mean] of shares) {
+          for (const [kind, mean] of shares) {
             const part = mean(x) * height;
-            if (part > 0.01) fill(name, x, (y -= part), 1, part);
+            if (part > 0.01) fill(kind, x, (y -= part), 1, part);
           }
         }
       },
@@ -138,6 +139,8 @@ const timeline = (() => {
     arrayLane(data.array),
     ...data.engines.map(engineLane),
     ...data.memories.map(memoryLane),
+    ...data.chips.map(arrayLane),
+    ...data.links.map(engineLane),
   ];
   const height = lanes.reduce((top, lane) => (lane.top = top) + lane.height + GAP, AXIS);
   canvas.style.height = `${height}px`;
@@ -146,8 +149,8 @@ const timeline = (() => {
     width = Math.max(canvas.clientWidth - LEFT, 1);
     colours = {};
     canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    canvas.height = Math.min(height * devicePixelRatio, TALLEST_CANVAS);
+    pen.scale(devicePixelRatio, canvas.height / height);
     pen.textBaseline = "middle";
     for (const lane of lanes) {
       const middle = lane.top + lane.height / 2;

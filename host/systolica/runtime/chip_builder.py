@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir import Builder, Tensor
-from ...ops.collective import AllGather, Line, ReduceScatter
-from ...ops.movement import ConstantPad, cut, reshape
-from ...runtime.mesh import Axes, Mesh
+from ..ir import Builder, Tensor
+from ..ops.collective import AllGather, Line, ReduceScatter
+from ..ops.movement import ConstantPad, cut, reshape
+from .mesh import Axes, Mesh
 
 
 class ChipBuilder(Builder):
