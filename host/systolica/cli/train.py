@@ -45,6 +45,10 @@ def command(
         list[str] | None,
         Option(metavar="PATTERN", help="Keep the parameters of such names. Repeats."),
     ] = None,
+    precise: Annotated[
+        bool | None,
+        Option(help="Three passes for products before a ReLU or a maximum. Default: with --model."),
+    ] = None,
     checkpoint: Annotated[
         Path | None,
         Option(metavar="FILE.npz", help="Save the state after each epoch, and at the end."),
@@ -99,6 +103,7 @@ def command(
             momentum=momentum,
             weight_decay=weight_decay,
             freeze=freeze or (),
+            precise=precise,
             seed=seed,
             backend=backend,
         )

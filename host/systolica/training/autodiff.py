@@ -2,10 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..ir import Node, Operator, Tensor, Unsupported, is_float, require
+from ..ir import (
+    FLOAT32,
+    Node,
+    Operator,
+    Tensor,
+    Unsupported,
+    VectorOp,
+    dtype_named,
+    is_float,
+    require,
+)
+from ..numerics import float_math
 from ..ops.elementwise import ADD
+from ..ops.matmul import MatMul
 from ..ops.movement import reshape
 from ..ops.reduce import ReduceSum
+from ..ops.vector import compute
 from ..runtime.chip_builder import ChipBuilder
 from ..runtime.mesh import Mesh
 from .derivatives import STEPS
@@ -24,6 +37,8 @@ class Tape(ChipBuilder):
     def __init__(self, mesh: Mesh, chip: int) -> None:
         super().__init__(mesh, chip)
         self.watched: set[Tensor] = set()
+        self.is_precise = False
+        """Whether a product takes three passes of the array, for about 16 bits in place of 8."""
         self._recorded: list[Node] = []
 
     def add_all(self, op: Operator, *inputs: Tensor) -> Sequence[Tensor]:
@@ -39,7 +54,21 @@ class Tape(ChipBuilder):
         results = super().add_all(op, *inputs)
         self.watched.update(results)
         self._recorded.append(self.nodes[-1])
+        if self.is_precise and isinstance(op, MatMul):
+            return [self.add(ADD, *results, self._rounding_error(*inputs))]
         return results
+
+    def _rounding_error(self, a: Tensor, b: Tensor) -> Tensor:
+        """What a product loses by rounding its operands to bfloat16. It needs no gradient."""
+
+        def rest(x: Tensor) -> Tensor:
+            rounded = compute(self, VectorOp.of_floats(x), dtype_named("bfloat16"))
+            return compute(self, float_math.subtract(x, rounded), FLOAT32)
+
+        watched, self.watched = self.watched, set()
+        error = self.add(ADD, self.add(MatMul(), rest(a), b), self.add(MatMul(), a, rest(b)))
+        self.watched = watched
+        return error
 
     def backward(
         self, result: Tensor, gradient: Tensor, sources: Sequence[Tensor]

@@ -32,6 +32,8 @@ from .optimizers import Optimizer, Updater
 _BUCKETS = 8
 _LEAST_BUCKET = 1 << 13
 """Fewer weights would spend more time in the links' latency than on the wire."""
+_KINKED = {"Abs", "Clip", "LeakyRelu", "Max", "MaxPool", "Min", "PRelu", "ReduceMax", "ReduceMin"}
+"""The operators whose derivative jumps."""
 
 
 def _cross_entropy(builder: Builder, logits: Tensor, labels: Tensor) -> Tensor:
@@ -85,7 +87,11 @@ class Bucket:
 @dataclass(frozen=True)
 class StepPlan:
     """A step on a `forward` graph, whose last inputs are the `parameters`. Its other inputs and its
-    first output have some examples along their first axis, and each chip runs it `turns` times."""
+    first output have some examples along their first axis, and each chip runs it `turns` times.
+
+    A `precise` one computes the forward products before a kink with twice the bits. Otherwise their
+    rounding turns some ReLUs on or off, each of which adds or drops a whole term of a gradient.
+    """
 
     forward: Graph
     parameters: Sequence[str]
@@ -93,6 +99,7 @@ class StepPlan:
     loss: str
     optimizer: Optimizer
     mesh: Mesh
+    precise: bool
 
     @cached_property
     def buckets(self) -> list[Bucket]:
@@ -142,13 +149,16 @@ class _StepBuilder(Tape):
     def predictions(self, examples: Mapping[str, Tensor]) -> Tensor:
         """The model's result for each turn's share of the examples."""
         forward, turns, results = self.plan.forward, self.plan.turns, []
+        kinks = (index for index, node in enumerate(forward.nodes) if node.op.name in _KINKED)
+        last_kink = max(kinks, default=0)
         for turn in range(turns):
             self.begin("examples", "Slice")
             values, names = {}, {x.tensor: x.name for x in forward.inputs}
             for x in (x for x in forward.inputs if x.name in examples):
                 rows = range(turn * x.tensor.shape[0], (turn + 1) * x.tensor.shape[0])
                 values[x.tensor] = cut(self, examples[x.name], {0: rows})
-            for node in forward.nodes:
+            for index, node in enumerate(forward.nodes):
+                self.is_precise = self.plan.precise and index < last_kink
                 values |= {
                     x: self.parameter(names[x])
                     for x in node.inputs

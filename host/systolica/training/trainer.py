@@ -53,6 +53,9 @@ class Trainer:
     their memory. Products round to bfloat16. `loss` is `cross_entropy`, for classes by number along
     the last axis, or `squared_error`, which is half the sum of an example's squares. `optimizer`
     is `sgd`, with any `momentum`, or `adamw`, whose `weight_decay` is by default 0.01.
+
+    With `precise`, the default for an ONNX model, the products before a ReLU or a maximum take
+    three passes of the array, so that rounding does not change what those select.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class Trainer:
         momentum: float = 0.0,
         weight_decay: float | None = None,
         freeze: Sequence[str] = (),
+        precise: bool | None = None,
         symbols: Mapping[str, int] | None = None,
         examples: Inputs | None = None,
         seed: int = 0,
@@ -78,6 +82,7 @@ class Trainer:
             raise unknown("loss", loss, LOSSES)
         self.optimizer = Optimizer.named(optimizer, momentum, weight_decay)
         self._random, self.batch, self.activation = np.random.default_rng(seed), batch, activation
+        self._is_precise = isinstance(sizes, str | PathLike) if precise is None else precise
         self._network: Network
         if isinstance(sizes, str | PathLike):
             shapes = () if examples is None else input_shapes(examples)
@@ -127,7 +132,7 @@ class Trainer:
                     f"axis, and any classes lie along its last, but {shapes}"
                 )
             turns = -(-rows // ends[0].tensor.shape[0])
-            plan = StepPlan(forward, trained, turns, loss, self.optimizer, mesh)
+            plan = StepPlan(forward, trained, turns, loss, self.optimizer, mesh, self._is_precise)
             graph, unused = plan.graph(0)
             if graph.problems:
                 raise Refusal(graph.problems)
@@ -296,7 +301,9 @@ class Trainer:
     @property
     def _recipe(self) -> dict[str, Any]:
         """What a checkpoint must agree on, for training to go on as it would have."""
-        return {"batch": self.batch, "loss": self._plan.loss, **asdict(self.optimizer)}
+        return {"batch": self.batch, "loss": self._plan.loss, "precise": self._is_precise} | asdict(
+            self.optimizer
+        )
 
     def checkpoint(self, path: PathSource) -> None:
         """Write all that `restore` needs to give the same bits as if training had not stopped."""

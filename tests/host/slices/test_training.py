@@ -37,16 +37,18 @@ def test_gradients_and_updates_match_float64(sizes, activation, loss, slice):
 
 
 @pytest.mark.slow
-def test_a_relu_that_rounding_switches_is_the_only_larger_error():
+@pytest.mark.parametrize("precise", [False, True])
+def test_a_relu_that_rounding_switches_is_the_only_larger_error(precise):
     errors = []
-    with Trainer([64, 16, 10], backend="golden") as trainer:
+    with Trainer([64, 16, 10], backend="golden", precise=precise) as trainer:
         for part in np.arange(5 * trainer.batch).reshape(5, -1):
             given = trainer.parameters, X[part], LABELS[part], "relu"
             references = [exact_step(*given, same_kinks=same)[1] for same in (True, False)]
             step = trainer.step(X[part], LABELS[part], 0.5)
             errors.append([gradient_error(step.gradients, exact) for exact in references])
     with_same_kinks, plain = np.max(errors, axis=0)
-    assert with_same_kinks < GRADIENT_BOUND < plain
+    near, far = (plain, with_same_kinks) if precise else (with_same_kinks, plain)
+    assert near < GRADIENT_BOUND < far
 
 
 @pytest.mark.slow
