@@ -10,6 +10,7 @@ from .axi.downsizer import Downsizer
 from .axi.manager import ReadManager, WriteManager
 from .axi.register_file import RegisterFile
 from .axi.signatures import axi, axi_lite, axi_reads
+from .axi.striper import Striper
 from .config import Config, ConfigSource, load_config
 from .control.counters import Counters
 from .control.queue import ENGINE_STATE
@@ -17,7 +18,6 @@ from .control.supervisor import Supervisor
 from .core import ACTIVITY, Core
 from .extensions import extension_mask
 from .isa import Engine, Link
-from .isa.latency import bursts_in_flight
 from .links.port import LinkPort, link_pins
 from .parts.block import Block, ports_of
 from .parts.parameters import require_buildable
@@ -36,6 +36,13 @@ TRACE_MEANINGS = {
 LINK_NAMES = [f"link_{link.name.lower()}" for link in Link]
 
 
+def memory_bus_names(config: Config) -> list[str]:
+    """The AXI managers that make up the memory port."""
+    if not config.memory_channels:
+        return ["m_axi"]
+    return [f"m_axi{channel}" for channel in range(config.memory_channels)]
+
+
 def _fields(register: str, value: Value) -> Any:
     """A view of `value` that has the fields of the named register as attributes."""
     layout = data.StructLayout(REGISTERS[register].fields)
@@ -46,21 +53,25 @@ class Systolica(Block):
     """A TPU with AXI4-Lite registers, an AXI4 manager port and an interrupt, in one clock domain.
 
     A configuration with a weight port has a second, read-only manager, `m_axi_weights`, into the
-    same address space. One with links has `link_north` to `link_east`. `irq` is a level.
+    same address space. One with `memory_channels` has `m_axi0`, `m_axi1` and so on in place of
+    `m_axi`. One with links has `link_north` to `link_east`. `irq` is a level.
     `activity` shows what the core does in each cycle, for simulators and logic analysers, and may
     be left open.
     """
 
     def __init__(self, config: ConfigSource) -> None:
         require_buildable(config := load_config(config))
+        memory_bus = Out(axi(config.bus_bytes, config.bus_address_bits))
         ports = {
             "s_axil": In(axi_lite(REGISTER_ADDRESS_BITS)),
-            "m_axi": Out(axi(config.bus_bytes)),
+            **dict.fromkeys(memory_bus_names(config), memory_bus),
             "irq": Out(1),
             "activity": Out(TRACE),
         }
         if config.has_weight_port:
-            ports["m_axi_weights"] = Out(axi_reads(config.weight_port_bytes))
+            ports["m_axi_weights"] = Out(
+                axi_reads(config.weight_port_bytes, config.bus_address_bits)
+            )
         if config.links:
             ports |= dict.fromkeys(LINK_NAMES, Out(link_pins(config)))
         super().__init__(ports)
@@ -85,35 +96,37 @@ class Systolica(Block):
         ]
         return m
 
+    def _memory_bus(self, m: Module) -> Any:
+        """An AXI bus of the memory port's full width, however it leaves the chip."""
+        config = self.config
+        if config.memory_channels:
+            m.submodules.striper = striper = Striper(config)
+            for channel, name in zip(striper.channels, memory_bus_names(config), strict=True):
+                connect(m, channel, flipped(getattr(self, name)))
+            return striper.wide
+        if config.bus_bytes < config.port_bytes:
+            m.submodules.downsizer = downsizer = Downsizer(config)
+            connect(m, downsizer.narrow, flipped(self.m_axi))
+            return downsizer.wide
+        return self.m_axi
+
     def _memory_ports(
         self, m: Module, core: Core, supervisor: Supervisor, counters: Counters
     ) -> None:
         """Join the core's memory clients to the AXI managers, and count the bytes that move."""
-        config = self.config
-        memory_bus = self.m_axi
-        if config.bus_bytes < config.port_bytes:
-            downsizer = Downsizer(wide_bytes=config.port_bytes, narrow_bytes=config.bus_bytes)
-            m.submodules.downsizer, memory_bus = downsizer, downsizer.wide
-            connect(m, downsizer.narrow, flipped(self.m_axi))
+        config, memory_bus = self.config, self._memory_bus(m)
         buses = {"reads": (memory_bus, [core.instructions, core.loads])}
         if config.has_weight_port:
             buses["weight_reads"] = (self.m_axi_weights, [core.weights])
         else:
             buses["reads"][1].append(core.weights)
 
-        m.submodules.writes = writes = WriteManager(
-            width_bytes=config.port_bytes,
-            bursts_in_flight=bursts_in_flight(config),
-            burst_beats=config.burst_beats,
-        )
+        m.submodules.writes = writes = WriteManager(config)
         connect(m, core.stores, writes.client)
         managers: list[tuple[Block, Any]] = [(writes, memory_bus)]
         for name, (bus, clients) in buses.items():
             m.submodules[name] = reads = ReadManager(
-                width_bytes=len(bus.rdata) // 8,
-                clients=len(clients),
-                beats_in_flight=config.reads_in_flight,
-                burst_beats=config.burst_beats,
+                config, width_bytes=len(bus.rdata) // 8, clients=len(clients)
             )
             for client, port in zip(clients, reads.clients, strict=True):
                 connect(m, client, port)
@@ -147,7 +160,7 @@ class Systolica(Block):
 
     def _registers(self, m: Module, core: Core, supervisor: Supervisor, counters: Counters) -> None:
         """Give each register of the map its storage, or the signal that it shows."""
-        m.submodules.registers = file = RegisterFile(extended=bool(self.config.extensions))
+        m.submodules.registers = file = RegisterFile(self.config)
         connect(m, flipped(self.s_axil), file.axi)
         values, written = file.values, file.written
         written_ones = file.data & file.mask
@@ -163,10 +176,14 @@ class Systolica(Block):
 
         # Windows cannot change under a running program.
         for name, window in zip(WINDOW_NAMES, (core.code, *core.windows), strict=True):
-            m.d.comb += [
-                window.base.eq(store(f"{name}_base", -self.config.alignment, ~supervisor.busy)),
-                window.size.eq(store(f"{name}_size", -1, ~supervisor.busy)),
-            ]
+            base = store(f"{name}_base", -self.config.alignment, ~supervisor.busy)
+            size = store(f"{name}_size", -1, ~supervisor.busy)
+            if self.config.long_addresses:
+                register = REGISTERS[f"{name}_high"]
+                writable = register.mask("base") | register.mask("size")
+                high = _fields(register.name, store(register.name, writable, ~supervisor.busy))
+                base, size = Cat(base, high.base), Cat(size, high.size)
+            m.d.comb += [window.base.eq(base), window.size.eq(size)]
 
         if self.config.links:
             control = store("link_control", 2 * REGISTERS["link_control"].mask("enable") - 1)

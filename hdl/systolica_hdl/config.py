@@ -15,12 +15,14 @@ from .files import PathSource, read_text, reading
 
 KIB = 1 << 10
 MIB = 1 << 20
+GIB = 1 << 30
 
 ACCUMULATOR_BANKS = 4
 BUFFER_BANKS = 8
 TABLE_ENTRIES = 256
 MAX_RTL_ARRAY_SIZE = 256
 MAX_READS_IN_FLIGHT = 4096
+SHORT_ADDRESS_BITS, LONG_ADDRESS_BITS = 32, 40
 
 _V5E_OPTIONS_OFF = {
     "arrays": 1,
@@ -78,7 +80,7 @@ class Config:
     scalar_unit: bool = _key(False, "registers, branches, loops and computed addresses")
     links: bool = _key(False, "four ports to other chips, with engines that send and receive")
     link_words: int = _key(64, "words that each end of a link holds", 2, 4096)
-    memory_bytes: int = _key(1 << 32, "size of external memory", KIB, 1 << 32, chip=False)
+    memory_bytes: int = _key(4 * GIB, "size of external memory", KIB, 512 * GIB, chip=False)
     memory_bytes_per_cycle: float = _key(
         8.0, "rate of external memory, reads and writes together", 1 / 16, 4096, chip=False
     )
@@ -108,6 +110,11 @@ class Config:
     )
     float_lanes: bool = _key(False, "float32 vector lanes beside integer cells; bfloat16 has them")
     wide_rows: bool = _key(False, "the buffer moves a vector of 32-bit elements in one access")
+    int8_pairs: bool = _key(False, "a bfloat16 cell can multiply two pairs of bytes instead")
+    long_addresses: bool = _key(False, "addresses of 40 bits, for more than 4 GiB of memory")
+    memory_channels: int = _key(
+        0, "AXI ports over which the memory port is striped, 2, 4 or 8; 0 for one", 0, 8
+    )
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -129,6 +136,14 @@ class Config:
                 f"lane_sharing must be 0, 2 or 4, and at most half of the {self.lanes} columns, "
                 f"not {self.lane_sharing}"
             )
+        if self.int8_pairs and not self.bfloat16:
+            raise SystolicaError("int8_pairs needs bfloat16, whose wider operands the pairs use")
+        if self.memory_channels not in (0, 2, 4, 8):
+            raise SystolicaError(
+                f"memory_channels must be 0, 2, 4 or 8, not {self.memory_channels}"
+            )
+        if self.memory_channels and self.memory_bus_bits:
+            raise SystolicaError("set memory_channels or memory_bus_bits, not both")
         narrowest = max(16, self.port_bytes)  # a burst must still fit AXI's 256 beats
         widths = [bits for k in range(11) if narrowest <= (bits := 1 << k) <= 8 * self.port_bytes]
         if self.memory_bus_bits not in (0, *widths):
@@ -176,19 +191,28 @@ class Config:
         return 2 if self.bfloat16 else 1
 
     @property
+    def channel_count(self) -> int:
+        """The AXI buses that make up the memory port."""
+        return self.memory_channels or 1
+
+    @property
     def port_bytes(self) -> int:
-        """Width of the memory port: the narrowest AXI bus that carries its rate."""
-        return _port_bytes(self.memory_bytes_per_cycle)
+        """Width of the memory port: the narrowest AXI buses that carry its rate, side by side."""
+        return self.channel_count * _port_bytes(self.memory_bytes_per_cycle / self.channel_count)
 
     @property
     def bus_bytes(self) -> int:
-        """Width of the memory port's AXI bus. If that is narrower, a beat crosses it in parts."""
-        return self.memory_bus_bits // 8 or self.port_bytes
+        """Width of each of those buses. If `memory_bus_bits` narrows it, beats cross in parts."""
+        return self.memory_bus_bits // 8 or self.port_bytes // self.channel_count
+
+    @property
+    def bus_address_bits(self) -> int:
+        return LONG_ADDRESS_BITS if self.long_addresses else SHORT_ADDRESS_BITS
 
     @property
     def port_rate(self) -> float:
         """Bytes that the memory port moves in a cycle, within a burst."""
-        return min(self.memory_bytes_per_cycle, self.bus_bytes)
+        return min(self.memory_bytes_per_cycle, self.bus_bytes * self.channel_count)
 
     @property
     def burst_beats(self) -> int:
@@ -202,7 +226,7 @@ class Config:
     @property
     def weight_port_bytes(self) -> int:
         """Width of whichever port carries the weights."""
-        return _port_bytes(self.weight_bytes_per_cycle or self.memory_bytes_per_cycle)
+        return _port_bytes(self.weight_bytes_per_cycle) if self.has_weight_port else self.port_bytes
 
     def weight_pitch(self, operand_bytes: int) -> int:
         """Bytes between weight rows in external memory. Those past the last lane are ignored."""
@@ -244,7 +268,12 @@ class Config:
 
     @property
     def peak_macs(self) -> int:
-        """Multiply-accumulates in one cycle."""
+        """Multiply-accumulates in one cycle, of the operands that the chip is fastest at."""
+        return self.cells * (2 if self.int8_pairs else 1)
+
+    @property
+    def cells(self) -> int:
+        """The cells of all arrays together."""
         return self.array_size * self.lanes
 
     @property
@@ -351,6 +380,18 @@ _V5E: dict[str, Any] = {
     "compact_code": False,
 }
 
+_V5E_FULL_SIZE: dict[str, Any] = _V5E | {
+    "array_size": 128,
+    "buffer_bytes": 128 * MIB,
+    "accumulator_rows": 8192,
+    "weight_fifo_tiles": 4,
+    "queue_words": 512,
+    "link_words": 512,
+    "link_bytes_per_cycle": 30,  # 45 GB/s
+    "link_latency_cycles": 1500,  # 1 µs
+    "clock_mhz": 1500,
+}
+
 CURRENT_PRESETS: Mapping[str, Config] = {
     "tiny": Config(
         array_size=4,
@@ -413,20 +454,16 @@ CURRENT_PRESETS: Mapping[str, Config] = {
         link_bytes_per_cycle=4,
         link_latency_cycles=64,
     ),
-    "v5e": Config(
-        **_V5E,
-        array_size=128,
-        buffer_bytes=128 * MIB,
-        accumulator_rows=8192,
-        weight_fifo_tiles=4,
-        queue_words=512,
-        # Two of AXI's widest ports carry 384 GB/s, where Google's memory has 819.
-        memory_bytes_per_cycle=128,
-        weight_bytes_per_cycle=128,
-        link_words=512,
-        link_bytes_per_cycle=30,  # 45 GB/s
-        link_latency_cycles=1500,  # 1 µs
-        clock_mhz=1500,
+    # Two of AXI's widest ports carry 384 GB/s.
+    "v5e": Config(**_V5E_FULL_SIZE, memory_bytes_per_cycle=128, weight_bytes_per_cycle=128),
+    "v5e-full": Config(
+        **_V5E_FULL_SIZE,
+        memory_bytes=16 * GIB,
+        memory_bytes_per_cycle=546,  # 819 GB/s
+        memory_channels=8,
+        long_addresses=True,
+        int8_pairs=True,
+        wide_rows=True,
     ),
 }
 

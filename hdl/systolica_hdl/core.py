@@ -17,7 +17,7 @@ from .control.queue import ENGINE_STATE, RETIRED, InstructionQueue
 from .control.scalar import ScalarUnit
 from .control.sequencer import Sequencer
 from .interfaces.engine import FAULT, forwarded_fault, report_fault
-from .interfaces.memory import WINDOW, WINDOWS, memory_reader, memory_writer
+from .interfaces.memory import memory_reader, memory_writer, window_layout, windows_layout
 from .isa import Engine, Link, engines
 from .isa.words import PC_BITS
 from .links.engines import ReceiveEngine, SendEngine
@@ -46,12 +46,12 @@ class Core(Block):
 
     def __init__(self, config: Config) -> None:
         ports = {
-            "code": In(WINDOW),
-            "windows": In(WINDOWS),
-            "instructions": Out(memory_reader(config.port_bytes, config.burst_beats)),
-            "loads": Out(memory_reader(config.port_bytes, config.burst_beats)),
-            "weights": Out(memory_reader(config.weight_port_bytes, config.burst_beats)),
-            "stores": Out(memory_writer(config.port_bytes, config.burst_beats)),
+            "code": In(window_layout(config)),
+            "windows": In(windows_layout(config)),
+            "instructions": Out(memory_reader(config, config.port_bytes)),
+            "loads": Out(memory_reader(config, config.port_bytes)),
+            "weights": Out(memory_reader(config, config.weight_port_bytes)),
+            "stores": Out(memory_writer(config)),
             "halted": Out(1),
             "interrupting": Out(1),
             "fault": Out(FAULT),

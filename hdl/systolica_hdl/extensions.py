@@ -64,6 +64,8 @@ EXTENSIONS: dict[str, Extension] = {
     "long_bursts": Extension(bit=6),
     "float_lanes": Extension(bit=7, used_by=_uses_floats, part_of="bfloat16"),
     "wide_rows": Extension(bit=8),
+    "int8_pairs": Extension(bit=9, used_by=_sets_any(paired=False)),
+    "long_addresses": Extension(bit=10, used_by=_sets_any(offset_high=0)),
 }
 """Every extension, by its config key."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from .config import LONG_ADDRESS_BITS, SHORT_ADDRESS_BITS, Config
 from .extensions import EXTENSION_BITS
 from .isa import Engine, Link, Segment
 from .isa.links import RETRY_BITS
@@ -33,6 +34,7 @@ class Register:
     """A 32-bit register. `fields` gives widths in bits, from bit 0 up.
 
     One that is `extended` exists only on a chip with extensions, whose `status.extended` is set.
+    One that `needs` an extension exists only with that.
     """
 
     name: str
@@ -41,6 +43,12 @@ class Register:
     doc: str
     fields: dict[str, int] = field(default_factory=dict)
     extended: bool = False
+    needs: str | None = None
+
+    def exists_on(self, config: Config) -> bool:
+        if self.needs:
+            return self.needs in config.extensions
+        return bool(config.extensions) or not self.extended
 
     def shift(self, name: str) -> int:
         """The position of a field's lowest bit."""
@@ -142,6 +150,18 @@ _MAP = [
             {"retired": 24, "busy": 1, "waiting": 1, "awaited": 3},
         )
         for engine in Engine
+    ),
+    *(
+        Register(
+            f"{window}_high",
+            0x100 + 4 * k,
+            "rw",
+            f"with `long_addresses`: the {window} window's base and size, from bit 32 up",
+            dict.fromkeys(("base", "size"), LONG_ADDRESS_BITS - SHORT_ADDRESS_BITS),
+            extended=True,
+            needs="long_addresses",
+        )
+        for k, window in enumerate(WINDOW_NAMES)
     ),
 ]
 REGISTERS = {register.name: register for register in _MAP}

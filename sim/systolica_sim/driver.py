@@ -8,10 +8,9 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from systolica_hdl.config import Config
+from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extensions_in
-from systolica_hdl.interfaces.memory import ADDRESS_BITS
 from systolica_hdl.isa import Engine, Fault, Segment
 from systolica_hdl.registers import COUNTERS, REGISTERS, WINDOW_NAMES
 
@@ -61,8 +60,10 @@ def lay_out(image: Image, config: Config) -> tuple[dict[str, range], int]:
         start = end + -end % (config.burst_beats * config.alignment)
         windows[name] = range(start, start + size)
         end = start + size + -size % config.alignment
-    if end >= 1 << ADDRESS_BITS:
-        raise SystolicaError(f"the program needs {end:,} bytes; the chip addresses 4 GiB")
+    if end >= (reach := 1 << config.bus_address_bits):
+        raise SystolicaError(
+            f"the program needs {end:,} bytes; the chip addresses {reach >> 30} GiB"
+        )
     return windows, end
 
 
@@ -107,14 +108,21 @@ class Chip(Device):
         self._windows, end = lay_out(image, self.config)
         self.clear_memory(end)
         for name, window in self._windows.items():
-            self.write_register(f"{name}_base", window.start)
-            self.write_register(f"{name}_size", len(window))
+            self._set_window(name, window)
         self.write_memory(self._windows["code"].start, image.code)
         self.write(Segment.CONSTANTS, image.constants)
 
     def enter(self, code: range) -> None:
-        self.write_register("code_base", self._windows["code"].start + code.start)
-        self.write_register("code_size", len(code))
+        self._set_window("code", self._windows["code"][code.start : code.stop])
+
+    def _set_window(self, name: str, window: range) -> None:
+        high = 0
+        for part, value in (("base", window.start), ("size", len(window))):
+            high_bits, low_bits = divmod(value, 1 << SHORT_ADDRESS_BITS)
+            self.write_register(f"{name}_{part}", low_bits)
+            high |= high_bits << REGISTERS[f"{name}_high"].shift(part)
+        if self.config.long_addresses:
+            self.write_register(f"{name}_high", high)
 
     def write(self, segment: Segment, data: bytes, offset: int = 0) -> None:
         window = self._window(segment)

@@ -28,6 +28,7 @@ class _TileCursor:
     runs: int
     size: int
     floating: bool
+    paired: bool
     taken: int = 0
 
     def __post_init__(self) -> None:
@@ -61,20 +62,23 @@ class TileQueue(Generic[Tag]):
         self._queue: deque[tuple[Tag, _TileCursor]] = deque()
 
     def push(self, op: ReadWeights, tag: Tag) -> None:
-        self._queue.append((tag, _TileCursor(op.depth, op.runs, self._size, op.floating)))
+        self._queue.append(
+            (tag, _TileCursor(op.depth, op.runs, self._size, op.floating, op.paired))
+        )
 
     def pop(self, op: MatrixMultiply) -> list[tuple[Tag, slice]]:
         """Take the rows that `op` consumes: the tag of each `read_weights` that supplies some, and
         which of its rows."""
         runs = weight_runs(op, self._config)
-        wanted, parts = _TileCursor(op.depth, runs, self._size, op.floating), []
+        wanted, parts = _TileCursor(op.depth, runs, self._size, op.floating, op.paired), []
         while wanted.left:
             if not self._queue:
                 missing = runs * op.depth - wanted.row()
                 raise MissingWeights(f"{missing} weight rows that no earlier read_weights supplies")
             tag, supplied = self._queue[0]
-            if supplied.floating != wanted.floating:
-                raise WrongTile("and its weights differ in `floating`")
+            for mode in ("floating", "paired"):
+                if getattr(supplied, mode) != getattr(wanted, mode):
+                    raise WrongTile(f"and its weights differ in `{mode}`")
             count = min(wanted.left, supplied.left)
             if supplied.phase != wanted.phase:
                 # Two periodic sequences that agree for the sum of their periods always agree.

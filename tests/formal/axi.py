@@ -1,16 +1,23 @@
 """The AXI rules. The managers' clients may withdraw an offer at any time, as a reset makes them."""
 
+from types import SimpleNamespace
+
 from amaranth import Cat, Const, Mux, Signal
 
+from systolica_hdl.config import Config
 from systolica_hdl.interfaces.memory import burst_layout
 from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug, Channel, Ledger, fifo_slots, skid_slots
 from tests.formal.solver import Proof
 
-BURST = burst_layout(16)
 WIDTH_BYTES = 2
 CLIENTS = 3
 WRITES_IN_FLIGHT = 3
+NARROW = SimpleNamespace(
+    port_bytes=WIDTH_BYTES, bus_address_bits=32, burst_beats=16, reads_in_flight=6
+)
+"""What the managers read of a config. No chip's port is so narrow, but it keeps the proofs quick."""
+BURST = burst_layout(NARROW)
 
 
 def _sent(h, bus, prefix):
@@ -24,9 +31,7 @@ def _is_burst(address, length, burst):
 
 
 def read_manager(h):
-    dut = h.source("axi.manager").ReadManager(
-        width_bytes=WIDTH_BYTES, clients=CLIENTS, beats_in_flight=6
-    )
+    dut = h.source("axi.manager").ReadManager(NARROW, width_bytes=WIDTH_BYTES, clients=CLIENTS)
     inside, bus = h.place(dut), dut.axi
     ar, r = _sent(h, bus, "ar"), Channel(bus, "r")
     queued, owners = skid_slots(h, inside["bursts"]), fifo_slots(h, inside["owners"])
@@ -67,9 +72,7 @@ def read_manager(h):
 
 
 def write_manager(h):
-    dut = h.source("axi.manager").WriteManager(
-        width_bytes=WIDTH_BYTES, bursts_in_flight=WRITES_IN_FLIGHT
-    )
+    dut = h.source("axi.manager").WriteManager(NARROW)
     inside, bus, client = h.place(dut), dut.axi, dut.client
     aw, w, b = _sent(h, bus, "aw"), _sent(h, bus, "w"), Channel(bus, "b")
     request, ends = client.request, w.moves & bus.wlast
@@ -113,7 +116,7 @@ def write_manager(h):
 
 
 def register_file(h):
-    dut = h.source("axi.register_file").RegisterFile()
+    dut = h.source("axi.register_file").RegisterFile(Config(long_addresses=True))
     inside, bus = h.place(dut), dut.axi
     ar, aw, w = (Channel(bus, prefix) for prefix in ("ar", "aw", "w"))
     r, b = _sent(h, bus, "r"), _sent(h, bus, "b")

@@ -4,12 +4,13 @@ from amaranth import Cat, Signal, signed
 from amaranth.asserts import AnySeq
 
 from systolica_hdl.config import load_config
-from systolica_hdl.interfaces.memory import ADDRESS_BITS, WINDOW
+from systolica_hdl.interfaces.memory import window_layout
 from systolica_hdl.parts.loop_nest import LoopVariable
 from systolica_hdl.parts.streams import fires
 from tests.formal.harness import Bug
 from tests.formal.solver import Proof
 
+ADDRESS_BITS = 32
 LANE_BITS = 3
 PAGE_BYTES = 4096
 
@@ -35,7 +36,7 @@ def bursts(h):
 
     # Bursts outlast their instruction, so the next one may already show another window. The
     # solver picks one instruction by its pc, and the others' windows are arbitrary.
-    pc, window = h.constant(len(dut.pc)), h.constant(WINDOW)
+    pc, window = h.constant(len(dut.pc)), h.constant(window_layout(config))
     end = h.wire(window.base + window.size)
     h.assume((window.base[:LANE_BITS] == 0) & (end <= 1 << ADDRESS_BITS))
     with h.m.If(dut.pc == pc):

@@ -104,7 +104,7 @@ def resealed(data, old, new):
         (lambda data: b"", "not a .tpu"),
         (lambda data: data[:20], "cut short"),
         (lambda data: data[:-5], "cut short by 5 bytes"),
-        (lambda data: data[:8] + b"\2" + data[9:], "format version 2"),
+        (lambda data: data[:8] + b"\7" + data[9:], "format version 7"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         (lambda data: resealed(data, b'"offset":3', b'"offset":8'), "outside the 9 bytes"),
         (lambda data: resealed(data, b"[2,3]", b'"2"'), "description is damaged"),

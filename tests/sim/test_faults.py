@@ -236,7 +236,7 @@ def test_nothing_is_written_outside_a_writable_window(chip, segment, operands):
     before = bytes(chip.memory)
     assert ending(chip) == ending(Golden(chip.config), loaded)
     end = base + WINDOW_BYTES * segment.writable
-    assert chip.memory[:base] + chip.memory[end:] == before[:base] + before[end:]
+    assert (chip.memory[:base], chip.memory[end:]) == (before[:base], before[end:])
 
 
 def test_a_hang_says_what_waits_for_what(chip):

@@ -28,7 +28,7 @@ def burst_by_burst(monkeypatch):
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_trains_are_few_and_hold_every_burst(shape, monkeypatch):
-    op, port = ReadHostMemory(**shape), ExternalPort(load_config(long_bursts=False), 8, 8)
+    op, port = ReadHostMemory(**shape), ExternalPort(load_config(long_bursts=False), 8, 8, 32)
     grouped = list(trains.trains(op, port, 48, 24))
     burst_by_burst(monkeypatch)
     single = list(trains.trains(op, port, 48, 24))

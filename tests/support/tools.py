@@ -44,6 +44,20 @@ SMALL_V5E = load_config(
 )
 """Every option, with weight rows that take more than a beat."""
 
+SMALL_V5E_FULL = PRESETS["v5e-full"].updated(
+    {
+        "array_size": 4,
+        "arrays": 2,
+        "buffer_bytes": 64 << 10,
+        "accumulator_rows": 512,
+        "weight_fifo_tiles": 32,
+        "queue_words": 64,
+        "links": False,
+        "memory_bytes_per_cycle": 12.5,
+        "memory_channels": 2,
+    }
+)
+
 
 def tool(name):
     need(toolchain.find(name), name)

@@ -5,6 +5,7 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
+from ..config import Config
 from ..parts.block import Block
 from ..parts.pipeline import wrapping_counter
 from .signatures import axi
@@ -17,9 +18,12 @@ class Downsizer(Block):
     part in every cycle, adds no latency, and stalls with either side.
     """
 
-    def __init__(self, *, wide_bytes: int, narrow_bytes: int) -> None:
-        super().__init__({"wide": In(axi(wide_bytes)), "narrow": Out(axi(narrow_bytes))})
-        self._parts, self._narrow_bytes = wide_bytes // narrow_bytes, narrow_bytes
+    def __init__(self, config: Config) -> None:
+        wide, narrow = (
+            axi(width, config.bus_address_bits) for width in (config.port_bytes, config.bus_bytes)
+        )
+        super().__init__({"wide": In(wide), "narrow": Out(narrow)})
+        self._parts, self._narrow_bytes = config.port_bytes // config.bus_bytes, config.bus_bytes
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

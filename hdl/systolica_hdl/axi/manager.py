@@ -5,8 +5,9 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
+from ..config import Config
 from ..interfaces.memory import burst_layout, memory_reader, memory_writer
-from ..isa.latency import READ_QUANTUM_BEATS
+from ..isa.latency import READ_QUANTUM_BEATS, bursts_in_flight
 from ..parts.block import Block
 from ..parts.pipeline import one_hot_mux, registered, wire
 from ..parts.streams import Fifo, SkidBuffer, fires, fork
@@ -39,29 +40,27 @@ class ReadManager(Block):
     """Shares the AXI read channels among `clients`, round-robin with a quantum of 16 beats.
 
     A burst is on the bus 2 cycles after it is accepted, and one can start every 2 cycles. Requests
-    stall while `beats_in_flight` beats are outstanding, which keeps one client from queueing far
+    stall while `reads_in_flight` beats are outstanding, which keeps one client from queueing far
     ahead of the others. A beat reaches its client after 1 cycle. `abandoned` resets the arbiter, so
     that no run's timing depends on the run before.
     """
 
-    def __init__(
-        self, *, width_bytes: int, clients: int, beats_in_flight: int, burst_beats: int = 16
-    ) -> None:
+    def __init__(self, config: Config, *, width_bytes: int, clients: int) -> None:
         super().__init__(
             {
-                "clients": In(memory_reader(width_bytes, burst_beats)).array(clients),
+                "clients": In(memory_reader(config, width_bytes)).array(clients),
                 "abandoned": In(1),
-                "axi": Out(axi_reads(width_bytes)),
+                "axi": Out(axi_reads(width_bytes, config.bus_address_bits)),
                 "idle": Out(1),
             }
         )
-        self._width_bytes, self._beats_in_flight = width_bytes, beats_in_flight
-        self._burst_beats = burst_beats
+        self._width_bytes, self._beats_in_flight = width_bytes, config.reads_in_flight
+        self._burst_beats, self._burst = config.burst_beats, burst_layout(config)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         count = len(self.clients)
-        m.submodules.bursts = bursts = SkidBuffer(burst_layout(self._burst_beats))
+        m.submodules.bursts = bursts = SkidBuffer(self._burst)
         m.submodules.owners = owners = Fifo(count, max(2, self._beats_in_flight // 2))
         _drive_address(m, self.axi, "ar", bursts.o, self._width_bytes)
         vacant = Signal(count, init=(1 << count) - 1)  # the clients with no request registered
@@ -75,9 +74,7 @@ class ReadManager(Block):
         """One register for each client's request, so that no `ready` depends on the arbiter."""
         requests = []
         for k, client in enumerate(self.clients):
-            requests.append(
-                Signal(burst_layout(self._burst_beats), name=f"request{k}", reset_less=True)
-            )
+            requests.append(Signal(self._burst, name=f"request{k}", reset_less=True))
             m.d.comb += client.request.ready.eq(vacant[k])
             with m.If(vacant[k]):
                 m.d.sync += [
@@ -153,22 +150,22 @@ class WriteManager(Block):
     owed are then sent with their write strobes low.
     """
 
-    def __init__(self, *, width_bytes: int, bursts_in_flight: int, burst_beats: int = 16) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__(
             {
-                "client": In(memory_writer(width_bytes, burst_beats)),
+                "client": In(memory_writer(config)),
                 "abandoned": In(1),
-                "axi": Out(axi_writes(width_bytes)),
+                "axi": Out(axi_writes(config.port_bytes, config.bus_address_bits)),
                 "idle": Out(1),
             }
         )
-        self._width_bytes, self._bursts_in_flight = width_bytes, bursts_in_flight
-        self._burst_beats = burst_beats
+        self._width_bytes, self._bursts_in_flight = config.port_bytes, bursts_in_flight(config)
+        self._burst_beats, self._burst = config.burst_beats, burst_layout(config)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         axi, request, beat = self.axi, self.client.request, self.client.beat
-        m.submodules.bursts = bursts = SkidBuffer(burst_layout(self._burst_beats))
+        m.submodules.bursts = bursts = SkidBuffer(self._burst)
         m.submodules.lengths = lengths = Fifo(range(self._burst_beats), _UNSENT_BURSTS)
         m.submodules.beats = beats = SkidBuffer(len(beat.payload.as_value()) + 1)
         _drive_address(m, axi, "aw", bursts.o, self._width_bytes)

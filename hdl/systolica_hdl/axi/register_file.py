@@ -6,6 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..config import Config
 from ..parts.block import Block
 from ..parts.pipeline import one_hot_mux, registered
 from ..registers import REGISTER_ADDRESS_BITS, REGISTERS
@@ -17,12 +18,12 @@ class RegisterFile(Block):
 
     A read answers with its member of `values` after 3 cycles. A write pulses its member of
     `written` after 2 cycles, with `data`, and with `mask` set in the bytes that have strobes.
-    An address that has no such register gets a subordinate error (SLVERR). Without `extended`,
-    the map is release 1.0's, which lacks the registers that describe extensions.
+    An address that has no such register gets a subordinate error (SLVERR). Some registers
+    exist only if `config` has extensions.
     """
 
-    def __init__(self, *, extended: bool = True) -> None:
-        registers = [each for each in REGISTERS.values() if extended or not each.extended]
+    def __init__(self, config: Config) -> None:
+        registers = [each for each in REGISTERS.values() if each.exists_on(config)]
 
         def ports(access: str, bits: int) -> wiring.Signature:
             return wiring.Signature(

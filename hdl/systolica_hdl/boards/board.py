@@ -10,7 +10,7 @@ from ..chip import Systolica
 from ..config import KIB, ConfigSource, load_config
 from ..errors import SystolicaError
 from ..parts.block import Block
-from ..parts.parameters import require_buildable
+from ..parts.parameters import require_buildable, require_plain_memory
 from .bridge import Bridge
 from .memory import BoardMemory, memory_size
 from .protocol import BAUD
@@ -36,6 +36,7 @@ class Board(Block):
         cycles_per_bit: float | None = None,
     ) -> None:
         require_buildable(config := load_config(config))
+        require_plain_memory(config, "a board")
         if config.has_weight_port:
             raise SystolicaError("a board's memory has one port; set weight_bytes_per_cycle=0")
         super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "lights": Out(LIGHTS)})

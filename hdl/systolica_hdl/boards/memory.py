@@ -7,8 +7,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect
 
 from ..axi.signatures import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR, axi
+from ..config import SHORT_ADDRESS_BITS
 from ..errors import SystolicaError
-from ..interfaces.memory import ADDRESS_BITS
 from ..parts.block import Block
 from ..parts.parameters import whole_number
 from ..parts.pipeline import delayed, registered, wire
@@ -24,7 +24,7 @@ _MAX_BYTES = 1 << 31
 BYTE_PORT = wiring.Signature(
     {
         "request": Out(
-            stream_of(data.StructLayout({"address": ADDRESS_BITS, "write": 1, "data": 8}))
+            stream_of(data.StructLayout({"address": SHORT_ADDRESS_BITS, "write": 1, "data": 8}))
         ),
         "response": In(flow(data.StructLayout({"data": 8, "error": 1}))),
     }

@@ -7,7 +7,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect
 
 from ..config import Config
-from ..interfaces.memory import ADDRESS_BITS, WINDOW, memory_reader
+from ..interfaces.memory import memory_reader, window_layout
 from ..isa import WORD_BYTES
 from ..isa.latency import FETCH_AHEAD_BEATS, FETCH_BURST_BEATS
 from ..parts.block import Block
@@ -31,8 +31,8 @@ class InstructionFetch(Block):
     def __init__(self, config: Config) -> None:
         super().__init__(
             {
-                "code": In(WINDOW),
-                "memory": Out(memory_reader(config.port_bytes, config.burst_beats)),
+                "code": In(window_layout(config)),
+                "memory": Out(memory_reader(config, config.port_bytes)),
                 "words": Out(stream_of(FETCHED)),
             }
         )
@@ -53,8 +53,8 @@ class InstructionFetch(Block):
         """Read on while a whole burst fits. Its length is found a cycle before it is offered."""
         request, lane_bits = self.memory.request, self._width_bytes.bit_length() - 1
         begun = Signal()
-        address = Signal(ADDRESS_BITS - lane_bits)
-        unread = Signal(signed(ADDRESS_BITS - lane_bits + 1))  # beats, minus one
+        address = Signal(len(self.code.base) - lane_bits)
+        unread = Signal(signed(len(self.code.size) - lane_bits + 1))  # beats, minus one
         beats_ahead = Signal(range(FETCH_AHEAD_BEATS + 1))
         to_boundary = ~address[: FETCH_BURST_BEATS.bit_length() - 1]
         last_beat = registered(

@@ -7,7 +7,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..interfaces.engine import FAULT
-from ..interfaces.memory import ADDRESS_BITS
+from ..interfaces.memory import CODE_SIZE_BITS
 from ..isa import LOOP_WORDS, WORD_BYTES, Branch, Fault
 from ..isa.words import PC_BITS, SCALAR_FIELDS, WORD_FIELDS, Opcode
 from ..parts.block import Block
@@ -38,7 +38,7 @@ class LoopBuffer(Block):
         super().__init__(
             {
                 "fetched": In(stream_of(FETCHED)),
-                "code_bytes": In(ADDRESS_BITS),
+                "code_bytes": In(CODE_SIZE_BITS),
                 "words": Out(stream_of(WORD_WITH_PC)),
                 "jump": In(_JUMP),
                 "reachable": Out(1),

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from ..interfaces.buffer import locate, read_port
-from ..interfaces.memory import ADDRESS_BITS
+from ..interfaces.memory import CODE_SIZE_BITS
 from ..isa import SCALAR_REGISTERS, Branch, Fault, Operation, Scalar
 from ..isa.fields import indexable
 from ..isa.instructions import engines
@@ -44,7 +44,7 @@ class ScalarUnit(Block):
         super().__init__(
             {
                 "fetched": In(stream_of(FETCHED)),
-                "code_bytes": In(ADDRESS_BITS),
+                "code_bytes": In(CODE_SIZE_BITS),
                 "words": Out(stream_of(WORD_WITH_PC)),
                 "empty": In(1),
                 "buffer": Out(read_port(config)),

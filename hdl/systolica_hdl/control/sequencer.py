@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from ..interfaces.engine import FAULT, report_fault
-from ..interfaces.memory import ADDRESS_BITS
+from ..interfaces.memory import CODE_SIZE_BITS
 from ..isa import WORD_BYTES, Engine, Fault
 from ..isa.fields import word_count
 from ..isa.instructions import engines
@@ -54,7 +54,7 @@ class Sequencer(Block):
     """
 
     def __init__(self, config: Config) -> None:
-        straight = {"words": In(stream_of(FETCHED)), "code_bytes": In(ADDRESS_BITS)}
+        straight = {"words": In(stream_of(FETCHED)), "code_bytes": In(CODE_SIZE_BITS)}
         branching = {"words": In(stream_of(WORD_WITH_PC)), "empty": Out(1)}
         super().__init__(
             {

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from ..chip import TRACE, TRACE_MEANINGS, Systolica
+from ..chip import TRACE, TRACE_MEANINGS, Systolica, memory_bus_names
 from ..config import Config
 from ..parts.block import ports_of
 
@@ -55,11 +55,11 @@ def activity_bits() -> dict[str, tuple[str, str]]:
 def top_port_notes(chip: Systolica) -> dict[str, list[str]]:
     """The comments before the chip's ports, and the attributes from which Vivado infers buses."""
     config = chip.config
-    beats = config.burst_beats * config.port_bytes // config.bus_bytes
-    buses = {
-        "s_axil": ("The registers: an AXI4-Lite subordinate.", "PROTOCOL AXI4LITE"),
-        "m_axi": ("External memory: an AXI4 manager.", _manager(beats)),
-    }
+    beats = config.burst_beats * config.port_bytes // config.channel_count // config.bus_bytes
+    buses = {"s_axil": ("The registers: an AXI4-Lite subordinate.", "PROTOCOL AXI4LITE")}
+    for channel, name in enumerate(memory_bus_names(config)):
+        what = f"Channel {channel} of external" if config.memory_channels else "External"
+        buses[name] = (f"{what} memory: an AXI4 manager.", _manager(beats))
     if config.has_weight_port:
         read_only = f"{_manager(config.burst_beats)}, READ_WRITE_MODE READ_ONLY"
         buses["m_axi_weights"] = ("Weights: the read channels of a second manager.", read_only)

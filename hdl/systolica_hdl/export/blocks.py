@@ -50,7 +50,7 @@ BLOCKS: dict[str, Callable[[Config], Block]] = {
     "receive": ReceiveEngine,
     "sequencer": Sequencer,
     "queue": lambda config: InstructionQueue(config, Engine.MATRIX),
-    "registers": lambda config: RegisterFile(extended=bool(config.extensions)),
+    "registers": RegisterFile,
     "core": Core,
 }
 """Each becomes the module `systolica_NAME`."""

@@ -7,7 +7,7 @@ from ..parts.streams import flow, stream_of
 from .operands import OPERAND, mode_flags
 
 
-def fill_port(lanes: int, *, bfloat16: bool = False, transposer: bool = False) -> wiring.Signature:
+def fill_port(lanes: int, **options: bool) -> wiring.Signature:
     """Weight fetch's side. Each `read_weights` sends one `descriptor`, and then its rows on `row`.
 
     The descriptor says that `runs + 1` weight matrices of `depth + 1` rows follow, and how their
@@ -20,10 +20,10 @@ def fill_port(lanes: int, *, bfloat16: bool = False, transposer: bool = False) -
             "runs": 16,
             "unsigned": 1,
             "zero_point": OPERAND,
-            **mode_flags(bfloat16=bfloat16, transposer=transposer),
+            **mode_flags(**options),
         }
     )
-    weight_bits = 16 if bfloat16 else 8
+    weight_bits = 16 if options.get("bfloat16") else 8
     return wiring.Signature(
         {
             "descriptor": Out(stream_of(descriptor)),

@@ -9,6 +9,7 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar, cast
 
 from ..config import Config
+from ..extensions import EXTENSIONS
 
 OPERAND_WORD_BITS = 48
 
@@ -26,6 +27,8 @@ class Kind:
 
     The field is `bits` wide on a given chip and holds `value - minimum`, so a count is never zero.
     `type` is the value's Python type. For an enum, `maximum` is its last value that a chip has.
+    An extension's field keeps its `reserved` bits on a chip that lacks it, so that the fields of
+    other extensions do not move.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Kind:
     minimum: int = 0
     type: Any = int
     maximum: Callable[[Config], int] | None = None
+    reserved: Callable[[Config], int] | None = None
 
     @property
     def enum(self) -> Any:
@@ -46,6 +50,7 @@ class Kind:
             self,
             name=f"{self.name}, with {option}",
             bits=lambda config: self.bits(config) if getattr(config, option) else 0,
+            reserved=self.bits if option in EXTENSIONS else None,
         )
 
 
@@ -165,14 +170,15 @@ def slots(cls: type, config: Config) -> tuple[Slot, ...]:
     packed: list[Slot] = []
     word = shift = 0
     for path, kind, starts_word in _declared_numbers(cls):
-        bits = kind.bits(config)
-        if bits and shift and (starts_word or shift + bits > OPERAND_WORD_BITS):
+        room = (kind.reserved or kind.bits)(config)
+        if room and shift and (starts_word or shift + room > OPERAND_WORD_BITS):
             word, shift = word + 1, 0
-        packed.append(
-            Slot(path, kind, word, shift, bits, kind.maximum(config) if kind.maximum else None)
-        )
-        shift += bits
-    return tuple(packed)
+        maximum = kind.maximum(config) if kind.maximum else None
+        packed.append(Slot(path, kind, word, shift, kind.bits(config), maximum))
+        shift += room
+    # A chip with none of the extensions has no word for them.
+    last_word = max(slot.word for slot in packed if slot.bits)
+    return tuple(dataclasses.replace(slot, word=min(slot.word, last_word)) for slot in packed)
 
 
 def _read_word(own: Sequence[Slot], word: int) -> tuple[Any, ...]:

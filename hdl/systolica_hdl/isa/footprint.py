@@ -154,7 +154,7 @@ def _transfer(op: Transfer) -> Footprint:
         return [Region.of(memory, start, [(op.size, 1), *zip(op.counts, strides, strict=True)])]
 
     on_chip = side(Space.BUFFER, op.address, op.buffer_strides)
-    external = side(op.segment, op.offset, (wrapped(stride, 32) for stride in op.memory_strides))
+    external = side(op.segment, op.whole_offset, (wrapped(step, 32) for step in op.memory_strides))
     if isinstance(op, ReadHostMemory):
         return Footprint(reads=external, writes=on_chip)
     return Footprint(reads=on_chip, writes=external)
@@ -163,7 +163,7 @@ def _transfer(op: Transfer) -> Footprint:
 def _weights(op: ReadWeights, config: Config) -> list[Region]:
     size = op.operand_bytes
     if not op.from_buffer:
-        return [Region.of(op.segment, op.offset, [(stored_bytes(op, config), 1)])]
+        return [Region.of(op.segment, op.whole_offset, [(stored_bytes(op, config), 1)])]
     if not op.transposed:
         loops = [(config.lanes * size, 1), *zip(stored_rows(op), op.strides, strict=True)]
         return [Region.of(Space.BUFFER, op.address, loops)]

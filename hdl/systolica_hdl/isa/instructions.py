@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..config import Config
+from ..config import LONG_ADDRESS_BITS, SHORT_ADDRESS_BITS, Config
 from .enums import (
     Arithmetic,
     ChannelBlock,
@@ -44,6 +44,8 @@ INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 _INT32 = number(32, signed=True)
 _ZERO_POINT = number(9, signed=True)
 _FLOATING = FLAG.only_with("bfloat16")
+_PAIRED = FLAG.only_with("int8_pairs")
+_OFFSET_HIGH = number(LONG_ADDRESS_BITS - SHORT_ADDRESS_BITS).only_with("long_addresses")
 
 FLOAT_TERMS = {"bias": -0.0, "multiplier": 1.0, "offset": -0.0, "low": -math.inf, "high": math.inf}
 """The neutral value of each term of the float formula."""
@@ -115,6 +117,11 @@ class Transfer(EngineInstruction):
     counts: tuple[int, ...] = operand(COUNT, "runs in each loop", loops=2, word=True)
     buffer_strides: tuple[int, ...] = operand(ADDRESS, "bytes between runs", loops=2, word=True)
     memory_strides: tuple[int, ...] = operand(OFFSET, "bytes between runs", loops=2)
+    offset_high: int = operand(_OFFSET_HIGH, "times 4 GiB, added to `offset`", word=True)
+
+    @property
+    def whole_offset(self) -> int:
+        return self.offset + (self.offset_high << SHORT_ADDRESS_BITS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +154,8 @@ class ReadWeights(EngineInstruction):
 
     If `packed`, it reads one run of `packed_rows` rows of L bytes, and the weights are unpacked
     from those. Bytes that they lack count as zeros, and any to spare are dropped.
+
+    If `paired`, each weight of a row is two bytes side by side, as a bfloat16 is.
     """
 
     mnemonic = "read_weights"
@@ -169,10 +178,16 @@ class ReadWeights(EngineInstruction):
     packed_bits: int = operand(
         number(4).only_with("packed_weights"), "bits of every packed weight; 0 if headers say"
     )
+    paired: bool = operand(_PAIRED, "each weight is a pair of bytes")
+    offset_high: int = operand(_OFFSET_HIGH, "times 4 GiB, added to `offset`")
+
+    @property
+    def whole_offset(self) -> int:
+        return self.offset + (self.offset_high << SHORT_ADDRESS_BITS)
 
     @property
     def operand_bytes(self) -> int:
-        return 2 if self.floating else 1
+        return 2 if self.floating or self.paired else 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +216,10 @@ class MatrixMultiply(EngineInstruction):
     point or byte shift. Each product is rounded to float32. A tile's N products are added to +0 in
     the order of k, and that sum to the row, or to +0 where it overwrites it; all in float32. A term
     that a short tile lacks is +0, and so is a padded one in a dense product.
+
+    If `paired`, each operand of a dense product is two bytes, so k counts twice in x. A cell adds
+    the product of the first bytes and that of the second ones. A pair's first byte says whether
+    both are padding.
     """
 
     mnemonic = "matrix_multiply"
@@ -234,10 +253,11 @@ class MatrixMultiply(EngineInstruction):
     fill: tuple[int, ...] = operand(
         number(3).only_with("line_buffers"), "pixels, then lines, that fill the filter", loops=2
     )
+    paired: bool = operand(_PAIRED, "each operand is a pair of bytes")
 
     @property
     def operand_bytes(self) -> int:
-        return 2 if self.floating else 1
+        return 2 if self.floating or self.paired else 1
 
 
 VECTOR_LOOPS = 4

@@ -69,6 +69,13 @@ STORE_FIRST_BEAT_CYCLES = 9
 """From a store's burst request to that burst's first beat."""
 STORE_FIFO_BEATS = 16
 """Beats that the store engine may have read from the buffer and not yet sent."""
+STRIPER_CYCLES = 2
+"""With `memory_channels`, from the last channel's part of a beat or a response to the whole."""
+
+
+def memory_cycles(config: Config) -> int:
+    """The latency of external memory, as the memory port's managers see it."""
+    return config.memory_latency_cycles + (STRIPER_CYCLES if config.memory_channels else 0)
 
 
 def bursts_in_flight(config: Config) -> int:
@@ -82,7 +89,7 @@ def uncovered_latency(config: Config) -> str | None:
         config.port_rate / config.port_bytes,
         min(1, config.weight_bytes_per_cycle / config.weight_port_bytes),
     )
-    needed = math.ceil((config.memory_latency_cycles + READ_TURNAROUND_CYCLES) * beats_per_cycle)
+    needed = math.ceil((memory_cycles(config) + READ_TURNAROUND_CYCLES) * beats_per_cycle)
     if needed <= config.reads_in_flight:
         return None
     return (

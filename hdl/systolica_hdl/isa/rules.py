@@ -42,6 +42,11 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
                     "packed weights are neither floating nor transposed",
                 )
                 yield op.packed_bits > 8, "a weight has at most 8 bits"
+            if config.int8_pairs:
+                yield (
+                    (op.paired != 0) & ((op.floating != 0) | (op.packed != 0)),
+                    "paired weights are neither floating nor packed",
+                )
         case Engine.MATRIX:
             yield (
                 (op.depthwise != 0) & (op.depth > config.array_size),
@@ -49,6 +54,11 @@ def operand_rules(engine: Engine, op: Any, config: Config) -> Iterator[tuple[Any
             )
             if config.line_buffers:
                 yield from _multiline_rules(op, column_segments(config.array_size))
+            if config.int8_pairs:
+                yield (
+                    (op.paired != 0) & ((op.floating != 0) | (op.depthwise != 0)),
+                    "a paired product is dense, and of integers",
+                )
         case Engine.VECTOR:
             for vectors in (op.source, op.second):
                 yield vectors.space == Space.TABLE, "the table is read with function=lookup"

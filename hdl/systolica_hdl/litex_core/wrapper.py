@@ -14,6 +14,7 @@ from migen import ClockSignal, Instance, ResetSignal, Signal
 from ..chip import chip_ports
 from ..config import Config
 from ..export import module_name, verilog
+from ..parts.parameters import require_plain_memory
 
 
 class SystolicaCore(LiteXModule):
@@ -21,6 +22,7 @@ class SystolicaCore(LiteXModule):
     is its interrupt. Links, if it has any, are left unplugged."""
 
     def __init__(self, platform: Any, config: Config, prefix: str) -> None:
+        require_plain_memory(config, "a LiteX system")
         self._platform, self._config, self._top = platform, config, module_name(None, prefix)
         self.registers = AXILiteInterface(data_width=32, address_width=32)
         self.managers = {"m_axi": AXIInterface(data_width=8 * config.bus_bytes)}

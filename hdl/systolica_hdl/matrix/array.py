@@ -39,11 +39,13 @@ class SystolicArray(Block):
     With `depthwise` high, each column is a FIR filter for its own lane: `sums[c]` is the sum of
     `w[r][c]` times the `values[c]` of r cycles later.
 
-    `size` is any number from 1 to 512. Each of the two `options` adds an input:
+    `size` is any number from 1 to 512. These are the `options`:
 
     - `bfloat16` adds `floating`, which goes with `values` and makes the operands bfloat16.
     - `transposer` adds `transposed`, which goes with `load` and says that `weights` carries the
       tile's columns in place of its rows.
+    - `int8_pairs`, with `bfloat16`, makes each integer operand two of 9 bits, the first in the low
+      bits. A cell adds both products.
 
     `line_buffers` cuts the columns into segments, and adds `lines`. In depthwise mode, segment s
     then filters `lines[s - 1]`, and only the first one `values`.
@@ -54,6 +56,7 @@ class SystolicArray(Block):
         self.segments = column_segments(size) if line_buffers and size > 1 else Segments(1, size)
         self._options = _checked_options(options)
         self._cell = cell_class(**self._options)
+        self._modes = [mode for mode in mode_flags(**self._options) if mode in self._cell.flags]
         self.latency_cycles = array_cycles(size)
         if "bfloat16" in self._options:
             self.sum_bits = 32
@@ -70,7 +73,7 @@ class SystolicArray(Block):
                 "rows": In(size),
                 "swap": In(1),
                 "depthwise": In(1),
-                **dict.fromkeys(mode_flags(**self._options), In(1)),
+                **dict.fromkeys(self._modes, In(1)),
                 "sums": Out(data.ArrayLayout(signed(self.sum_bits), size)),
             }
         )
@@ -94,7 +97,7 @@ class SystolicArray(Block):
                 activations[row].load.eq(self.load),
                 activations[row].swap.eq(self.swap),
             ]
-            for mode in mode_flags(**self._options):
+            for mode in self._modes:
                 m.d.comb += activations[row][mode].eq(getattr(self, mode))
 
         m.d.comb += [
@@ -214,4 +217,6 @@ def _checked_options(options: dict[str, bool]) -> dict[str, bool]:
             raise unknown("option", name, CELL_OPTIONS)
         if value not in (False, True):
             raise SystolicaError(f"{name} must be True or False, not {value!r}")
+    if options.get("int8_pairs") and not options.get("bfloat16"):
+        raise SystolicaError("int8_pairs needs bfloat16")
     return {name: True for name in CELL_OPTIONS if options.get(name)}

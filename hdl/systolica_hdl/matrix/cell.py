@@ -17,7 +17,7 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from ..interfaces.operands import OPERAND, WIDE_OPERAND
+from ..interfaces.operands import OPERAND, PAIR_OPERAND, WIDE_OPERAND
 from ..parts import floats
 from ..parts.block import Block
 from ..parts.pipeline import masked
@@ -108,8 +108,8 @@ class Bfloat16Cell(Cell):
 
     def multiply_add(self, m: Module, value: Value, weight: Value) -> Value:
         east = self.east  # the flags that belong to `value`
-        integer_product = value[: OPERAND.width].as_signed() * weight[: OPERAND.width].as_signed()
-        float_product = floats.multiply(m, value, weight).as_signed()
+        integer_product = self.integer_product(value, weight)
+        float_product = floats.multiply(m, value[:16], weight[:16]).as_signed()
 
         product = Signal(signed(32), reset_less=True)
         floating = Signal(reset_less=True)
@@ -117,6 +117,23 @@ class Bfloat16Cell(Cell):
         m.d.sync += product.eq(Mux(east.floating & east.valid, float_product, integer_product))
         m.d.sync += floating.eq(east.floating)
         return Mux(floating, floats.add(m, self.north, product), self.north + product)
+
+    def integer_product(self, value: Value, weight: Value) -> Value:
+        return value[: OPERAND.width].as_signed() * weight[: OPERAND.width].as_signed()
+
+
+class PairCell(Bfloat16Cell):
+    """A cell with a second integer multiplier, which doubles its rate in int8.
+
+    The wires that carry a bfloat16 have nearly room for two bytes. So an operand can be a pair of
+    neighbouring terms of the sum, and the cell adds both of their products.
+    """
+
+    operand = PAIR_OPERAND
+
+    def integer_product(self, value: Value, weight: Value) -> Value:
+        second = value[OPERAND.width :].as_signed() * weight[OPERAND.width :].as_signed()
+        return super().integer_product(value, weight) + second
 
 
 class TransposingCell(Cell):
@@ -134,13 +151,23 @@ class TransposingCell(Cell):
 
 
 class TransposingBfloat16Cell(TransposingCell, Bfloat16Cell):
-    """A cell with both options."""
+    """A transposing cell that also multiplies bfloat16."""
 
     flags = (*Bfloat16Cell.flags, "transposed")
 
 
-def cell_class(*, bfloat16: bool = False, transposer: bool = False) -> type[Cell]:
-    """The kind of cell that has these options."""
+class TransposingPairCell(TransposingBfloat16Cell, PairCell):
+    """A cell with every option."""
+
+    operand = PAIR_OPERAND
+
+
+def cell_class(
+    *, bfloat16: bool = False, transposer: bool = False, int8_pairs: bool = False
+) -> type[Cell]:
+    """The kind of cell that has these options. `int8_pairs` includes `bfloat16`."""
+    if int8_pairs:
+        return TransposingPairCell if transposer else PairCell
     if transposer:
         return TransposingBfloat16Cell if bfloat16 else TransposingCell
     return Bfloat16Cell if bfloat16 else Cell

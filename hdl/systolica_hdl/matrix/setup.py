@@ -14,7 +14,7 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..interfaces.buffer import locate, read_port
 from ..interfaces.engine import FAULT, operand_layout, report_fault
-from ..interfaces.operands import operand_shape
+from ..interfaces.operands import cell_options, operand_shape, takes_two_bytes
 from ..isa import Fault, MatrixMultiply
 from ..isa.latency import BUFFER_READ_CYCLES, MATRIX_SETUP_CYCLES
 from ..isa.words import PC_BITS
@@ -24,7 +24,7 @@ from ..parts.pipeline import delayed, mask_below, mask_through, registered, wire
 from ..parts.streams import fires, first_cycle, stream_of
 from .decode import decode_row, encoding_of
 from .line_buffers import LINE_MODE
-from .weight_fifo import tile_port
+from .weight_fifo import tile_port, tile_shape
 from .window import WindowMask
 
 _STAGE_1_TO_OUTPUT = MATRIX_SETUP_CYCLES - 1
@@ -76,7 +76,7 @@ class Setup(Block):
     """
 
     def __init__(self, config: Config) -> None:
-        size = config.array_size
+        size, self._options = config.array_size, cell_options(config)
         layout = operand_layout(MatrixMultiply, config)
         self._modes = {name: field.shape for name, field in layout if name in _TARGET_MODES}
         self.target_layout = data.StructLayout(
@@ -87,9 +87,9 @@ class Setup(Block):
                 "issue": In(stream_of(layout)),
                 "pc": In(PC_BITS),
                 "fault": Out(FAULT),
-                "tile": In(tile_port(size, config.bfloat16)),
+                "tile": In(tile_port(size, **self._options)),
                 "buffer": Out(read_port(config)),
-                "values": Out(data.ArrayLayout(operand_shape(config.bfloat16), config.lanes)),
+                "values": Out(data.ArrayLayout(operand_shape(**self._options), config.lanes)),
                 "rows": Out(size),
                 "swap": Out(1),
                 "depthwise": Out(1),
@@ -158,7 +158,7 @@ class Setup(Block):
         size, address = config.array_size, signed(config.address_bits)
         last_i, last_j = self._last_pixels()
         last_k_tile, last_group = op.depth[self._row_bits :], op.width[self._lane_bits :]
-        tile_bytes = Mux(op.floating, 2 * size, size) if config.bfloat16 else size
+        tile_bytes = Mux(takes_two_bytes(op, config), 2 * size, size) if config.bfloat16 else size
         x_strides = {_I: op.strides[0], _K_TILE: tile_bytes, _U: op.kernel_strides[0]}
         return LoopNest(
             [last_i, last_j, op.counts[2], last_k_tile, *op.kernel, last_group],
@@ -214,11 +214,12 @@ class Setup(Block):
         return _Position(**registers)
 
     def _bytes_to_lanes(self, distance: Value, *, round_down: bool = False) -> Value:
-        """A signed distance in bytes, as a number of operands. A bfloat16 takes two bytes."""
+        """A signed distance in bytes, as a number of operands. A bfloat16 or a pair takes two."""
         if not self._config.bfloat16:
             return distance
         rounding = 0 if round_down else 1
-        return Mux(self.issue.payload.floating, (distance + rounding).shift_right(1), distance)
+        is_wide = takes_two_bytes(self.issue.payload, self._config)
+        return Mux(is_wide, (distance + rounding).shift_right(1), distance)
 
     def _request_row(self, m: Module, position: _Position) -> Value:
         """Ask the buffer for the row. Returns the mask of lanes that hold data, not padding."""
@@ -257,9 +258,8 @@ class Setup(Block):
     ) -> None:
         """Fault on a tile of the wrong shape, or on an address outside either memory."""
         config, address = self._config, position.address
-        expected_tile = position.last_row
-        if config.bfloat16:
-            expected_tile = Cat(position.last_row[: self._row_bits], self.issue.payload.floating)
+        last_row = position.last_row[: self._row_bits]
+        expected_tile = tile_shape(last_row, self.issue.payload, **self._options)
 
         lanes_before_buffer = registered(m, self._bytes_to_lanes(-address))
         lanes_to_buffer_end = registered(
@@ -289,8 +289,8 @@ class Setup(Block):
         """Decode the buffer's data, zero its padding, and delay the array's controls to match."""
         config, op = self._config, self.issue.payload
         lanes_read = delayed(m, lanes, BUFFER_READ_CYCLES, "lanes")
-        encoding = delayed(m, encoding_of(op, config.bfloat16), BUFFER_READ_CYCLES, "encoding")
-        operands = decode_row(self.buffer.data, config.lanes, encoding, config.bfloat16)
+        encoding = delayed(m, encoding_of(op, **self._options), BUFFER_READ_CYCLES, "encoding")
+        operands = decode_row(self.buffer.data, config.lanes, encoding, **self._options)
         padded = Cat(Mux(lanes_read[k], value, 0)[: len(value)] for k, value in enumerate(operands))
         values = registered(m, padded)
 

@@ -34,7 +34,7 @@ def weight_fifo(config: Config) -> WeightFifo:
 
 def line_buffers(config: Config) -> LineBuffers:
     """The line buffers of one array. One of two rows has no use for them."""
-    size, bits = config.array_size, operand_shape(config.bfloat16).width
+    size, bits = config.array_size, operand_shape(**cell_options(config)).width
     return LineBuffers(row_bits=size * bits, segments=column_segments(max(size, 4)))
 
 

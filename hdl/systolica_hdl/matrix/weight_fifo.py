@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..interfaces.operands import operand_shape
+from ..interfaces.operands import number_modes, operand_shape
 from ..interfaces.weights import fill_port
 from ..isa.latency import OPEN_WEIGHT_READS, TILE_SHIFT_CYCLES, WEIGHT_ROW_CYCLES
 from ..parts.block import Block
@@ -28,9 +28,14 @@ class _NextTile:
     transposed: Value | None
 
 
-def tile_port(size: int, bfloat16: bool) -> wiring.Signature:
-    """A stream of tile shapes: the last row's index and, with `bfloat16`, a `floating` bit."""
-    return stream_of(range(size << bfloat16))
+def tile_port(size: int, **options: bool) -> wiring.Signature:
+    """A stream of `tile_shape`s."""
+    return stream_of(range(size << len(number_modes(**options))))
+
+
+def tile_shape(last_row: Value, encoding: Any, **options: bool) -> Value:
+    """What a tile and its product must agree on: the last row's index, and the kind of number."""
+    return Cat(last_row, *(encoding[mode] for mode in number_modes(**options)))
 
 
 class WeightFifo(Block):
@@ -45,29 +50,21 @@ class WeightFifo(Block):
     means that the setup swaps the tile in. A tile of h rows can follow every max(h, 2) cycles.
     """
 
-    def __init__(
-        self,
-        *,
-        size: int,
-        rows: int,
-        arrays: int = 1,
-        bfloat16: bool = False,
-        transposer: bool = False,
-    ) -> None:
-        lanes = arrays * size
+    def __init__(self, *, size: int, rows: int, arrays: int = 1, **options: bool) -> None:
+        lanes, transposer = arrays * size, options.get("transposer")
         ports = {
-            "fill": In(fill_port(lanes, bfloat16=bfloat16, transposer=transposer)),
-            "tile": Out(tile_port(size, bfloat16)),
+            "fill": In(fill_port(lanes, **options)),
+            "tile": Out(tile_port(size, **options)),
             "shifting": Out(1),
             "load": Out(1),
         }
         if transposer:
             ports["transposed"] = Out(1)
-        ports["weights"] = Out(data.ArrayLayout(operand_shape(bfloat16), lanes))
+        ports["weights"] = Out(data.ArrayLayout(operand_shape(**options), lanes))
         super().__init__(ports)
         self._row_bits = size.bit_length() - 1
         self._size, self._rows = size, rows
-        self._bfloat16, self._transposer = bfloat16, transposer
+        self._options, self._transposer = options, transposer
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -78,7 +75,7 @@ class WeightFifo(Block):
 
         tile_encoding = registered(m, tile.encoding, enable=begin)
         row_encoding = delayed(m, tile_encoding, TILE_SHIFT_CYCLES - 2, "encoding")
-        operands = decode_row(row, len(self.weights), row_encoding, self._bfloat16)
+        operands = decode_row(row, len(self.weights), row_encoding, **self._options)
         weights = registered(m, Cat(operands))
         m.d.comb += [
             self.weights.eq(weights),
@@ -113,7 +110,7 @@ class WeightFifo(Block):
         last_row = registered(
             m, Mux(tiles.o.payload.last[0], short_last_row, self._size - 1), enable=advance
         )
-        encoding = registered(m, encoding_of(descriptor, self._bfloat16), enable=advance)
+        encoding = registered(m, encoding_of(descriptor, **self._options), enable=advance)
         transposed = None
         if self._transposer:
             transposed = registered(m, descriptor.transposed, enable=advance)
@@ -132,9 +129,7 @@ class WeightFifo(Block):
         with_arrival = wire(m, unclaimed_rows + self.fill.row.valid)
         m.d.sync += unclaimed_rows.eq(Mux(begin, with_arrival - tile.last_row - 1, with_arrival))
 
-        shape = tile.last_row
-        if self._bfloat16:
-            shape = Cat(tile.last_row[: self._row_bits], tile.encoding.floating)
+        shape = tile_shape(tile.last_row[: self._row_bits], tile.encoding, **self._options)
         with m.If(begin):
             m.d.sync += [self.tile.valid.eq(1), self.tile.payload.eq(shape)]
             m.d.sync += [popping.eq(1), rows_left.eq(tile.last_row)]

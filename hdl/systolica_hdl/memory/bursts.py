@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..interfaces.engine import FAULT, report_fault
-from ..interfaces.memory import ADDRESS_BITS, WINDOW, burst_layout
+from ..interfaces.memory import burst_layout, window_layout
 from ..isa import Fault
 from ..isa.words import PC_BITS
 from ..parts.block import Block
@@ -23,7 +23,7 @@ def tagged_burst_layout(config: Config, width_bytes: int) -> data.StructLayout:
     """A burst, with the `tag` that its engine keeps until the burst's beats have moved."""
     return data.StructLayout(
         {
-            "burst": burst_layout(config.burst_beats),
+            "burst": burst_layout(config),
             "tag": data.StructLayout(
                 {
                     "address": config.address_bits,  # in the buffer, of the first beat's byte 0
@@ -35,6 +35,12 @@ def tagged_burst_layout(config: Config, width_bytes: int) -> data.StructLayout:
             ),
         }
     )
+
+
+def offset_variable(config: Config, op: Any, strides: Sequence[Value]) -> LoopVariable:
+    """The offset of each of an instruction's runs in its window."""
+    first = Cat(op.offset, op.offset_high) if config.long_addresses else op.offset
+    return LoopVariable(config.bus_address_bits, first, dict(enumerate(strides)))
 
 
 def beat_mask(tag: Any, first: Value, last: Value, width_bytes: int) -> Value:
@@ -82,7 +88,7 @@ class BurstGenerator(Block):
             {
                 "start": In(1),
                 "done": Out(1),
-                "window": In(WINDOW),
+                "window": In(window_layout(config)),
                 "pc": In(PC_BITS),
                 "fault": Out(FAULT),
                 "o": Out(stream_of(tagged_burst_layout(config, width_bytes))),
@@ -138,7 +144,7 @@ class BurstGenerator(Block):
         """Send a run as bursts. Each one's length is found in one cycle and offered in the next."""
         lane_bits = self._lane_bits
         cutting = Signal()
-        beat = Signal(ADDRESS_BITS - lane_bits, reset_less=True)  # the next one's address
+        beat = Signal(len(window.base) - lane_bits, reset_less=True)  # the next one's address
         beats_after = Signal(max(len(run.span) - lane_bits, 1), reset_less=True)
         tag: Any = Signal.like(self.o.payload.tag, name="tag", reset_less=True)
         to_boundary = ~beat[: self._max_beats.bit_length() - 1]

@@ -9,14 +9,14 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from ..config import Config
 from ..interfaces.buffer import locate, location_layout, read_port, write_port
 from ..interfaces.engine import engine_signature, forwarded_fault, report_fault
-from ..interfaces.memory import ADDRESS_BITS, WINDOWS, memory_reader, memory_writer
+from ..interfaces.memory import memory_reader, memory_writer, windows_layout
 from ..isa import Engine, Fault
 from ..isa.latency import BUFFER_READ_CYCLES, STORE_FIFO_BEATS, bursts_in_flight
 from ..parts.block import Block
 from ..parts.loop_nest import LoopVariable
 from ..parts.pipeline import delayed, registered, wire
 from ..parts.streams import Fifo, SkidBuffer, fires, first_cycle, fork
-from .bursts import BurstGenerator, beat_mask
+from .bursts import BurstGenerator, beat_mask, offset_variable
 
 
 def _add_burst_generator(m: Module, config: Config, control: Any, windows: Any) -> BurstGenerator:
@@ -27,7 +27,7 @@ def _add_burst_generator(m: Module, config: Config, control: Any, windows: Any) 
         width_bytes=config.port_bytes,
         last_byte=op.size,
         last_indices=list(op.counts),
-        offset=LoopVariable(ADDRESS_BITS, op.offset, dict(enumerate(op.memory_strides))),
+        offset=offset_variable(config, op, [stride.as_signed() for stride in op.memory_strides]),
         address=LoopVariable(
             signed(config.address_bits), op.address, dict(enumerate(op.buffer_strides))
         ),
@@ -62,8 +62,8 @@ class LoadEngine(Block):
         super().__init__(
             {
                 "control": In(engine_signature(Engine.LOAD, config)),
-                "windows": In(WINDOWS),
-                "memory": Out(memory_reader(config.port_bytes, config.burst_beats)),
+                "windows": In(windows_layout(config)),
+                "memory": Out(memory_reader(config, config.port_bytes)),
                 "buffer": Out(write_port(config)),
             }
         )
@@ -115,8 +115,8 @@ class StoreEngine(Block):
         super().__init__(
             {
                 "control": In(engine_signature(Engine.STORE, config)),
-                "windows": In(WINDOWS),
-                "memory": Out(memory_writer(config.port_bytes, config.burst_beats)),
+                "windows": In(windows_layout(config)),
+                "memory": Out(memory_writer(config)),
                 "buffer": Out(read_port(config)),
             }
         )

@@ -10,8 +10,8 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..interfaces.buffer import locate, location_layout, read_port
 from ..interfaces.engine import engine_signature, forwarded_fault, report_fault
-from ..interfaces.memory import ADDRESS_BITS, WINDOWS, memory_reader
-from ..interfaces.operands import cell_options, mode_flags
+from ..interfaces.memory import memory_reader, windows_layout
+from ..interfaces.operands import cell_options, mode_flags, takes_two_bytes
 from ..interfaces.weights import fill_port
 from ..isa import Engine, Fault
 from ..isa.latency import (
@@ -25,7 +25,7 @@ from ..parts.block import Block
 from ..parts.loop_nest import LoopNest, LoopVariable
 from ..parts.pipeline import delayed, registered, wire, wrapping_counter
 from ..parts.streams import Fifo, SkidBuffer, fires, flow, fork
-from .bursts import BurstGenerator
+from .bursts import BurstGenerator, offset_variable
 from .unpacker import Unpacker, row_layout
 
 
@@ -39,16 +39,16 @@ class WeightFetch(Block):
 
     Packed rows go through the unpacker, and their credits are for its FIFO instead.
 
-    Consecutive instructions overlap. One that changes the source, `floating`, `transposed` or
-    `packed` first waits for the earlier ones to retire.
+    Consecutive instructions overlap. One that changes the source, `floating`, `paired`,
+    `transposed` or `packed` first waits for the earlier ones to retire.
     """
 
     def __init__(self, config: Config) -> None:
         super().__init__(
             {
                 "control": In(engine_signature(Engine.WEIGHTS, config)),
-                "windows": In(WINDOWS),
-                "memory": Out(memory_reader(config.weight_port_bytes, config.burst_beats)),
+                "windows": In(windows_layout(config)),
+                "memory": Out(memory_reader(config, config.weight_port_bytes)),
                 "buffer": Out(read_port(config)),
                 "fill": Out(fill_port(config.lanes, **cell_options(config))),
             }
@@ -158,11 +158,15 @@ class WeightFetch(Block):
         start = registered(m, fires(descriptor), reset=True)
         return start
 
+    def _is_wide(self) -> Value:
+        """Whether the weights in flight take two bytes each."""
+        return takes_two_bytes(self._mode, self._config)
+
     def _by_weight_bytes(self, value_for: Callable[[int], Any]) -> Any:
-        """`value_for(2)` while the weights in flight are bfloat16, and else `value_for(1)`."""
+        """`value_for(2)` while the weights in flight take two bytes, and else `value_for(1)`."""
         if not self._config.bfloat16:
             return value_for(1)
-        return Mux(self._mode["floating"], value_for(2), value_for(1))
+        return Mux(self._is_wide(), value_for(2), value_for(1))
 
     def _shift_in(self, part: Value, row_bytes: int) -> Value:
         """The row being assembled, shifted down to take `part` at the top of its `row_bytes`."""
@@ -181,7 +185,7 @@ class WeightFetch(Block):
 
         last_credit = head.burst.last_beat
         if self._integer_beats_count_twice:
-            last_credit = Mux(self._mode["floating"], last_credit, Cat(1, last_credit))
+            last_credit = Mux(self._is_wide(), last_credit, Cat(1, last_credit))
         fits = registered(
             m, pending.o.valid & ~pending.o.ready & (credits > last_credit), reset=True
         )
@@ -219,7 +223,7 @@ class WeightFetch(Block):
             width_bytes=config.weight_port_bytes,
             last_byte=self._by_weight_bytes(last_byte),
             last_indices=[last_run],
-            offset=LoopVariable(ADDRESS_BITS, op.offset, {0: run_bytes}),
+            offset=offset_variable(config, op, [run_bytes]),
             max_beats=weight_burst_beats(config),
         )
         m.d.comb += [
@@ -236,9 +240,9 @@ class WeightFetch(Block):
         arrived, beat, row = self.memory.beat.valid, self.memory.beat.payload, self._fetched
         beat_in_row, ends_row = wrapping_counter(m, self._row_beats, arrived, "beat_in_row")
         if self._integer_beats_count_twice:
-            with m.If(arrived & ~self._mode["floating"]):
+            with m.If(arrived & ~self._is_wide()):
                 m.d.sync += beat_in_row.eq(beat_in_row + 2)
-            ends_row = (beat_in_row | ~self._mode["floating"]).all()
+            ends_row = (beat_in_row | ~self._is_wide()).all()
 
         def with_beat(weight_bytes: int) -> Value:
             return self._shift_in(beat.data, self._config.weight_pitch(weight_bytes))

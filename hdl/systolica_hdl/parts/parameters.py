@@ -13,6 +13,13 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     return int(value)
 
 
+def require_plain_memory(config: Config, system: str) -> None:
+    """Refuse a config whose memory port does not fit a `system` with one 32-bit address space."""
+    for key, off in (("memory_channels", "0"), ("long_addresses", "false")):
+        if getattr(config, key):
+            raise SystolicaError(f"{system} has one memory of at most 4 GiB; set {key}={off}")
+
+
 def require_buildable(config: Config) -> None:
     """Refuse a config that is too large for the RTL, though the timing model accepts it."""
     if config.array_size > MAX_RTL_ARRAY_SIZE:

@@ -6,7 +6,7 @@ from systolica_hdl.isa import Segment
 
 from ..ir import Graph
 from ..ops.product import ArrayProduct
-from ..runtime.program_file import MAX_SEGMENT_BYTES
+from ..runtime.program_file import segment_limit
 from .loops import round_up
 
 MAX_INSTRUCTIONS = 1 << 21
@@ -15,12 +15,12 @@ MAX_SLICE_INSTRUCTIONS = 1 << 23
 """The most in all the different programs of a slice together."""
 
 
-def require_segment(segment: Segment, size: int) -> None:
-    if size > MAX_SEGMENT_BYTES:
+def require_segment(segment: Segment, size: int, config: Config) -> None:
+    if size > (limit := segment_limit(segment, config)):
         less = "a smaller model" if segment == Segment.CONSTANTS else "a smaller batch"
         raise SystolicaError(
             f"the {segment.name.lower()} segment would take {size:,} bytes, and the limit is "
-            f"{MAX_SEGMENT_BYTES:,}; use {less}, or more chips with --slice"
+            f"{limit:,}; use {less}, or more chips with --slice"
         )
 
 
@@ -36,7 +36,7 @@ def require_weights(graph: Graph, config: Config) -> None:
         for weights, count in outputs.items()
         if weights.is_constant
     )
-    require_segment(Segment.CONSTANTS, sum(sizes))
+    require_segment(Segment.CONSTANTS, sum(sizes), config)
 
 
 def require_instructions(count: int, layer: str, programs: int = 1) -> None:
@@ -60,4 +60,9 @@ def require_memory(size: int, config: Config) -> None:
         raise SystolicaError(
             f"the program needs {size:,} bytes of a chip's external memory, and memory_bytes is "
             f"{config.memory_bytes:,}; use a smaller batch, or more chips with --slice"
+        )
+    if size >> config.bus_address_bits:
+        raise SystolicaError(
+            f"the program needs {size:,} bytes, and the chip addresses 4 GiB; "
+            "use --set long_addresses=true"
         )

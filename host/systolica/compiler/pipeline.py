@@ -34,6 +34,7 @@ from .kernels.program import KernelProgram, print_kernels, verify_kernels
 from .kernels.scans import inline_scans
 from .kernels.selection import select_kernels
 from .kernels.split_k import split_k
+from .kernels.transposes import transpose_on_array
 from .limits import require_weights
 from .machine.hazards import find_dependencies, place_waits
 from .machine.ir import MachineProgram, print_listing, print_tasks, verify_tasks
@@ -68,6 +69,7 @@ KERNEL_PASSES = (
     fuse_epilogues,
     run_in_strips,
     overwrite_operands,
+    transpose_on_array,
 )
 MACHINE_PASSES = (find_dependencies, prefetch_weights, schedule, place_waits)
 

@@ -19,7 +19,7 @@ ACTIVATE_LATENCY = latency.VECTOR_FIRST_OPERAND_CYCLES + latency.lane_cycles(Tru
 def memory_latency(config: Config) -> int:
     """Cycles from a transfer entering its queue to its retirement, beside its time on the port."""
     on_chip = latency.QUEUE_WORD_CYCLES + latency.FIRST_BURST_CYCLES + latency.DMA_RETIRE_CYCLES
-    return config.memory_latency_cycles + on_chip
+    return latency.memory_cycles(config) + on_chip
 
 
 def product_latency(config: Config) -> int:

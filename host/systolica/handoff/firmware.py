@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from systolica_hdl.config import Config
+from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extension_mask
 
@@ -31,7 +31,7 @@ RESULTS = {
     "NOT_LOADED": "no program is loaded; call systolica_load",
     "TOO_SMALL": "a buffer is smaller than the program needs",
     "MISALIGNED": "a buffer does not start at a multiple of SYSTOLICA_ALIGNMENT",
-    "OUT_OF_REACH": "a buffer ends beyond the first 4 GiB of the bus",
+    "OUT_OF_REACH": "a buffer ends beyond the chip's addresses: 4 GiB, without long_addresses",
     "MISSING_EXTENSION": "the program needs an extension that the chip lacks; compile it for this "
     "chip, which is NAME-1.0 if it has no extensions",
     "BAD_LENGTH": "the prompt is empty, or the tokens do not fit the model's context",
@@ -50,6 +50,8 @@ def program_source(program: Program, file_name: str) -> str:
     path = PurePath(file_name)
     if path.name.lower() in _DRIVER:
         raise SystolicaError(f"{path.name} is the driver's name; name the file after the model")
+    if len(program.image.constants) >> SHORT_ADDRESS_BITS:
+        raise SystolicaError("the C driver takes under 4 GiB of constants; use a .tpu file")
     is_language = isinstance(program, LanguageProgram)
     name = re.sub(r"[^a-zA-Z0-9]+", "_", path.stem).strip("_")
     return render(

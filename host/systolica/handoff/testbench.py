@@ -57,7 +57,7 @@ def testbench_files(
         config=config,
         top=top,
         ports=chip_ports(config),
-        timings=dict(zip(("m_axi", "m_axi_weights"), port_timings(config, None), strict=False)),
+        timings=port_timings(config, None),
         rate_units=RATE_UNITS,
         signs_of_life=ACTIVITY_MASK,
         windows=windows,

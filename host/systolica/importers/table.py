@@ -23,6 +23,8 @@ from ..ops.matmul import ArrayMatMul
 from ..runtime.program_file import MAX_SEGMENT_BYTES
 
 MAX_ROWS = 1 << 14
+MAX_LAYER_WEIGHTS = 1 << 39
+"""Those of the largest memory. The compiler holds a table to that of its chip."""
 _CONV = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
 _GEMM = ("M", "N", "K")
 _FORMS = f"a row is `name, {', '.join(_CONV)},` or `name, {', '.join(_GEMM)},`"
@@ -269,10 +271,10 @@ def _layer(name: str, sizes: dict[str, int]) -> tuple[Node, str]:
             (batch, *pixels, filters * groups),
         ]
     for role, shape in zip(("input", "weights", "output"), shapes, strict=True):
-        if math.prod(shape) > MAX_SEGMENT_BYTES:
+        if math.prod(shape) > (MAX_LAYER_WEIGHTS if role == "weights" else MAX_SEGMENT_BYTES):
             raise SystolicaError(
-                f"the {role} of {name!r} would take {math.prod(shape):,} bytes, and the chip "
-                "addresses 2 GiB; split the layer"
+                f"the {role} of {name!r} would take {math.prod(shape):,} bytes, which is more "
+                "than a chip takes; split the layer"
             )
     x, y = Tensor(f"{name}:input", shapes[0], INT8), Tensor(f"{name}:output", shapes[2], INT8)
     # The weights take one byte, whatever their shape.

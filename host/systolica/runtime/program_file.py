@@ -15,6 +15,7 @@ import numpy as np
 from systolica_hdl.config import (
     DEFAULT_PRESET,
     NEW_KEYS_OFF,
+    SHORT_ADDRESS_BITS,
     Config,
     ConfigSource,
     default_target,
@@ -39,7 +40,7 @@ SLICE_FORMAT_VERSION, LANGUAGE_SLICE_FORMAT_VERSION = 3, 4
 MAX_SEGMENT_BYTES = (1 << 31) - 1
 
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the parts, and their three sizes
-_MAX_FILE_BYTES = 5 << 29  # the largest constants and code, and room for their description
+_MAX_FILE_BYTES = 5 << 29  # of a pipe, or of a file that does not start as a program does
 _CLASSES = {FORMAT_VERSION: Program, LANGUAGE_FORMAT_VERSION: LanguageProgram}
 _MAX_RANK = 32
 _USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
@@ -49,6 +50,12 @@ _USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
     "bfloat16": ("bfloat16",),
 }
 """For each type in the chip's memory, those that the host converts it to and from."""
+
+
+def segment_limit(segment: Segment, config: Config) -> int:
+    """The most bytes in a segment. In a memory of over 4 GiB, the constants may fill all of it."""
+    is_large = segment == Segment.CONSTANTS and config.memory_bytes > 1 << SHORT_ADDRESS_BITS
+    return config.memory_bytes if is_large else MAX_SEGMENT_BYTES
 
 
 def target_config(
@@ -149,16 +156,23 @@ def load_program(
 ) -> Program:
     """Read a `.tpu` file. If a configuration is given, it must be a chip that runs the program."""
     with reading(path):
-        program = _parse(read_bytes(path, _MAX_FILE_BYTES))
+        size = Path(path).stat().st_size if _start_of(path).startswith(MAGIC) else 0
+        program = _parse(read_bytes(path, max(size, _MAX_FILE_BYTES)))
     return program.for_target(target_config(default_target(program.config), config, settings))
 
 
-def holds_language_model(path: PathSource) -> bool:
-    """Whether a file starts as a language model's program does. A pipe is not read."""
+def _start_of(path: PathSource) -> bytes:
+    """The bytes that hold a file's magic number and version. A pipe is not read."""
     if not Path(path).is_file():
-        return False
-    with reading(path), Path(path).open("rb") as file:
-        start = file.read(len(MAGIC) + 4)
+        return b""
+    with Path(path).open("rb") as file:
+        return file.read(len(MAGIC) + 4)
+
+
+def holds_language_model(path: PathSource) -> bool:
+    """Whether a file starts as a language model's program does."""
+    with reading(path):
+        start = _start_of(path)
     versions = LANGUAGE_FORMAT_VERSION, LANGUAGE_SLICE_FORMAT_VERSION
     return start in [struct.pack("<8sI", MAGIC, version) for version in versions]
 
@@ -225,9 +239,8 @@ def _from_json(kind: Any, value: Any) -> Any:
 def validate(program: Program) -> None:
     """Refuse a program whose segments, tensors or batch are inconsistent."""
     for segment in Segment:
-        if not 0 <= program.image.size(segment) <= MAX_SEGMENT_BYTES:
-            name = segment.name.lower()
-            raise SystolicaError(f"the {name} segment must have 0 to {MAX_SEGMENT_BYTES} bytes")
+        if not 0 <= program.image.size(segment) <= (most := segment_limit(segment, program.config)):
+            raise SystolicaError(f"the {segment.name.lower()} segment must have 0 to {most} bytes")
     for binding in program.inputs:
         validate_binding(binding, Segment.INPUT, program.image.input_bytes)
     for binding in (*program.outputs, *program.taps):

@@ -76,7 +76,7 @@ def synthesize(
     config = load_config(config or fpga.preset)
     require_tools()
     memory_bytes = config.buffer_bytes + 4 * config.lanes * config.accumulator_rows
-    least: Usage = {"dsps": config.peak_macs, "brams": memory_bytes // fpga.bram_bytes}
+    least: Usage = {"dsps": config.cells, "brams": memory_bytes // fpga.bram_bytes}
     if must_fit or any(used > _MAX_OVERSIZE * fpga.capacity[name] for name, used in least.items()):
         _require_fit(least, fpga)
     with exclusive(folder):

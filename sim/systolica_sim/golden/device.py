@@ -187,7 +187,8 @@ class Golden(Device):
             return memory.view(start, list(zip(op.counts, strides, strict=True)), op.size)
 
         segment, buffer = self._segments[op.segment], self._memories[Space.BUFFER]
-        in_segment = view(segment, op.offset, signed(np.array(op.memory_strides), 32).tolist())
+        strides = signed(np.array(op.memory_strides), 32).tolist()
+        in_segment = view(segment, op.whole_offset, strides)
         in_buffer = view(buffer, op.address, op.buffer_strides)
         if isinstance(op, ReadHostMemory):
             source, memory, target = in_segment, buffer, in_buffer

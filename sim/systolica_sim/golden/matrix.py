@@ -32,9 +32,12 @@ _Adder = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _operands(raw: np.ndarray, op: ReadWeights | MatrixMultiply) -> np.ndarray:
-    """Stored bits as the array's operands: floats, or integers of 9 bits."""
+    """Stored bits as the array's operands: floats, or integers of 9 bits. Pairs of those get a last
+    axis of their own."""
     if op.floating:
         return floats.from_bfloat16(raw)
+    if op.paired:
+        raw = np.stack([raw & 0xFF, raw >> 8], axis=-1).astype(np.uint8)
     values = raw if op.unsigned else raw.view(np.int8)
     return signed(values.astype(np.int16) - op.zero_point, 9) if op.zero_point else values.copy()
 
@@ -44,7 +47,8 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
     lanes, size = config.lanes, op.operand_bytes
     dtype, pitch = f"<u{size}", config.weight_pitch(size)
     if not op.from_buffer:
-        rows = memory.view(op.offset, [(math.prod(stored_rows(op)), pitch)], pitch // size, dtype)
+        loops = [(math.prod(stored_rows(op)), pitch)]
+        rows = memory.view(op.whole_offset, loops, pitch // size, dtype)
     elif not op.transposed:
         loops = list(zip(stored_rows(op), op.strides, strict=True))
         rows = memory.view(op.address, loops, lanes, dtype)
@@ -58,7 +62,7 @@ def read_weights(op: ReadWeights, memory: Memory, config: Config) -> np.ndarray:
             loops = list(zip((columns, runs), op.strides, strict=True))
             stored = memory.view(op.address + first * op.strides[1], loops, op.depth, dtype)
             rows[first : first + runs, :, :columns] = stored.swapaxes(1, 2)
-    return _operands(rows[..., :lanes], op).reshape(-1, lanes)
+    return _operands(rows[..., :lanes].reshape(-1, lanes), op)
 
 
 def multiply(
@@ -72,7 +76,9 @@ def multiply(
     if _is_plain(op, config):
         _multiply_plainly(op, weights, accumulators, memories[Space.BUFFER])
         return
-    weights = weights.reshape(groups, -1, op.depth, lanes)
+    if op.paired:  # from here on, a pair is two terms of the sum
+        weights = weights.swapaxes(1, 2)
+    weights = weights.reshape(groups, math.prod(op.kernel), -1, lanes)
     terms = math.prod(op.kernel) * op.depth
     columns = lanes if op.depthwise else 1
     same_activations = op.group_stride == 0 and not op.depthwise  # for every group
@@ -89,7 +95,7 @@ def multiply(
 
 def _is_plain(op: MatrixMultiply, config: Config) -> bool:
     """Whether it is a short product of integer rows, with no window, padding or wrapping."""
-    if op.depthwise or op.floating or op.x_limit or op.y_limit or op.kernel != (1, 1):
+    if op.depthwise or op.operand_bytes > 1 or op.x_limit or op.y_limit or op.kernel != (1, 1):
         return False
     start, groups = op.address + op.x_start + op.y_start, group_count(op.width, config)
     end = start + (op.counts[0] - 1) * op.strides[0] + (groups - 1) * op.group_stride + op.depth
@@ -167,15 +173,15 @@ def _activations(
         address *= read
     try:
         raw = buffer.data.take(address)
-        if op.floating:
+        if size == 2:
             raw = raw | buffer.data.take(address + 1).astype(np.uint16) << 8
     except IndexError:
         last = int(signed(address.max(), config.address_bits)) + size - 1
         raise buffer.out_of_range(last) from None
     a = _operands(raw, op)
     if padded:
-        a = np.where(read, a, 0)
-    shape = (g.size, pixel.size, -1, op.depth, columns)
+        a = np.where(read[..., None] if op.paired else read, a, 0)
+    shape = (g.size, pixel.size, math.prod(op.kernel), -1, columns)
     if not (padded and op.floating):
         return a.reshape(shape), np.array(True)
     return a.reshape(shape), np.broadcast_to(read, a.shape).reshape(shape)

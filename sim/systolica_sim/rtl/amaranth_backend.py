@@ -48,7 +48,7 @@ class _AxiAdapter:
         self._writes = hasattr(axi, "awvalid")
         self._pins = {name: getattr(axi, name) for name in vars(Answers()) if hasattr(axi, name)}
 
-    def cycle(self, ctx: SimulatorContext, memory: bytearray) -> None:
+    def cycle(self, ctx: SimulatorContext, memory: memoryview) -> None:
         axi, get = self.axi, ctx.get
         requests = Requests(
             (get(axi.araddr), get(axi.arlen) + 1) if get(axi.arvalid) else None,
@@ -70,9 +70,8 @@ class AmaranthChip(Simulated):
     def __init__(self, config: Config, **options: Any) -> None:
         super().__init__(config, **options)
         self._chip = chip = Systolica(config)
-        buses = [chip.m_axi, chip.m_axi_weights] if config.has_weight_port else [chip.m_axi]
         self._ports = [
-            _AxiAdapter(bus, MemoryPort(t)) for bus, t in zip(buses, self.timings, strict=True)
+            _AxiAdapter(getattr(chip, name), MemoryPort(t)) for name, t in self.timings.items()
         ]
         self._cycle = self.quiet = self._last_trace = 0
         self._links = [getattr(chip, name) for name in LINK_NAMES if config.links]

@@ -29,13 +29,13 @@ constexpr uint8_t DECODE_ERROR = 3;
 enum Stop { BUDGET, INTERRUPT, QUIET };
 
 struct PortTiming {
-  int64_t width_bytes, rate, latency_cycles, stall_seed, burst_cost;
+  int64_t width_bytes, rate, latency_cycles, stall_seed, burst_cost, channel, channels;
 };
 
 struct Settings {
   int64_t busy, pulses, array, signs_of_life;  // masks on the trace port
   int64_t quiet_cycles, period_ps;
-  PortTiming ports[2];
+  PortTiming ports[CHANNELS + WEIGHT_PORT];
 };
 
 struct Memory {
@@ -46,13 +46,13 @@ struct Memory {
 // Verilator keeps a wide signal as little-endian words, so any width can be seen as bytes.
 struct ReadPins {
   CData &arvalid, &arready, &arlen, &rvalid, &rresp, &rlast;
-  IData& araddr;
+  uint64_t araddr;
   void* rdata;
 };
 
 struct WritePins {
   CData &awvalid, &awready, &awlen, &wvalid, &wready, &bvalid, &bresp;
-  IData& awaddr;
+  uint64_t awaddr;
   const void *wdata, *wstrb;
 };
 
@@ -60,6 +60,12 @@ struct WritePins {
   ReadPins {                                                                                \
     bus##_arvalid, bus##_arready, bus##_arlen, bus##_rvalid, bus##_rresp, bus##_rlast,      \
         bus##_araddr, &bus##_rdata                                                          \
+  }
+
+#define WRITE_PINS(bus)                                                                     \
+  WritePins {                                                                               \
+    bus##_awvalid, bus##_awready, bus##_awlen, bus##_wvalid, bus##_wready, bus##_bvalid,    \
+        bus##_bresp, bus##_awaddr, &bus##_wdata, &bus##_wstrb                               \
   }
 
 class MemoryPort {
@@ -93,8 +99,9 @@ class MemoryPort {
       writing ? write_beat(memory, *w) : read_beat(memory, r);
     }
 
-    if (r.arready && r.arvalid) reads.push_back({r.araddr, r.arlen + 1, now + timing.latency_cycles});
-    if (w && w->awready && w->awvalid) writes.push_back({w->awaddr, w->awlen + 1});
+    if (r.arready && r.arvalid)
+      reads.push_back({in_memory(r.araddr), r.arlen + 1, now + timing.latency_cycles});
+    if (w && w->awready && w->awvalid) writes.push_back({in_memory(w->awaddr), w->awlen + 1});
     now++;
   }
 
@@ -105,6 +112,10 @@ class MemoryPort {
     int64_t due = 0;
     uint8_t response = 0;
   };
+
+  uint64_t in_memory(uint64_t address) const {
+    return address * timing.channels + timing.channel * timing.width_bytes;
+  }
 
   void stir() {
     random ^= random << 13;
@@ -122,7 +133,7 @@ class MemoryPort {
     r.rlast = burst.beats == 1;
     r.rresp = inside ? 0 : DECODE_ERROR;
     if (inside) std::memcpy(r.rdata, memory.bytes + burst.address, timing.width_bytes);
-    burst.address += timing.width_bytes;
+    burst.address += timing.width_bytes * timing.channels;
     if (--burst.beats) return;
     credit -= timing.burst_cost;
     reads.pop_front();
@@ -138,7 +149,7 @@ class MemoryPort {
       for (int k = 0; k < timing.width_bytes; k++)
         if (strobes[k / 8] >> k % 8 & 1) memory.bytes[burst.address + k] = data[k];
     }
-    burst.address += timing.width_bytes;
+    burst.address += timing.width_bytes * timing.channels;
     if (--burst.beats) return;
     credit -= timing.burst_cost;
     burst.due = now + timing.latency_cycles;
@@ -168,7 +179,7 @@ struct WaveformFile : VerilatedVcdFile {
 
 struct Bench {
   Bench(const Settings& settings, const char* waveform)
-      : settings(settings), port(settings.ports[0]), weight_port(settings.ports[1]) {
+      : settings(settings), ports(std::begin(settings.ports), std::end(settings.ports)) {
     context.randReset(2);  // on-chip memories start as garbage, as they do in silicon
     context.randSeed(1);
     context.threads(1);
@@ -193,14 +204,16 @@ struct Bench {
 
   void serve_memory(bool busy) {
     Vsystolica& c = *chip;
-    WritePins writes{c.m_axi_awvalid, c.m_axi_awready, c.m_axi_awlen,  c.m_axi_wvalid,
-                     c.m_axi_wready,  c.m_axi_bvalid,  c.m_axi_bresp,  c.m_axi_awaddr,
-                     &c.m_axi_wdata,  &c.m_axi_wstrb};
-    c.m_axi_rvalid = c.m_axi_bvalid = 0;
-    if (busy) port.cycle(memory, READ_PINS(c.m_axi), &writes);
+    MemoryPort* port = ports.data();
+    auto serve = [&](ReadPins reads, WritePins writes) {
+      reads.rvalid = writes.bvalid = 0;
+      if (busy) port++->cycle(memory, reads, &writes);
+    };
+#define SERVE(bus) serve(READ_PINS(c.bus), WRITE_PINS(c.bus));
+    MEMORY_BUSES(SERVE)
 #if WEIGHT_PORT
     c.m_axi_weights_rvalid = 0;
-    if (busy) weight_port.cycle(memory, READ_PINS(c.m_axi_weights), nullptr);
+    if (busy) port->cycle(memory, READ_PINS(c.m_axi_weights), nullptr);
 #endif
   }
 
@@ -222,7 +235,8 @@ struct Bench {
       cycle++;
     }
     serve_memory(busy);
-    bool alive = trace & settings.signs_of_life || !port.idle() || !weight_port.idle();
+    bool alive = trace & settings.signs_of_life;
+    for (const MemoryPort& port : ports) alive = alive || !port.idle();
     quiet = alive || trace != last_trace ? 0 : quiet + 1;
     last_trace = trace;
     edge(0);
@@ -256,7 +270,7 @@ struct Bench {
   VerilatedVcdC vcd{&file};
 #endif
   Memory memory{};
-  MemoryPort port, weight_port;
+  std::vector<MemoryPort> ports;
   int64_t half_cycles = 0, cycle = 0, quiet = 0, last_trace = 0;
   std::vector<int64_t> log, handed_over;
 };

@@ -8,12 +8,14 @@
 3. With a stall seed, each channel also stalls at random, with a probability that changes every
    32 cycles.
 4. Addresses past the end of memory answer with an error.
+5. Channel c of C has every C-th word of the memory, from word c on, and a C-th of the bandwidth.
 """
 
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from systolica_hdl.chip import memory_bus_names
 from systolica_hdl.config import Config
 
 RATE_UNITS = 1000
@@ -31,23 +33,31 @@ class PortTiming(NamedTuple):
     """0 for no stalls."""
     burst_cost: int = 0
     """What the port could have moved in the cycles that it loses after a burst."""
+    channel: int = 0
+    channels: int = 1
 
 
-def port_timings(config: Config, stall_seed: int | None) -> list[PortTiming]:
-    """The memory port, and the weight port if there is one."""
-    ports = [(config.bus_bytes, config.memory_bytes_per_cycle)]
+def port_timings(config: Config, stall_seed: int | None) -> dict[str, PortTiming]:
+    """For each of the chip's AXI managers, by its name."""
+    count = config.channel_count
+    ports = {
+        name: (config.bus_bytes, config.memory_bytes_per_cycle / count, channel, count)
+        for channel, name in enumerate(memory_bus_names(config))
+    }
     if config.has_weight_port:
-        ports.append((config.weight_port_bytes, config.weight_bytes_per_cycle))
-    return [
-        PortTiming(
+        ports["m_axi_weights"] = (config.weight_port_bytes, config.weight_bytes_per_cycle, 0, 1)
+    return {
+        name: PortTiming(
             width,
             max(1, round(rate * RATE_UNITS)),
             config.memory_latency_cycles,
             0 if stall_seed is None else (stall_seed * 2 + k + 1) * 0x9E3779B1 % (1 << 32) or 1,
             round(config.memory_burst_cycles * min(rate, width) * RATE_UNITS),
+            channel,
+            channels,
         )
-        for k, (width, rate) in enumerate(ports)
-    ]
+        for k, (name, (width, rate, channel, channels)) in enumerate(ports.items())
+    }
 
 
 def xorshift32(random: int) -> int:
@@ -103,7 +113,7 @@ class MemoryPort:
     def idle(self) -> bool:
         return not (self._reads or self._writes or self._responses)
 
-    def cycle(self, memory: bytearray, requests: Requests) -> Answers:
+    def cycle(self, memory: memoryview, requests: Requests) -> Answers:
         """Simulate one cycle."""
         width, rate, latency, *_ = self._timing
         take_read, take_write, move_beat, respond = self._channels_ready()
@@ -126,11 +136,16 @@ class MemoryPort:
                 self._read_beat(memory, answers)
 
         if take_read and requests.read:
-            self._reads.append(_Burst(*requests.read, due=self._now + latency))
+            self._reads.append(self._burst(*requests.read, due=self._now + latency))
         if take_write and requests.write:
-            self._writes.append(_Burst(*requests.write))
+            self._writes.append(self._burst(*requests.write))
         self._now += 1
         return answers
+
+    def _burst(self, address: int, beats: int, due: int = 0) -> _Burst:
+        """A burst, with the address that it has in the whole memory."""
+        timing = self._timing
+        return _Burst(address * timing.channels + timing.channel * timing.width_bytes, beats, due)
 
     def _channels_ready(self) -> list[bool]:
         """Whether read addresses, write addresses, data and write responses may move in this cycle.
@@ -142,19 +157,20 @@ class MemoryPort:
             self._severity = self._random >> 28
         return [self._random >> 4 * channel & 15 >= self._severity for channel in range(4)]
 
-    def _read_beat(self, memory: bytearray, answers: Answers) -> None:
+    def _read_beat(self, memory: memoryview, answers: Answers) -> None:
         burst, width = self._reads[0], self._timing.width_bytes
         answers.rvalid, answers.rlast = 1, burst.beats == 1
         if burst.address + width <= len(memory):
             answers.rdata = int.from_bytes(memory[burst.address : burst.address + width], "little")
         else:
             answers.rresp = DECODE_ERROR
-        burst.address, burst.beats = burst.address + width, burst.beats - 1
+        burst.address += width * self._timing.channels
+        burst.beats -= 1
         if not burst.beats:
             self._credit -= self._timing.burst_cost
             self._reads.popleft()
 
-    def _write_beat(self, memory: bytearray, data: int, strobes: int) -> None:
+    def _write_beat(self, memory: memoryview, data: int, strobes: int) -> None:
         burst, width = self._writes[0], self._timing.width_bytes
         if burst.address + width <= len(memory):
             for k, byte in enumerate(data.to_bytes(width, "little")):
@@ -162,7 +178,8 @@ class MemoryPort:
                     memory[burst.address + k] = byte
         else:
             burst.response = DECODE_ERROR
-        burst.address, burst.beats = burst.address + width, burst.beats - 1
+        burst.address += width * self._timing.channels
+        burst.beats -= 1
         if not burst.beats:
             self._credit -= self._timing.burst_cost
             burst.due = self._now + self._timing.latency_cycles

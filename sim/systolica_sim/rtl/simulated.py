@@ -54,7 +54,7 @@ class Simulated(Chip):
     ) -> None:
         require_buildable(config)
         super().__init__(config, max_cycles=max_cycles)
-        self.memory = bytearray()
+        self.memory = memoryview(b"")
         self.vcd = None if vcd is None else Path(vcd)
         self.timings = port_timings(config, stall_seed)
         # Longer than any pipeline: a chip that shows no activity for so long is deadlocked.
@@ -72,7 +72,7 @@ class Simulated(Chip):
         instruction started or retired, or the array's state changed."""
 
     def clear_memory(self, size: int) -> None:
-        self.memory = bytearray(size)
+        self.memory = np.zeros(size, np.uint8).data  # a page takes room only once it is used
 
     def read_memory(self, address: int, size: int) -> bytes:
         return bytes(self.memory[address : address + size])

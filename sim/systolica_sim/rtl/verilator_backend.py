@@ -44,7 +44,7 @@ class VerilatorChip(Simulated):
 
     def __init__(self, config: Config, *, library: Path | None = None, **options: Any) -> None:
         super().__init__(config, **options)
-        self.poll_interval_cycles = max(100, 4_000_000 // config.peak_macs)
+        self.poll_interval_cycles = max(100, 4_000_000 // config.cells)
         self.library = ctypes.CDLL(str(library or chip_library(config, waveforms=bool(self.vcd))))
         functions = _FUNCTIONS | (_FABRIC_FUNCTIONS if config.links else {})
         for name, (result, arguments) in functions.items():
@@ -59,7 +59,7 @@ class VerilatorChip(Simulated):
             self.quiet_cycles,
             period_ps,
         ]
-        settings += [*self.timings[0], *self.timings[-1]]
+        settings += [value for timing in self.timings.values() for value in timing]
         waveform = None
         if self.vcd:
             self.vcd.touch()  # Verilator ignores a file that it cannot open

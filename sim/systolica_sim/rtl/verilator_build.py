@@ -9,6 +9,7 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+from systolica_hdl.chip import memory_bus_names
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.export import TOP, verilog
@@ -79,7 +80,10 @@ def chip_library(
     """The chip, or a `netlist` that was synthesized from it, in `bench.cpp`."""
     text = netlist or chip_verilog(config)
     directives = ["`verilator_config"]
-    ports = f"#define WEIGHT_PORT {config.has_weight_port:d}\n#define LINKS {config.links:d}\n"
+    buses = " ".join(f"BUS({name})" for name in memory_bus_names(config))
+    macros = {"MEMORY_BUSES(BUS)": buses, "CHANNELS": config.channel_count}
+    macros |= {"WEIGHT_PORT": int(config.has_weight_port), "LINKS": int(config.links)}
+    ports = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     options = []
     if coverage:
         options += ["--coverage-line", "--coverage-toggle", "--coverage-max-width", "4096"]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from systolica_hdl.config import Config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Endless, Engine, Link, engines, follow
+from systolica_hdl.isa import Endless, Engine, Link, engines, follow, latency
 
 from ..checker.dynamic import DynamicInstruction, by_engine, dynamic_instructions
 from ..checker.unknowns import unknown_shapes
@@ -45,11 +45,15 @@ class ChipModel:
         outgoing: Mapping[Link, LinkModel],
         incoming: Mapping[Link, LinkModel],
     ) -> None:
-        port = weight_port = ExternalPort(config, config.port_bytes, config.port_rate)
+        port = weight_port = ExternalPort(
+            config, config.port_bytes, config.port_rate, latency.memory_cycles(config)
+        )
         ports = [port]
         if config.has_weight_port:
             width, rate = config.weight_port_bytes, config.weight_bytes_per_cycle
-            ports.append(weight_port := ExternalPort(config, width, rate))
+            ports.append(
+                weight_port := ExternalPort(config, width, rate, config.memory_latency_cycles)
+            )
 
         control = ControlModel(config, program, code_bytes, port)
         queues, work = control.queues, by_engine(program)

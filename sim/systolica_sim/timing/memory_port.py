@@ -58,7 +58,9 @@ class ExternalPort:
     """Readers are served round-robin, a quantum of beats each. Writes alternate with
     reads beat by beat."""
 
-    def __init__(self, config: Config, width_bytes: int, bytes_per_cycle: float) -> None:
+    def __init__(
+        self, config: Config, width_bytes: int, bytes_per_cycle: float, latency_cycles: int
+    ) -> None:
         self.width_bytes, self.burst_beats = width_bytes, config.burst_beats
         self.requests = EventCounter()
         self.beats_read, self.beats_written = EventCounter(), EventCounter()
@@ -66,7 +68,7 @@ class ExternalPort:
         self._readers: list[PortReader] = []
         self._beat_cycles = max(1, width_bytes / bytes_per_cycle)
         self._burst_cycles = config.memory_burst_cycles
-        self._memory_cycles = config.memory_latency_cycles
+        self._memory_cycles = latency_cycles
         self._max_beats_in_flight = config.reads_in_flight
         self._max_bursts_in_flight = latency.bursts_in_flight(config)
         self._last_read_cycle = self._last_write_cycle = self._displaced_beats = 0.0

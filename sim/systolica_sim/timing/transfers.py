@@ -194,14 +194,14 @@ class WeightFetchModel:
                     packed.freed.add(last - packed.freed.total, now, step)
 
     def run(self, instructions: list[DynamicInstruction]) -> Process:
-        previous_modes, total_rows = (False, False, False, False), 0
+        previous_modes, total_rows = (False,) * 5, 0
         for index, instruction in enumerate(instructions):
             op = instruction.op
             assert isinstance(op, ReadWeights)
             issued = yield from self._queue.issue(instruction)
             room = yield from self.closed.wait_for(index + 1 - latency.OPEN_WEIGHT_READS)
             start = max(issued, room)
-            modes = op.from_buffer, op.floating, op.transposed, op.packed
+            modes = op.from_buffer, op.floating, op.paired, op.transposed, op.packed
             if modes != previous_modes:  # the engine drains before it changes its mode
                 start = max(start, (yield from self._queue.retired.wait_for(index)) + 1)
             previous_modes = modes

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from systolica_hdl.axi.manager import ReadManager, WriteManager
+from systolica_hdl.config import Config
 from systolica_hdl.isa import latency
 from tests.support.bench import Bench
 from tests.support.neighbours import channel, drain
@@ -17,7 +18,9 @@ def bursts(lengths, base=0):
 
 def read(lengths, stall=0, answer_from=0):
     """Three clients ask for the same lengths. A beat's data is its address. One is an error."""
-    block = ReadManager(width_bytes=8, clients=3, beats_in_flight=IN_FLIGHT)
+    block = ReadManager(
+        Config(reads_in_flight=IN_FLIGHT, long_bursts=False), width_bytes=8, clients=3
+    )
     bench, owed = Bench(block), deque()
 
     def take(_, burst):
@@ -75,7 +78,7 @@ def test_reads_in_flight_are_bounded_and_fill_the_bus():
 
 @pytest.mark.parametrize(("stall", "given"), [(0, 23), (0.6, 23), (0.3, 5)])
 def test_every_write_burst_ends_even_if_abandoned(stall, given):
-    block, lengths = WriteManager(width_bytes=8, bursts_in_flight=8), [3, 16, 1, 1, 2]
+    block, lengths = WriteManager(Config(reads_in_flight=16, long_bursts=False)), [3, 16, 1, 1, 2]
     bench, finished, client = Bench(block), deque(), block.client
     data = [(2**63 + k, k + 1) for k in range(given)]
     requests = bench.send(client.request, bursts(lengths), stall=stall)

@@ -1,6 +1,7 @@
 import pytest
 
 from systolica_hdl.axi.register_file import RegisterFile
+from systolica_hdl.config import PRESETS, Config
 from systolica_hdl.registers import REGISTERS
 from tests.support.bench import Bench
 from tests.support.neighbours import channel
@@ -9,7 +10,7 @@ READ_CYCLES = 3
 WRITE_CYCLES = 2
 
 OKAY, ERROR = 0, 2
-ADDRESSES = [*range(0, 0xE0, 4), 0x804, 0xFFC]
+ADDRESSES = [*range(0, 0x120, 4), 0x804, 0xFFC]
 
 
 def having(access):
@@ -18,7 +19,7 @@ def having(access):
 
 @pytest.mark.parametrize("stall", [0, 0.6])
 def test_reads(stall):
-    file = RegisterFile()
+    file = RegisterFile(Config(long_addresses=True))
     bench = Bench(file)
     values = {offset: bench.random.getrandbits(32) for offset in having("r")}
     for offset, name in having("r").items():
@@ -34,18 +35,20 @@ def test_reads(stall):
 
 
 def test_release_1_0s_map_has_no_registers_for_extensions():
-    file = RegisterFile(extended=False)
+    file = RegisterFile(PRESETS["tiny-1.0"])
     bench = Bench(file)
-    offsets = [REGISTERS[name].offset for name in ("status", "extensions", "architecture")]
+    offsets = [
+        REGISTERS[name].offset for name in ("status", "extensions", "architecture", "code_high")
+    ]
     bench.send(channel(file.axi, "ar", "addr"), offsets)
     answers = bench.receive(channel(file.axi, "r", "data", "resp"))
     bench.run(until=lambda: len(answers) == len(offsets))
-    assert [answer.resp for answer in answers] == [OKAY, ERROR, ERROR]
+    assert [answer.resp for answer in answers] == [OKAY, ERROR, ERROR, ERROR]
 
 
 @pytest.mark.parametrize("stall", [0, 0.6])
 def test_writes_with_address_and_data_in_either_order(stall):
-    file, writable = RegisterFile(), having("w")
+    file, writable = RegisterFile(Config(long_addresses=True)), having("w")
     bench = Bench(file)
     data = [{"data": bench.random.getrandbits(32), "strb": k % 16} for k in range(len(ADDRESSES))]
     asked = bench.send(channel(file.axi, "aw", "addr"), ADDRESSES, stall=stall)

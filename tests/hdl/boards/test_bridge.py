@@ -8,6 +8,7 @@ from systolica_hdl.axi.register_file import RegisterFile
 from systolica_hdl.boards.bridge import Bridge
 from systolica_hdl.boards.memory import BoardMemory
 from systolica_hdl.boards.protocol import ESCAPE, FLAG, MAX_WRITE_BYTES, Operation, Status
+from systolica_hdl.config import Config
 from systolica_hdl.registers import REGISTERS
 from systolica_sim.board.link import frame, header, unframe
 from tests.support.bench import Bench
@@ -26,7 +27,7 @@ def converse(*transmissions, on_damage=None):
     m = Module()
     m.submodules.bridge = bridge = Bridge(memory_bytes=SIZE)
     m.submodules.memory = memory = BoardMemory(size_bytes=SIZE, width_bytes=8)
-    m.submodules.registers = registers = RegisterFile()
+    m.submodules.registers = registers = RegisterFile(Config())
     connect(m, bridge.memory, memory.host)
     connect(m, bridge.registers, registers.axi)
     m.d.comb += registers.values.magic.eq(0x7E7D5E01)

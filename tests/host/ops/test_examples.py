@@ -17,7 +17,10 @@ from systolica.compiler.graph.support import float_layers
 from systolica.ir import FLOAT32, INT8, Builder, IOTensor, Operator, Primitive, Quantization, Tensor
 from systolica.ir.interpreter import interpret
 from systolica.ir.operator import EXAMPLES
+from systolica.ops.attention import CachedAttention
 from systolica.ops.convert import Convert
+from systolica.ops.gates import Gated
+from systolica.ops.grouped import GroupedGather, QuantizeGroups
 from systolica.ops.product import Linear
 from tests.support.evaluate import primitives
 
@@ -80,6 +83,10 @@ def on_chip(graph, inputs, config, **options):
     return list(map(np.reshape, result.outputs.values(), shapes))
 
 
+TABLE_ERROR = 3e-4
+"""What a `Gated` operator promises of its gate."""
+
+
 def assert_near(graph, found, expected):
     """Quantized results are within a step. A product rounds on the way: its operands to bfloat16,
     or a bias or an LSTM's state to integers, which a 16-bit result shows as more steps."""
@@ -87,7 +94,10 @@ def assert_near(graph, found, expected):
     for y, a, b in zip(graph.outputs, found, expected, strict=True):
         if y.dtype == FLOAT32:
             scale = np.abs(b[np.isfinite(b)]).max(initial=0)
-            np.testing.assert_allclose(a, b, rtol=1e-4, atol=scale * (0.02 if multiplies else 1e-5))
+            error = TABLE_ERROR if any(isinstance(n.op, Gated) for n in graph.nodes) else 1e-5
+            np.testing.assert_allclose(
+                a, b, rtol=1e-4, atol=scale * (0.02 if multiplies else error)
+            )
         else:
             steps = 2 * 16 ** (y.dtype.itemsize - 1) if multiplies else int(bool(y.quantization))
             assert np.abs(a.astype(int) - b).max() <= steps
@@ -140,6 +150,8 @@ def subclasses(cls):
 
 def test_every_operator_that_decomposes_has_an_example():
     shown = {type(example.op) for example in EXAMPLES}
+    # These need a cache or grouped weights. tests/host/language compares them with a numpy decoder.
+    shown |= {CachedAttention, GroupedGather, QuantizeGroups}
     composites = {
         cls
         for cls in subclasses(Operator)

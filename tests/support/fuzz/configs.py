@@ -28,6 +28,9 @@ EVERY_OPTION = Config(
     memory_latency_cycles=4,
     link_latency_cycles=3,
     link_bytes_per_cycle=4.0,
+    int8_pairs=True,
+    long_addresses=True,
+    memory_channels=2,
     **dict.fromkeys(OPTIONS, True),
 )
 
@@ -37,6 +40,8 @@ def random_config(seed, *, most_lanes=16):
     options = {name: r.random() < 0.5 for name in OPTIONS}
     options |= {name: random.Random(f"{seed}{name}").random() < 0.7 for name in EXTENSIONS}
     options["wide_rows"] &= seed % 2 == 0
+    options["int8_pairs"] &= options["bfloat16"]
+    options["memory_channels"] = random.Random(f"{seed}channels").choice([0, 0, 0, 2, 4])
     most_lanes //= 1 + options["bfloat16"]
     size = r.choice([size for size in (2, 4, 8, 16) if size <= most_lanes])
     arrays = r.choice([arrays for arrays in (1, 2, 4) if arrays * size <= most_lanes])
@@ -64,7 +69,9 @@ def random_config(seed, *, most_lanes=16):
             "buffer_bytes": 16 * config.row_bytes * round(between(8, 512)),
             "vector_overlap": r.random() < 0.7,
             "lane_sharing": r.choice([n for n in (0, 0, 2, 4) if 2 * n <= config.lanes]),
-            "memory_bus_bits": r.choice([0, 0, 2, 4]) * config.port_bytes,
+            "memory_bus_bits": r.choice([0, 0, 2, 4])
+            * config.port_bytes
+            * (not config.memory_channels),
             "memory_burst_cycles": r.choice([0, 0, 3.5]),
         }
     )

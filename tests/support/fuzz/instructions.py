@@ -89,10 +89,11 @@ class Instructions:
         depth, width = self.count(self.size * (1 if depthwise else 3)), self.count(2 * n + 1)
         kernel = (self.count(3), self.count(2))
         floating, columns = self.config.bfloat16 and r.random() < 0.6, {}
+        paired = self.config.int8_pairs and not (floating or depthwise) and r.random() < 0.6
         if self.config.transposer and r.random() < 0.3:
             depth += -depth % self.size
             columns = {"transposed": True, "from_buffer": True, "width": self.count(4 * n)}
-        elif self.config.packed_weights and not floating and r.random() < 0.4:
+        elif self.config.packed_weights and not (floating or paired) and r.random() < 0.4:
             columns = {"packed": True, "packed_rows": self.count(40)}
             columns["packed_bits"] = r.choice([0, r.randint(1, 8)])
         window = {}
@@ -120,6 +121,7 @@ class Instructions:
             depth=depth,
             runs=kernel[0] * kernel[1] * -(-width // n),
             floating=floating,
+            paired=paired,
             **self.coding(),
         )
         product = MatrixMultiply(
@@ -128,6 +130,7 @@ class Instructions:
             accumulate=r.random() < 0.5,
             depthwise=depthwise,
             floating=floating,
+            paired=paired,
             byte_shift=r.choice([0, 0, 1, 2, 3]) * self.config.wide_operands,
             counts=(self.count(9), self.count(3), self.count(2)),
             depth=depth,

@@ -153,15 +153,15 @@ def _constant_weights(tiling: Tiling, array: float, port: float) -> tuple[float,
     rows = runs * tiles.pattern.depth * work.weight_planes
     rows_read = rows * work.image_planes * tiles.boxes
     if not tiling.holds_weights:  # they stream
-        cycles = timing.weight_cycles(rows_read * work.weight_share, work.operand_bytes, config)
-        early = timing.weight_cycles(config.weight_fifo_rows, work.operand_bytes, config)
+        cycles = timing.weight_cycles(rows_read * work.weight_share, work.cell_bytes, config)
+        early = timing.weight_cycles(config.weight_fifo_rows, work.cell_bytes, config)
         if tiles.boxes == 1 and not config.has_weight_port:
             # `prefetch_weights` can load those of whole products, but for one in the way of others.
             room, each = work.staging_bytes / timing.port_rate(config), cycles / tiling.products
             early = max(early, (room // each - 1) * each)
         return cycles, min(work.idle_port_cycles, early, cycles), 0
     rate = timing.port_rate(config)
-    cycles = rows * work.weight_share * config.lanes * work.operand_bytes / rate
+    cycles = rows * work.weight_share * config.lanes * work.cell_bytes / rate
     prefetched = min(work.idle_port_cycles, math.prod(tiling.staging.weights) / rate, cycles)
     # The first product waits for its own weights, and each has a dependency to check.
     stalls = max(0, cycles / tiles.tiles_per_box / tiles.k_tiles - prefetched)

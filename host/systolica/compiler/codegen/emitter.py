@@ -4,11 +4,18 @@ Kernels are lowered as if instructions ran one at a time. Later passes find the 
 them, so reusing scratch space too early can cost cycles but never gives a wrong result.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from systolica_hdl.config import ACCUMULATOR_BANKS, Config
+from systolica_hdl.config import ACCUMULATOR_BANKS, SHORT_ADDRESS_BITS, Config
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Element, EngineInstruction, Instruction, Segment
+from systolica_hdl.isa import (
+    Element,
+    EngineInstruction,
+    Instruction,
+    ReadWeights,
+    Segment,
+    Transfer,
+)
 
 from ...ir import Tensor
 from ..limits import require_instructions
@@ -81,6 +88,10 @@ class Emitter:
         reads: tuple[Access, ...] = (),
         writes: tuple[Access, ...] = (),
     ) -> None:
+        if isinstance(instruction, Transfer | ReadWeights):
+            high, low = divmod(instruction.offset, 1 << SHORT_ADDRESS_BITS)
+            if high:
+                instruction = replace(instruction, offset=low, offset_high=high)
         self.tasks.append(Task(instruction, self.layer, prelude, reads, writes))
         require_instructions(len(self.tasks), self.layer)
 

@@ -101,10 +101,14 @@ class GroupedLowering:
         self.kernel, self.emitter, config = kernel, emitter, emitter.config
         (rows, self.depth), self.groups = kernel.values.shape, kernel.scales.shape[1]
         self.lanes, self.group_size = config.lanes, self.depth // self.groups
-        self.pitch, self.block_bytes = config.weight_pitch(1), Channels.ALL.block_bytes(self.lanes)
+        self.block_bytes = Channels.ALL.block_bytes(self.lanes)
         can_pack = config.packed_weights and self.lanes >= GROUP_WEIGHTS
         self.is_packed = can_pack and kernel.bits < 8 and self.group_size * kernel.bits % 8 == 0
-        self.unit_rows = self.group_size * (kernel.bits if self.is_packed else 8) // 8
+        self.is_paired = config.int8_pairs and not self.is_packed and self.group_size % 2 == 0
+        self.terms_per_row = 2 if self.is_paired else 1
+        self.pitch = config.weight_pitch(self.terms_per_row)
+        self.unit_depth = self.group_size // self.terms_per_row
+        self.unit_rows = self.unit_depth * (kernel.bits if self.is_packed else 8) // 8
         """The rows that a unit takes in external memory."""
         self.weight_scales = constant("scales", _by_unit(kernel.weight_scales.stored, self.lanes))
         for self.tiling in _Tiling.candidates(kernel, config):
@@ -245,7 +249,10 @@ class GroupedLowering:
         unit = (kernel.first_column + column) // self.lanes * self.groups + group
         offset = emitter.constants.offset_of((kernel.weights, kernel.bits), self._stored_weights)
         weights = ReadWeights(
-            offset=offset + unit * self.unit_rows * self.pitch, depth=size, runs=units
+            offset=offset + unit * self.unit_rows * self.pitch,
+            depth=self.unit_depth,
+            runs=units,
+            paired=self.is_paired,
         )
         if self.is_packed:
             stored = units * self.unit_rows
@@ -259,7 +266,8 @@ class GroupedLowering:
                 accumulator=first,
                 counts=(rows,),
                 strides=(x.strides[0] if rows > 1 else 0,),
-                depth=size,
+                depth=self.unit_depth,
+                paired=self.is_paired,
                 width=units * self.lanes,
                 group_stride=size,
             )
@@ -270,4 +278,6 @@ class GroupedLowering:
         rows = _by_unit(self.kernel.weights.stored, self.lanes).reshape(-1, self.lanes)
         if self.is_packed:
             rows = pack_evenly(rows, self.kernel.bits, self.emitter.config).reshape(-1, self.lanes)
-        return np.pad(rows, ((0, 0), (0, self.pitch - self.lanes))).tobytes()
+        if self.is_paired:
+            rows = rows.reshape(-1, 2, self.lanes).swapaxes(1, 2).reshape(-1, 2 * self.lanes)
+        return np.pad(rows, ((0, 0), (0, self.pitch - rows.shape[1]))).tobytes()

@@ -139,6 +139,7 @@ class MatrixLowering:
         matrices = len(pixels[-3]) if self.kernel.stacked else 1
         product = MatrixMultiply(
             depthwise=mapping.depthwise,
+            paired=mapping.paired,
             multiline=mapping.segments is not None,
             counts=(len(pixels[x - 2]), len(pixels[y - 2]), len(pixels[-3]) // matrices),
             kernel=(pattern.positions[x], pattern.positions[y]),
@@ -162,7 +163,8 @@ class MatrixLowering:
                 walk |= {"accumulate": accumulate or i + j > 0, "byte_shift": i + j}
                 for k, source in enumerate(sources):
                     at = {"address": address + k * per_image, "accumulator": accumulator + k * rows}
-                    self.emitter.emit(ReadWeights(depth=depth, runs=runs, **weights | source))
+                    read = ReadWeights(depth=depth, runs=runs, paired=mapping.paired)
+                    self.emitter.emit(replace(read, **weights | source))
                     self.emitter.emit(replace(product, **walk, **at))
 
     def _seen(self, pixels: Box, k_tile: Box) -> tuple[list[int], list[range]]:
@@ -242,18 +244,18 @@ class MatrixLowering:
         shared, (_, height, width, channels) = self.kernel.shared_weights, self.kernel.weights.shape
         if not shared or (len(k_tile[0]), len(k_tile[1])) != (height, width):
             return {}
-        _, rows, pitch = shared.shape
-        row = plane * rows + outputs.start // self.lanes * height * width * channels
+        (_, rows, pitch), terms = shared.shape, self.mapping.terms_per_row
+        row = plane * rows + outputs.start // self.lanes * height * width * channels // terms
         place = self.emitter.place(shared)
-        at = place.address + (row + k_tile[2].start) * pitch
+        at = place.address + (row + k_tile[2].start // terms) * pitch
         if place.segment is None:
-            strides = (pitch * (depth > 1), pitch * max(depth, channels))
+            strides = (pitch * (depth > 1), pitch * max(depth, channels // terms))
             return {"from_buffer": True, "address": at, "strides": strides}
         return {"offset": at} if len(k_tile[2]) == channels else {}
 
     def _own_weights(self, outputs: range, k_tile: Box, plane: int, depth: int) -> Fields:
         """Make a K tile's weights a constant of their own, and stage it if the tiling holds it."""
-        key, held, size = (outputs, *k_tile), self.tiling.holds_weights, self.work.operand_bytes
+        key, held, size = (outputs, *k_tile), self.tiling.holds_weights, self.work.cell_bytes
         config = self.emitter.config
         pitch = self.lanes * size if held else config.weight_pitch(size)
         if key not in self.stored_weights:

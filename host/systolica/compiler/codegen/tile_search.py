@@ -89,7 +89,8 @@ def _input_channels(work: Workload, groups: int) -> int:
 
 def _k_tiles(work: Workload, channels: int) -> Iterator[Triple]:
     """Ever smaller K tiles, from the whole sum. Each cut is the one that costs the array least."""
-    mapping, size, (height, width) = work.mapping, work.config.array_size, work.kernel.window.size
+    mapping, (height, width) = work.mapping, work.kernel.window.size
+    size = work.config.array_size * mapping.terms_per_row
     staged = work.stages_image or work.stages_stack
     if mapping.segments:
         height, width = _largest_filter(work.kernel.window, mapping.segments, mapping.along)
@@ -104,8 +105,8 @@ def _k_tiles(work: Workload, channels: int) -> Iterator[Triple]:
             height = ceil_div(height, 2)
         elif width > 1 and not mapping.transposed:  # its whole tiles would reach the next taps
             width = ceil_div(width, 2)
-        elif cuts_channels and channels > 1:
-            channels = ceil_div(channels, 2)
+        elif cuts_channels and channels > mapping.terms_per_row:
+            channels = round_up(ceil_div(channels, 2), mapping.terms_per_row)
         else:
             return
 
@@ -213,4 +214,4 @@ def _tilings(work: Workload, pixels: Triple, groups: int) -> Iterator[Tiling]:
     elif not (kernel.stacked or kernel.shared_weights or config.has_weight_port):
         rows = groups * math.prod(tiles.pattern.positions) * tiles.pattern.depth
         slots_per_tile = tiles.k_tiles * work.weight_planes
-        yield from passes(rows * config.lanes * work.operand_bytes, slots_per_tile, room)
+        yield from passes(rows * config.lanes * work.cell_bytes, slots_per_tile, room)

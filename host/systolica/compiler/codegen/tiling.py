@@ -45,6 +45,8 @@ class Workload:
         self.block_bytes = self.block.size(self.config.lanes)
         self.block_beats = channel_block_beats(self.block, self.config)
         self.operand_bytes = operand_bytes(kernel.weights.tensor.dtype)
+        self.cell_bytes = self.operand_bytes * mapping.terms_per_row
+        """What a weight row has for each cell."""
         self.image_planes = plane_count(kernel.image.tensor.dtype)
         self.weight_planes = plane_count(kernel.weights.tensor.dtype)
         self.epilogue_ops = kernel.epilogue.ops if kernel.epilogue else []

@@ -38,7 +38,7 @@ def weight_share(mapping: Mapping, config: Config, follows_packed: bool) -> floa
     changes must be paid for too.
     """
     kernel, lanes, tensor = mapping.kernel, config.lanes, mapping.kernel.weights.tensor
-    if not config.packed_weights or kernel.stacked or kernel.shared_weights:
+    if not config.packed_weights or kernel.stacked or kernel.shared_weights or mapping.paired:
         return 1
     if is_float(tensor.dtype) or plane_count(tensor.dtype) > 1 or kernel.has_placeholder_weights:
         return 1

@@ -157,7 +157,7 @@ class _Costs:
     def product(self, node: Node, down: Axes, across: Axes) -> float:
         config, outputs = self.config, node.output.shape[-1]
         columns = config.lanes * -(-outputs // (self.mesh.count(across) * config.lanes))
-        work = macs(node) / outputs * columns / config.peak_macs
+        work = macs(node) / outputs * columns / config.cells
         fetch = _weight_bytes(node) / self.mesh.count(across) / config.port_rate
         return max(work, fetch) / self.mesh.count(down)
 
@@ -165,7 +165,7 @@ class _Costs:
         """A node that is not a dense layer, on one chip."""
         ops = len(node.op.result.in_order()) if isinstance(node.op, VectorProgram) else 1
         vectors = 0 if isinstance(node.op, Reshape) else node.output.size / self.config.lanes
-        return macs(node) / self.config.peak_macs + _CYCLES_OF_AN_OP * ops * vectors
+        return macs(node) / self.config.cells + _CYCLES_OF_AN_OP * ops * vectors
 
     def gather(self, node: Node, split: Axes, element_bytes: int = 0) -> float:
         size = node.output.size * (element_bytes or node.output.dtype.itemsize)

@@ -46,6 +46,8 @@ class Mapping:
     If `kernel` is `in_columns` of another, that one is its `origin`.
 
     If `transposed`, stacked weights have contiguous columns, and enter through the transposer.
+
+    If `paired`, each weight row holds two neighbouring terms of the sum.
     """
 
     kernel: MatrixKernel
@@ -55,6 +57,11 @@ class Mapping:
     transposed: bool = False
     segments: Segments | None = None
     origin: MatrixKernel | None = None
+    paired: bool = False
+
+    @property
+    def terms_per_row(self) -> int:
+        return 2 if self.paired else 1
 
     @property
     def stored_image(self) -> View:
@@ -92,7 +99,7 @@ class Mapping:
             depth = (sides[1 - along] - 1) * self._rows_per_line(sides) + sides[along]
         elif self.origin or channels * image.itemsize == steps[1] * image.strides[-2]:
             positions[along], depth = 1, taps[along] * channels  # a line of taps is one run
-        return Pattern(_pair(positions), _pair(steps), depth, _pair(sides))
+        return Pattern(_pair(positions), _pair(steps), depth // self.terms_per_row, _pair(sides))
 
     def _rows_per_line(self, taps: Sequence[int]) -> int:
         return max(taps[self.along], self.segments.rows if self.segments else 0)
@@ -117,7 +124,9 @@ class Mapping:
             taps = self._filters(taps[..., 0], self.pattern([len(r) for r in window], 1))
         columns = _zeros(kernel, round_up(len(outputs), lanes), taps[0].size)
         columns[: len(outputs)] = taps.reshape(len(outputs), -1)
-        return columns.reshape(-1, lanes, taps[0].size).swapaxes(1, 2).reshape(-1, lanes)
+        terms = self.terms_per_row
+        by_row = columns.reshape(-1, lanes, taps[0].size // terms, terms).swapaxes(1, 2)
+        return by_row.reshape(-1, lanes * terms)
 
     def _filters(self, taps: np.ndarray, pattern: Pattern) -> np.ndarray:
         """Depthwise `taps` by (output, y, x), as the rows of a column at each position."""
@@ -235,8 +244,24 @@ def _depthwise_mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mappin
     yield Mapping(kernel, depthwise=True)
 
 
+def with_pairs(mapping: Mapping, config: Config) -> Mapping:
+    """The same mapping at twice the rate, if the chip has `int8_pairs` and the weights allow it.
+    The channels must be even, or a pair could lie half in the padding."""
+    kernel = mapping.kernel
+    is_dense = not (mapping.depthwise or kernel.stacked or is_float(kernel.weights.tensor.dtype))
+    can_pair = config.int8_pairs and is_dense and kernel.weights.shape[-1] % 2 == 0
+    return replace(mapping, paired=True) if can_pair else mapping
+
+
 def mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
     """The mappings that are worth pricing."""
+    for mapping in _unpaired_mappings(kernel, config):
+        yield (paired := with_pairs(mapping, config))
+        if paired.paired and config.packed_weights and not kernel.shared_weights:
+            yield mapping  # pairs cannot be packed
+
+
+def _unpaired_mappings(kernel: MatrixKernel, config: Config) -> Iterator[Mapping]:
     (*_, outputs, _, _, depth), lanes = kernel.weights.shape, config.lanes
     if kernel.stacked or kernel.shared_weights:  # their layout is given
         by_columns = kernel.stacked and not kernel.weights.is_contiguous(-4)

@@ -82,7 +82,7 @@ def accesses(op: EngineInstruction, config: Config) -> tuple[list[Access], list[
             buffer_loops = zip(op.counts, op.buffer_strides, strict=True)
             memory_loops = zip(op.counts, op.memory_strides, strict=True)
             buffer = [Access.of(Space.BUFFER, op.address, op.size, *buffer_loops)]
-            memory = [Access.of(op.segment, op.offset, op.size, *memory_loops)]
+            memory = [Access.of(op.segment, op.whole_offset, op.size, *memory_loops)]
             return (memory, buffer) if isinstance(op, ReadHostMemory) else (buffer, memory)
         case ReadWeights():
             return list(_weights(op, config)), []
@@ -133,7 +133,7 @@ def _weights(op: ReadWeights, config: Config) -> Iterator[Access]:
     size, (stride, run_stride) = op.operand_bytes, op.strides
     depth, run_count = (op.packed_rows, 1) if op.packed else (op.depth, op.runs)
     if not op.from_buffer:
-        yield Access.of(op.segment, op.offset, run_count * depth * config.weight_pitch(size))
+        yield Access.of(op.segment, op.whole_offset, run_count * depth * config.weight_pitch(size))
     elif not op.transposed:
         rows, runs = (depth, stride), (run_count, run_stride)
         yield Access.of(Space.BUFFER, op.address, config.lanes * size, rows, runs)

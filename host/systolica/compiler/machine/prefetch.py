@@ -86,12 +86,15 @@ class _Prefetcher:
         address, pitch = pages.start * self.page_bytes, config.weight_pitch(op.operand_bytes)
         ready, loaded = self.free_from[pages].max(), 0.0
         for piece in split(range(size), timing.TRANSFER_BEATS * config.port_bytes):
-            at = {"offset": op.offset + piece.start, "address": address + piece.start}
+            at = {"offset": op.offset + piece.start, "offset_high": op.offset_high}
+            at["address"] = address + piece.start
             load = ReadHostMemory(segment=op.segment, size=len(piece), **at)
             loaded = forecast.resources.transfer(load, ready).retired
             yield Task(load, read.layer)
         strides = pitch, pitch * op.depth * (size > pitch * op.depth)  # unused, it may overflow
-        op = replace(op, from_buffer=True, offset=0, address=address, strides=strides)
+        op = replace(
+            op, from_buffer=True, offset=0, offset_high=0, address=address, strides=strides
+        )
         forecast.add(index, prefetched=(op, loaded))
         self.free_from[pages], self._prefetching = forecast.times[index].free, kernel
         yield from (replace(read, instruction=op), product)

@@ -219,7 +219,7 @@ def allocate(program: KernelProgram) -> Placement:
     for tensor, (root, offset) in program.aliases.items():
         places[tensor] = replace(places[root], address=places[root].address + offset)
     for segment, size in sizes.items():
-        require_segment(segment, size)
+        require_segment(segment, size, config)
     scratch_starts = [buffer.top(at) for at in range(len(kernels))]
     return Placement(places, sizes, scratch_starts, constants)
 

@@ -21,7 +21,7 @@ from ..kernels.ir import (
     operand_bytes,
     plane_count,
 )
-from ..kernels.mappings import Mapping
+from ..kernels.mappings import Mapping, with_pairs
 from ..kernels.program import KernelProgram
 from ..loops import round_up
 
@@ -99,8 +99,9 @@ def share_weights(program: KernelProgram) -> KernelProgram:
             return kernel
         if name not in layouts:
             outputs, *taps, channels = map(range, kernel.weights.shape)
-            rows = Mapping(kernel).weight_rows(outputs, taps, channels, lanes)
-            pitch = config.weight_pitch(operand_bytes(rows.dtype))
+            mapping = with_pairs(Mapping(kernel), config)
+            rows = mapping.weight_rows(outputs, taps, channels, lanes)
+            pitch = config.weight_pitch(operand_bytes(rows.dtype) * mapping.terms_per_row)
             layouts[name] = constant("weights", weight_planes(rows, pitch)).tensor
         return replace(kernel, shared_weights=layouts[name])
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Hashable
 
-from systolica_hdl.config import Config
+from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
 from systolica_hdl.isa import Segment
 
 from ..limits import require_segment
+from ..loops import round_up
 
 
 class ConstantPool:
     """Equal constants are stored once."""
 
     def __init__(self, config: Config) -> None:
-        self.data, self._alignment = bytearray(), config.alignment
+        self.data, self._config = bytearray(), config
         self._offsets: dict[Hashable, int] = {}
 
     def offset(self, data: bytes) -> int:
@@ -23,8 +24,12 @@ class ConstantPool:
         """The same for a constant that `key` stands for, and that takes time to `make`."""
         if key not in self._offsets:
             data = make()
-            self.data += bytes(-len(self.data) % self._alignment)
-            require_segment(Segment.CONSTANTS, len(self.data) + len(data))
-            self._offsets[key] = len(self.data)
+            start = round_up(len(self.data), self._config.alignment)
+            require_segment(Segment.CONSTANTS, start + len(data), self._config)
+            # A scalar register is added to an offset's low bits, and does not carry.
+            if start + len(data) > (boundary := round_up(start + 1, 1 << SHORT_ADDRESS_BITS)):
+                start = boundary
+            self._offsets[key] = start
+            self.data += bytes(start - len(self.data))
             self.data += data
         return self._offsets[key]
