@@ -28,19 +28,20 @@ def cnn():
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, width, heads):
         super().__init__()
-        self.norm, self.qkv = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH)
-        self.out = nn.Linear(WIDTH, WIDTH)
-        inner = nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
-        self.feed_forward = nn.Sequential(nn.LayerNorm(WIDTH), *inner)
+        self.heads, self.norm = heads, nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        inner = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        self.feed_forward = nn.Sequential(nn.LayerNorm(width), *inner)
 
     def forward(self, x):
-        heads = self.qkv(self.norm(x)).view(-1, TOKENS, 3, HEADS, WIDTH // HEADS)
+        _, tokens, width = map(int, x.shape)
+        heads = self.qkv(self.norm(x)).view(-1, tokens, 3, self.heads, width // self.heads)
         mixed = nn.functional.scaled_dot_product_attention(
             *heads.permute(2, 0, 3, 1, 4), is_causal=True
         )
-        x = x + self.out(mixed.transpose(1, 2).reshape(-1, TOKENS, WIDTH))
+        x = x + self.out(mixed.transpose(1, 2).reshape(-1, tokens, width))
         return x + self.feed_forward(x)
 
 
@@ -51,7 +52,7 @@ class Transformer(nn.Module):
             nn.Embedding(ALPHABET, WIDTH),
             nn.Parameter(torch.randn(TOKENS, WIDTH)),
         )
-        blocks = (Block() for _ in range(LAYERS))
+        blocks = (Block(WIDTH, HEADS) for _ in range(LAYERS))
         self.layers = nn.Sequential(*blocks, nn.LayerNorm(WIDTH), nn.Linear(WIDTH, ALPHABET))
 
     def forward(self, x):
@@ -139,6 +140,7 @@ def text():
     assert error <= 0.05
 
 
-PARTS = {part.__name__: part for part in (gradients, digits, text)}
-for name in sys.argv[1:] or PARTS:
-    PARTS[name]()
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (gradients, digits, text)}
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()

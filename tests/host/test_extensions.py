@@ -113,11 +113,11 @@ def test_only_a_program_that_uses_an_extension_needs_it(extension, tmp_path):
             systolica.run(program, X, "tiny-1.0", backend="golden")
 
 
-def test_assembly_needs_what_its_code_uses_whichever_preset_it_names(extension):
+def test_assembly_needs_what_its_code_uses_whichever_preset_it_names():
     text = f".config tiny\n{COPY}"
     assert systolica.assemble(text + "halt", "tiny-1.0").target == TINY_1_0
-    with pytest.raises(MissingExtension):
-        systolica.assemble(text + "interrupt\nhalt", "tiny-1.0")
+    with pytest.raises(SystolicaError, match="needs the extension short_biases"):
+        systolica.assemble(text + "activate short_biases=1\nhalt", "tiny-1.0")
 
 
 def test_only_code_with_a_compact_word_needs_compact_code():

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..config import Config
 from ..errors import SystolicaError
+from ..extensions import EXTENSIONS, MissingExtension
 from .compact import compacted, expanded
 from .enums import Engine, Fault
 from .fields import declared_operands, indexable, slots, word_count, word_readers
@@ -105,6 +106,8 @@ def operand_words(instruction: EngineInstruction, config: Config) -> list[int]:
                 f"{instruction.mnemonic}: {slot.name}={slot.of(instruction).name.lower()} needs a "
                 "chip with bfloat16 or float_lanes"
             )
+        if value not in slot.range and not slot.bits and (key := slot.kind.option) in EXTENSIONS:
+            raise MissingExtension([str(key)], "this chip", f"use --set {key}=true")
         if value not in slot.range:
             raise SystolicaError(
                 f"{instruction.mnemonic}: {slot.name} must be from {slot.range[0]} to "

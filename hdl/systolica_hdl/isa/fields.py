@@ -38,6 +38,7 @@ class Kind:
     type: Any = int
     maximum: Callable[[Config], int] | None = None
     reserved: Callable[[Config], int] | None = None
+    option: str | None = None
 
     @property
     def enum(self) -> Any:
@@ -51,6 +52,7 @@ class Kind:
             name=f"{self.name}, with {option}",
             bits=lambda config: self.bits(config) if getattr(config, option) else 0,
             reserved=self.bits if option in EXTENSIONS else None,
+            option=option,
         )
 
 

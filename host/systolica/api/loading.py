@@ -1,5 +1,6 @@
 """Telling models from compiled programs, and loading a model as a graph."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -34,7 +35,7 @@ def is_checkpoint(model: Model) -> bool:
         return (path / "config.json").is_file()
     is_file_name = path.suffix[1:].isalpha()  # and not a version, as in `Llama-3.2-1B`
     is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", path.as_posix()) and not is_file_name
-    return bool(is_hub_name) and not path.parent.exists()
+    return bool(is_hub_name) and not os.path.lexists(path.parent)
 
 
 def load_graph(model: Graph | PathSource, options: Options, inputs: Inputs | None = None) -> Graph:

@@ -1,6 +1,6 @@
 """The sizes that the compiler refuses. Each is known from shapes, before the work is done."""
 
-from systolica_hdl.config import Config
+from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Segment
 
@@ -13,6 +13,21 @@ MAX_INSTRUCTIONS = 1 << 21
 """The most engine instructions in one chip's program, before any are rolled into loops."""
 MAX_SLICE_INSTRUCTIONS = 1 << 23
 """The most in all the different programs of a slice together."""
+
+PAGE_BYTES = 1 << SHORT_ADDRESS_BITS
+"""A scalar register is added to an offset's low 32 bits, and does not carry. So no tensor in
+external memory lies across a multiple of this."""
+
+
+def within_one_page(start: int, size: int) -> int:
+    """The first offset from `start` on at which `size` bytes lie within one page."""
+    if size > PAGE_BYTES:
+        raise SystolicaError(
+            f"a tensor would take {size:,} bytes, and the limit is 4 GiB; use a smaller batch, or "
+            "more chips with --slice"
+        )
+    next_page = round_up(start + 1, PAGE_BYTES)
+    return next_page if start + size > next_page else start
 
 
 def require_segment(segment: Segment, size: int, config: Config) -> None:

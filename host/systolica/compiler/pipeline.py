@@ -16,6 +16,7 @@ from ..ir.printer import print_graph
 from ..ir.verifier import verify
 from ..runtime.program import Program
 from .codegen.lowering import lower
+from .graph.attention import expand_attention, fuse_attention
 from .graph.decomposition import decompose
 from .graph.dilation import restore_dilations
 from .graph.exactness import relax_rounding
@@ -55,6 +56,7 @@ OPERATOR_PASSES = (
     fuse_quantization,
     relax_rounding,
     transpose_scores,
+    fuse_attention,
     decompose,
     assign_layouts,
 )
@@ -127,7 +129,7 @@ def _to_kernels(
     """The graph after the passes that depend on the chip, and its kernels after theirs."""
     graphs = _Level(verify, print_graph, on_pass)
     graph = graphs.checked("add_outputs", add_outputs(model, taps))
-    for rewrite in (tabulate, fuse_activations):
+    for rewrite in (expand_attention, tabulate, fuse_activations):
         graph = graphs.checked(rewrite.__name__, rewrite(graph, config))
     graph = graphs.run(PRIMITIVE_PASSES, graph)
     require_supported(graph, config)

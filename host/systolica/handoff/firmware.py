@@ -10,6 +10,7 @@ import numpy as np
 from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.extensions import extension_mask
+from systolica_hdl.isa import Segment
 
 from ..files.outputs import Outputs, PathSource
 from ..runtime.language_program import LanguageProgram
@@ -50,8 +51,8 @@ def program_source(program: Program, file_name: str) -> str:
     path = PurePath(file_name)
     if path.name.lower() in _DRIVER:
         raise SystolicaError(f"{path.name} is the driver's name; name the file after the model")
-    if len(program.image.constants) >> SHORT_ADDRESS_BITS:
-        raise SystolicaError("the C driver takes under 4 GiB of constants; use a .tpu file")
+    if max(map(program.image.size, Segment)) >> SHORT_ADDRESS_BITS:
+        raise SystolicaError("the C driver takes segments of under 4 GiB; use a .tpu file")
     is_language = isinstance(program, LanguageProgram)
     name = re.sub(r"[^a-zA-Z0-9]+", "_", path.stem).strip("_")
     return render(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from systolica_hdl.config import TABLE_ENTRIES
 from systolica_hdl.isa import INT32_MIN, Arithmetic, Function, float_bits
 
 from ..ir import FLOAT32, Tensor, VectorOp
@@ -210,6 +211,25 @@ def exp(x: Real) -> VectorOp:
     r = _op(k, bias=-base - 127, multiplier=_LN2_HIGH - math.log(2), offset=r, low=-1.0, high=1.0)
     scale = VectorOp(k, bias=-float_bits(base), multiplier=_ONE_IN_EXPONENT)
     return multiply(polynomial(r, _EXP), scale)
+
+
+def rough_exp(x: Real, bias: Operand) -> VectorOp:
+    """exp(x + bias) within 0.08%, for a sum of at most 0. It gives 0 for NaN.
+
+    A float's bits are nearly its base-2 logarithm, so a multiplication and a cast give a first
+    guess. A table, indexed by the guess's leading fraction bits, corrects it.
+    """
+    guess = _op(
+        x,
+        bias=bias,
+        multiplier=_ONE_IN_EXPONENT / math.log(2),
+        offset=127.0 * _ONE_IN_EXPONENT,
+        low=0.0,
+        function=Function.TO_INTEGER,
+    )
+    fractions = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES
+    corrections = np.rint((2**fractions - 1 - fractions) * _ONE_IN_EXPONENT)
+    return VectorOp(guess, offset=VectorOp.lookup(guess, corrections, shift=15), low=0)
 
 
 def ordinary_reciprocal(x: Real) -> VectorOp:

@@ -53,9 +53,10 @@ _USER_TYPES = {kind: (kind, *FLOAT_TYPES) for kind in INTEGER_TYPES} | {
 
 
 def segment_limit(segment: Segment, config: Config) -> int:
-    """The most bytes in a segment. In a memory of over 4 GiB, the constants may fill all of it."""
-    is_large = segment == Segment.CONSTANTS and config.memory_bytes > 1 << SHORT_ADDRESS_BITS
-    return config.memory_bytes if is_large else MAX_SEGMENT_BYTES
+    """The most bytes in a segment. Constants and work may fill a memory of over 4 GiB."""
+    is_large = config.memory_bytes > 1 << SHORT_ADDRESS_BITS
+    may_grow = segment in (Segment.CONSTANTS, Segment.WORK)
+    return config.memory_bytes if is_large and may_grow else MAX_SEGMENT_BYTES
 
 
 def target_config(

@@ -1,6 +1,5 @@
 """Training on a slice. The host only distributes the examples."""
 
-import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from os import PathLike
@@ -8,23 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from systolica_hdl.config import Config, ConfigSource, load_config
+from systolica_hdl.config import ConfigSource, load_config
 from systolica_hdl.errors import SystolicaError, unknown
 from systolica_hdl.isa import Segment
 from systolica_sim.backends import open_slice
 
 from ..api.loading import input_shapes
-from ..compiler.pipeline import compile_graph, to_primitives
 from ..files.inputs import Inputs, in_order, read_array
 from ..files.outputs import Outputs, PathSource
 from ..importers import import_trainable
-from ..ir import Graph, Refusal
 from ..runtime.mesh import Mesh, SliceSource
-from ..runtime.slice_program import JoinedChips, SliceProgram
+from ..runtime.slice_program import JoinedChips
 from .checkpoints import Checkpoint
+from .compiling import compile_step
 from .networks import Network, Perceptron
 from .optimizers import Optimizer
-from .step import LOSSES, StepPlan
+from .step import LOSSES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +80,7 @@ class Trainer:
             raise unknown("loss", loss, LOSSES)
         self.optimizer = Optimizer.named(optimizer, momentum, weight_decay)
         self._random, self.batch, self.activation = np.random.default_rng(seed), batch, activation
-        self._is_precise = isinstance(sizes, str | PathLike) if precise is None else precise
+        is_precise = isinstance(sizes, str | PathLike) if precise is None else precise
         self._network: Network
         if isinstance(sizes, str | PathLike):
             shapes = () if examples is None else input_shapes(examples)
@@ -90,12 +88,10 @@ class Trainer:
         else:
             self._network = perceptron = Perceptron(sizes, activation, self._random)
             self.sizes = perceptron.sizes
-        if batch < mesh.size:
-            raise SystolicaError(f"{mesh.size} chips need a batch of at least {mesh.size}")
-        self._plan, graph = self._planned(
-            mesh, loss, [freeze] if isinstance(freeze, str) else freeze
+        frozen = [freeze] if isinstance(freeze, str) else freeze
+        self._plan, self.program = compile_step(
+            self._network, target, mesh, batch, self.optimizer, loss, frozen, is_precise
         )
-        self.program = self._compiled(graph, target)
         self.losses: list[float] = []
         """Of every step so far."""
         self._divergence: str | None = None
@@ -104,59 +100,6 @@ class Trainer:
         self._device.load(self.program.image)
         self.backend = self._device.name
         self._write_state(self._network.parameters)
-
-    def _planned(self, mesh: Mesh, loss: str, frozen: Sequence[str]) -> tuple[StepPlan, Graph]:
-        """The plan, and chip 0's graph. Parameters that have no gradient are left out."""
-        trained, rows = list(self._network.parameters), -(-self.batch // mesh.size)
-        for pattern in frozen:
-            matches = [
-                n
-                for n in self._network.parameters
-                if n == pattern or fnmatch.fnmatchcase(n, pattern)
-            ]
-            if not matches:
-                raise unknown("parameter", pattern, self._network.parameters)
-            trained = [name for name in trained if name not in matches]
-        while True:
-            forward = self._network.forward(rows, trained)
-            ends = [x for x in (*forward.inputs, forward.outputs[0]) if x.name not in trained]
-            counts = {x.tensor.shape[:1] for x in ends}
-            if (
-                len(counts) > 1
-                or counts == {()}
-                or ends[-1].tensor.rank < 1 + (loss == "cross_entropy")
-            ):
-                shapes = ", ".join(f"{x.name!r} has {x.tensor.shape}" for x in ends)
-                raise SystolicaError(
-                    f"the model's inputs and first output must count examples along their first "
-                    f"axis, and any classes lie along its last, but {shapes}"
-                )
-            turns = -(-rows // ends[0].tensor.shape[0])
-            plan = StepPlan(forward, trained, turns, loss, self.optimizer, mesh, self._is_precise)
-            graph, unused = plan.graph(0)
-            if graph.problems:
-                raise Refusal(graph.problems)
-            if not unused:
-                return plan, graph
-            trained = [name for name in trained if name not in unused]
-
-    def _compiled(self, first: Graph, target: Config) -> SliceProgram:
-        mesh, chips, starts = self._plan.mesh, [], []
-        for chip in range(mesh.size):
-            graph = self._plan.graph(chip)[0] if chip else first
-            chips.append(program := compile_graph(to_primitives(graph, None, target), target))
-            index = mesh.index(chip, mesh.axes(mesh.axis_names))
-            shared = {"inputs": program.inputs[-2:], "outputs": program.outputs[:1]}
-            shared["states"] = tuple(s for s in program.states if not s.name.startswith("bucket"))
-            starts.append(
-                {
-                    group: [
-                        (index * b.shape[0] * (b not in whole), 0) for b in getattr(program, group)
-                    ]
-                    for group, whole in shared.items()
-                }
-            )
-        return SliceProgram.of(chips, mesh.topology, starts)
 
     def _read_state(self) -> dict[str, np.ndarray]:
         """Each parameter by its name, what the optimizer has for it as `NAME/KIND`, and its own

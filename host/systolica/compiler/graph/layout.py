@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import Graph, Node, Primitive, Rewriter, Shape, Tensor
+from ...ops.fused_attention import FusedAttention
 from ...ops.matmul import ArrayMatMul
 from ...ops.movement import Reshape, Transpose, reshape, transpose
 from .strides import Layout
@@ -96,6 +97,9 @@ class _Assigner(Rewriter):
         else:
             if isinstance(op, ArrayMatMul):
                 tensor, order = self.matrices(node, op, inputs)
+            elif isinstance(op, FusedAttention):
+                tensor = self.add(op, *map(self.by_one_transposition, inputs))
+                order = tuple(range(y.rank))
             else:
                 tensor, order = self.in_any_order(node, op, inputs)
             self._laid[y] = _Laid(tensor, Layout.stored(y.shape, order))

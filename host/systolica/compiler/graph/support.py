@@ -6,6 +6,7 @@ from systolica_hdl.config import Config
 
 from ...ir import Graph, Node, Problem, Refusal, is_float
 from ...ops.cache import DynamicSlice, DynamicUpdateSlice, Scan
+from ...ops.fused_attention import FusedAttention
 from ...ops.movement import IndexedLoad
 from ...ops.product import ArrayProduct
 from .simplify import remove_dead_nodes
@@ -36,7 +37,8 @@ def float_layers(graph: Graph) -> list[str]:
 
 def _lacks(node: Node, graph: Graph, config: Config) -> Iterator[tuple[str, str]]:
     """Each reason why the chip cannot run a primitive, with its remedy."""
-    has_them = config.bfloat16 if isinstance(node.op, ArrayProduct) else config.has_float_lanes
+    multiplies = isinstance(node.op, ArrayProduct | FusedAttention)
+    has_them = config.bfloat16 if multiplies else config.has_float_lanes
     if not has_them and _has_floats(node):
         otherwise = _CONVERT_AGAIN if graph.runtime.is_tflite else _QUANTIZE
         cause = graph.float_causes.get(node.layer)

@@ -12,7 +12,7 @@ from systolica_hdl.isa import Segment
 from ...ir import Tensor
 from ..kernels.ir import GatherKernel, GroupedKernel, Kernel, size_bytes
 from ..kernels.program import Cursor, KernelProgram, ScanLoop
-from ..limits import require_segment
+from ..limits import PAGE_BYTES, require_segment, within_one_page
 from ..loops import round_up
 from .constants import reusable_constants
 
@@ -179,7 +179,9 @@ def allocate(program: KernelProgram) -> Placement:
     external = (program.inputs, program.outputs, [state.before for state in program.states])
     for segment, tensors in zip(sizes, external, strict=True):
         for tensor in tensors:
-            places[tensor] = Place(segment, round_up(sizes[segment], config.port_bytes))
+            start = round_up(sizes[segment], config.port_bytes)
+            require_segment(segment, start + size_bytes(tensor), config)
+            places[tensor] = Place(segment, within_one_page(start, size_bytes(tensor)))
             sizes[segment] = places[tensor].address + size_bytes(tensor)
     places |= {state.after: places[state.before] for state in program.states}
     places |= {x: replace(places[at.cache], cursor=at) for x, at in program.cursors.items()}
@@ -191,6 +193,8 @@ def allocate(program: KernelProgram) -> Placement:
 
     tables = {holder(kernel.table.tensor) for kernel in kernels if isinstance(kernel, GatherKernel)}
     buffer, work = Allocator(), Allocator()
+    for page in range(round_up(state_bytes + 1, PAGE_BYTES), config.memory_bytes, PAGE_BYTES):
+        work.take(page - state_bytes, 0, -1, len(kernels))  # so that no tensor lies across it
     live = _live_ranges(map(holders, kernels), program.loops)
     # Grouped products stream their weights past resident operands, and need little scratch space.
     streams = any(isinstance(kernel, GroupedKernel) for kernel in kernels)

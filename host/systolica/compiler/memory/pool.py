@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable
 
-from systolica_hdl.config import SHORT_ADDRESS_BITS, Config
+from systolica_hdl.config import Config
 from systolica_hdl.isa import Segment
 
-from ..limits import require_segment
+from ..limits import require_segment, within_one_page
 from ..loops import round_up
 
 
@@ -26,9 +26,7 @@ class ConstantPool:
             data = make()
             start = round_up(len(self.data), self._config.alignment)
             require_segment(Segment.CONSTANTS, start + len(data), self._config)
-            # A scalar register is added to an offset's low bits, and does not carry.
-            if start + len(data) > (boundary := round_up(start + 1, 1 << SHORT_ADDRESS_BITS)):
-                start = boundary
+            start = within_one_page(start, len(data))
             self._offsets[key] = start
             self.data += bytes(start - len(self.data))
             self.data += data
