@@ -9,6 +9,7 @@ from systolica_hdl.topology import Topology
 from . import toolchain
 from .device import MAX_CYCLES, Device
 from .slices import LinkErrors, SliceDevice
+from .waveforms import WaveformSource
 
 BACKENDS = ("golden", "amaranth", "verilator", "serial")
 BOARD_PRESET = "ulx3s"
@@ -39,14 +40,14 @@ def open_device(
     config: Config,
     backend: str | None = None,
     *,
-    vcd: str | PathLike[str] | None = None,
+    vcd: WaveformSource | None = None,
     stall_seed: int | None = None,
     port: str | PathLike[str] | None = None,
     max_cycles: int = MAX_CYCLES,
 ) -> Device:
     """A chip of this configuration: by default in Verilator if that is present, else in Amaranth.
 
-    `vcd` gets a waveform, with a GTKWave save file beside it. With `stall_seed`, external memory
+    `vcd` gets a waveform, with the viewers' files beside it. With `stall_seed`, external memory
     stalls at random, which changes cycle counts and nothing else. `port` is the serial port of a
     board. A run on the RTL is stopped after `max_cycles`.
     """
@@ -84,7 +85,7 @@ def open_slice(
     topology: Topology,
     backend: str | None = None,
     *,
-    vcd: str | PathLike[str] | None = None,
+    vcd: WaveformSource | None = None,
     stall_seed: int | None = None,
     link_errors: LinkErrors | None = None,
     max_cycles: int = MAX_CYCLES,

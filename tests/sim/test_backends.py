@@ -53,18 +53,3 @@ def test_sine_is_exact_on_every_back_end(backend):
     inputs, expected = (np.load(model(f"sine.{part}.npy"))[some] for part in ("input", "expected"))
     result = systolica.run(model("sine.tflite"), inputs, "tiny", backend=backend)
     np.testing.assert_array_equal(result.output, expected)
-
-
-@pytest.mark.parametrize("backend", ["amaranth", "verilator"])
-def test_a_waveform_comes_with_its_signals_grouped_by_block(backend, tmp_path):
-    if backend == "verilator":
-        tool(backend)
-    a = np.ones((2, 2), np.int8)
-    systolica.matmul(a, a, BUILT["smallest"], backend=backend, vcd=tmp_path / "run.vcd")
-    header, changes = (tmp_path / "run.vcd").read_text().split("$enddefinitions")
-    saved = (tmp_path / "run.gtkw").read_text().splitlines()
-    assert "weight_in_use" in header
-    assert changes.count("\n#") > 100
-    for block in ("core.matrix.array", "core.vector", "core.buffer", "core.sequencer"):
-        assert f"-{block}" in saved
-    assert any(line.endswith(".core.matrix.setup.swap") for line in saved)

@@ -83,19 +83,24 @@ def bursts_in_flight(config: Config) -> int:
     return max(2, config.reads_in_flight // BURST_INTERVAL_CYCLES)
 
 
-def uncovered_latency(config: Config) -> str | None:
-    """Advice, if memory answers so late that a port runs out of reads in flight and stands idle."""
+def reads_to_cover_latency(config: Config) -> int:
+    """The chip's `reads_in_flight` if they keep its ports busy, and else a number that would."""
     beats_per_cycle = max(
         config.port_rate / config.port_bytes,
         min(1, config.weight_bytes_per_cycle / config.weight_port_bytes),
     )
     needed = math.ceil((memory_cycles(config) + READ_TURNAROUND_CYCLES) * beats_per_cycle)
-    if needed <= config.reads_in_flight:
+    return config.reads_in_flight if needed <= config.reads_in_flight else needed + -needed % 16
+
+
+def uncovered_latency(config: Config) -> str | None:
+    """Advice, if memory answers so late that a port runs out of reads in flight and stands idle."""
+    if (needed := reads_to_cover_latency(config)) == config.reads_in_flight:
         return None
     return (
         f"reads_in_flight={config.reads_in_flight} does not cover the memory's latency of "
         f"{config.memory_latency_cycles} cycles, so the port will stand idle; "
-        f"use --set reads_in_flight={min(needed + -needed % 16, MAX_READS_IN_FLIGHT)}"
+        f"use --set reads_in_flight={min(needed, MAX_READS_IN_FLIGHT)}"
     )
 
 

@@ -52,15 +52,16 @@ def estimate(
 
 def estimate_model(model: Model, options: Options) -> Result:
     """What `estimate` does, with its keywords gathered in `options`."""
+    origin = model, options.for_compiling()
     if language := as_language_model(model):
-        return _estimate_language_model(language, options)
+        return replace(_estimate_language_model(language, options), origin=origin)
     if not isinstance(model, Program | Graph) and is_table(model):
         from ..importers.table import import_table
 
         model = import_table(model)
     program = build_program(model, options)
     options.report_progress("estimating")
-    return _estimate_program(program)
+    return replace(_estimate_program(program), origin=origin)
 
 
 def _estimate_language_model(model: Program | PathSource, options: Options) -> LanguageEstimate:

@@ -1,6 +1,6 @@
 """A product of two matrices, as a model of one layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +35,7 @@ def matmul(
     backend: str | None = None,
     port: PathSource | None = None,
     vcd: PathSource | None = None,
+    vcd_cycles: Sequence[int] | None = None,
     check: bool = False,
     stall_seed: int | None = None,
     max_cycles: int = MAX_CYCLES,

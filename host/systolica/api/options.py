@@ -61,6 +61,8 @@ class Options:
     carry_state: bool = False
     check: bool = False
     vcd: PathSource | None = None
+    vcd_cycles: Sequence[int] | None = None
+    vcd_layer: str | int | None = None
     switching: bool = False
     link_errors: LinkErrors | None = None
     stall_seed: int | None = None
@@ -87,15 +89,43 @@ class Options:
             raise SystolicaError(
                 "switching is counted in a simulator; choose amaranth or verilator"
             )
+        self._check_waveform()
         if self.backend == "golden" and (self.check or self.vcd):
             wanted = "a check against the golden model" if self.check else "a waveform"
             raise SystolicaError(f"{wanted} needs an RTL back end: amaranth or verilator")
+
+    def _check_waveform(self) -> None:
+        parts = (self.vcd_cycles is not None) + (self.vcd_layer is not None)
+        if parts and not self.vcd:
+            raise SystolicaError("a window of cycles or a layer is for a waveform; give --vcd too")
+        if parts > 1:
+            raise SystolicaError("a waveform holds a window of cycles or a layer, not both")
+        if self.switching and (parts or str(self.vcd).lower().endswith(".fst")):
+            raise SystolicaError("switching is counted in a whole VCD file; ask for that or none")
+        if self.vcd_cycles is not None and not self.waveform_cycles:
+            raise SystolicaError(
+                f"a waveform's cycles are a first one from 0 up and a later end, such as 100:300, "
+                f"not {self.vcd_cycles!r}"
+            )
+
+    @property
+    def waveform_cycles(self) -> range | None:
+        """`vcd_cycles`, which is a range or its two ends, as a range."""
+        match self.vcd_cycles:
+            case range(start=first, stop=end) | (Integral() as first, Integral() as end):
+                return range(int(first), int(end)) if int(first) >= 0 else None
+        return None
 
     @property
     def mesh(self) -> Mesh | None:
         """The chips of the slice, or None if there is only one chip."""
         mesh = None if self.slice is None else Mesh.of(self.slice)
         return mesh if mesh and mesh.size > 1 else None
+
+    def for_compiling(self) -> Self:
+        """Only those that say what is compiled, but for the chip and the batch."""
+        kept = ("sizes", "constants", "output_tensors", "weights", "context", "slice", "partitions")
+        return type(self)(**{name: getattr(self, name) for name in (*kept, "taps")})
 
     def report_progress(self, activity: str, fraction: float | None = None) -> None:
         if self.on_progress:

@@ -40,6 +40,8 @@ def run(
     backend: str | None = None,
     port: PathSource | None = None,
     vcd: PathSource | None = None,
+    vcd_cycles: Sequence[int] | None = None,
+    vcd_layer: str | int | None = None,
     taps: Taps = (),
     check: bool = False,
     switching: bool = False,
@@ -56,6 +58,9 @@ def run(
     before left. `backend` is `golden`, `amaranth`, `verilator`, or `serial` for the board on
     `port`: by default Verilator if it is present, else Amaranth.
 
+    `vcd` is a file for the waveform, in FST if its name ends so. It can be cut to the first run's
+    `vcd_cycles`, such as `(100, 300)`, or to one `vcd_layer`, by name or number.
+
     With `check`, a result that is not the golden model's raises a `Divergence` that names the
     first instruction to differ. `stall_seed` makes memory stall at random, which changes the
     cycles and nothing else. `switching` counts the RTL's bit toggles, a proxy for energy. A run of
@@ -66,7 +71,8 @@ def run(
     `link_errors` damages what the chips send, which changes the cycles and nothing else.
     """
     options = Options.from_keywords(locals())
-    return run_program(build_program(model, options, inputs), inputs, options)
+    result = run_program(build_program(model, options, inputs), inputs, options)
+    return replace(result, origin=(model, options.for_compiling()))
 
 
 def run_program(program: Program, inputs: Inputs, options: Options) -> Result:

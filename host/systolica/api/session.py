@@ -13,28 +13,30 @@ import numpy as np
 
 from systolica_hdl.config import ConfigSource
 from systolica_hdl.errors import SystolicaError
-from systolica_hdl.isa import Segment
+from systolica_hdl.isa import Engine, Segment
 from systolica_sim.backends import open_device, open_slice
 from systolica_sim.device import MAX_CYCLES, Device, DoesNotFit, Measurement
 from systolica_sim.slices import LinkErrors
+from systolica_sim.waveforms import LayerNames, Waveform
 
 from ..files.inputs import Inputs
 from ..files.outputs import Outputs, PathSource, protecting_inputs
 from ..runtime.mesh import Partitions, SliceSource
+from ..runtime.profile import profile
 from ..runtime.program import Program
 from ..runtime.result import Result
 from ..runtime.slice_program import JoinedChips, SliceProgram
 from ..runtime.tensors import Examples, host_conversions, reset_states
-from .compiling import build_program
+from .compiling import build_program, layer_names
 from .divergence import Divergence, locate_divergence, locate_in_slice
 from .loading import Model
 from .options import Constants, OnProgress, Options, Sizes, Taps
 
 
-def _open_backend(program: Program, options: Options) -> Device:
+def _open_backend(program: Program, options: Options, waveform: Waveform | None = None) -> Device:
     """A device for the program: one chip, or a slice's chips joined as one."""
     simulation: dict[str, Any] = {
-        "vcd": options.vcd,
+        "vcd": waveform,
         "stall_seed": options.stall_seed,
         "max_cycles": options.max_cycles,
     }
@@ -49,6 +51,15 @@ def _open_backend(program: Program, options: Options) -> Device:
     # A simulator is built as the target. A board need only have what the program uses.
     config = program.config if options.backend == "serial" else program.target
     return open_device(config, options.backend, port=options.port, **simulation)
+
+
+def _layers_by_engine(program: Program) -> LayerNames:
+    """A program that branches on its data has no fixed instructions, and so gets no names."""
+    names: dict[Engine, list[str]] = {}
+    with suppress(SystolicaError):
+        for _, op, layer in program.issued() if program.layers else ():
+            names.setdefault(op.engine, []).append(program.layers[layer].name)
+    return names
 
 
 class Runner:
@@ -80,7 +91,7 @@ class Runner:
                 f"a batch of {batch} carries the state of {batch} streams; give each call one "
                 f"example for each, not {examples.count} in all"
             )
-        device = self._loaded_device()
+        device = self._loaded_device(inputs)
         output_segments: list[bytes] = []
         measurements: list[Measurement | None] = []
 
@@ -98,6 +109,7 @@ class Runner:
             self._has_state = False  # a run that faults leaves no state worth keeping
             measurement = device.run(report_progress if self._instruction_count else None)
             self._has_state = True
+            self._require_dumped_cycles(measurement)
             measurements = measurements or [measurement]
             output_segments.append(device.read(Segment.OUTPUT))
             if self._golden:
@@ -119,6 +131,14 @@ class Runner:
             chip_measurements=device.measurements if isinstance(device, JoinedChips) else (),
         )
 
+    def _require_dumped_cycles(self, measurement: Measurement | None) -> None:
+        window = self._options.waveform_cycles
+        if window and measurement and window.start >= measurement.counters.cycles:
+            raise SystolicaError(
+                f"the run ends at cycle {measurement.counters.cycles:,}, before the waveform's "
+                f"first, {window.start:,}"
+            )
+
     def reset(self) -> None:
         """Let the next example start from the model's first state."""
         self._has_state = False
@@ -137,7 +157,7 @@ class Runner:
         else:
             self._resources.__exit__(kind, error, traceback)
 
-    def _loaded_device(self) -> Device:
+    def _loaded_device(self, inputs: Inputs) -> Device:
         """The back end, opened on first use so that bad inputs are refused before a slow build."""
         if self._closed:
             raise SystolicaError("the session is closed; open a new one")
@@ -147,13 +167,34 @@ class Runner:
             options.report_progress(f"connecting to {options.port}" if options.port else building)
             with ExitStack() as resources:
                 resources.push(lambda _, failure, __: self._outputs.finish(failure))
-                vcd = self._outputs.file(Path(options.vcd)) if options.vcd else None
-                device = _open_backend(self.program, replace(options, vcd=vcd))
+                waveform = None
+                if options.vcd:
+                    path = self._outputs.file(Path(options.vcd))
+                    chips = getattr(self.program, "chips", [self.program])
+                    waveform = Waveform(
+                        path, self._dumped_cycles(inputs), [*map(_layers_by_engine, chips)]
+                    )
+                device = _open_backend(self.program, options, waveform)
                 resources.enter_context(device)
                 for chip in filter(None, (device, self._golden)):
                     chip.load(self.program.image)
                 self._device, self._resources = device, resources.pop_all()
         return self._device
+
+    def _dumped_cycles(self, inputs: Inputs) -> range | None:
+        """Those for the waveform. A layer's are found by a first run that writes none."""
+        options, names = self._options, [layer.name for layer in self.program.layers]
+        if options.vcd_layer is None:
+            return options.waveform_cycles
+        (name,) = layer_names([options.vcd_layer], names)
+        with Runner(self.program, replace(options, vcd=None, vcd_layer=None, check=False)) as first:
+            device = first._loaded_device(inputs)
+            device.write(Segment.INPUT, Examples.of(self.program, inputs).input_segment(0))
+            reset_states(self.program, device)
+            window = profile(self.program, device.run())[names.index(name)].window
+        if not window:
+            raise SystolicaError(f"layer {name} takes no cycles of its own; choose another")
+        return window
 
     def _first_mismatch(self, device: Device, golden: Device, output: bytes) -> str | None:
         """Run the golden model, and describe the first element on which the device differs."""
@@ -176,7 +217,7 @@ class Runner:
         self._options.report_progress("looking for the first difference")
         # The search copies the on-chip memories out, and a board may have no room for them.
         program = self.program
-        options = replace(self._options, backend=backend, vcd=None, link_errors=None)
+        options = replace(self._options, backend=backend, link_errors=None)
         one_chip = program.chips[0] if isinstance(program, SliceProgram) else program
         with _open_backend(one_chip, options) as fresh, suppress(DoesNotFit):
             if isinstance(program, SliceProgram):
@@ -209,6 +250,8 @@ class Session(Runner):
         backend: str | None = None,
         port: PathSource | None = None,
         vcd: PathSource | None = None,
+        vcd_cycles: Sequence[int] | None = None,
+        vcd_layer: str | int | None = None,
         taps: Taps = (),
         check: bool = False,
         stall_seed: int | None = None,

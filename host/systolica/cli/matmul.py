@@ -16,6 +16,7 @@ from .options import (
     SliceName,
     Stats,
     Vcd,
+    VcdCycles,
     Wrap,
     parse_options,
 )
@@ -40,6 +41,7 @@ def command(
     backend: Backend = None,
     port: Port = None,
     vcd: Vcd = None,
+    vcd_cycles: VcdCycles = None,
     stats: Stats = None,
     check: Check = False,
 ) -> None:

@@ -126,7 +126,21 @@ Port = Annotated[
         help="The board's serial port, for --backend serial. A model is compiled for that board.",
     ),
 ]
-Vcd = Annotated[Path | None, Option(metavar="FILE.vcd", help="Write a waveform.")]
+Vcd = Annotated[
+    Path | None,
+    Option(
+        "--vcd",
+        "--waveform",
+        metavar="FILE.vcd|FILE.fst",
+        help="Write a waveform, and beside it views for GTKWave and Surfer.",
+    ),
+]
+VcdCycles = Annotated[
+    str | None, Option(metavar="FIRST:END", help="Keep only these cycles in the waveform.")
+]
+VcdLayer = Annotated[
+    str | None, Option(metavar="LAYER", help="Keep only this layer's, by name or number.")
+]
 Stats = Annotated[Path | None, Option(metavar="FILE.json", help="Write the figures, for scripts.")]
 Check = Annotated[
     bool,
@@ -149,6 +163,7 @@ def parse_options(arguments: Mapping[str, Any], **overrides: Any) -> "Options":
         "sizes": _parse_sizes(given("sizes")),
         "constants": _parse_constants(given("constants")),
         **_parse_slice(given("slice"), given("wrap", False), given("shards")),
+        "vcd_cycles": _parse_cycles(given("vcd_cycles")),
         "on_pass": print_pass if given("print_ir") else None,
     }
     return Options.from_keywords({**arguments, **parsed, **overrides})
@@ -167,6 +182,15 @@ def parse_settings(settings: list[str] | None) -> dict[str, object]:
         except tomllib.TOMLDecodeError:
             values[key] = text  # the config says what the key takes
     return values
+
+
+def _parse_cycles(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    ends = [part.strip().replace(",", "").replace("_", "") for part in text.split(":")]
+    if len(ends) != 2 or not all(map(str.isdecimal, ends)):
+        raise SystolicaError(f"--vcd-cycles takes FIRST:END, such as 100:300, not {text!r}")
+    return int(ends[0]), int(ends[1])
 
 
 def _parse_sizes(sizes: list[str] | None) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """`systolica report`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,6 +66,15 @@ def command(
         ),
     ] = None,
     inputs: InputFiles = None,
+    advice: Annotated[
+        bool | None,
+        Option(
+            "--advice/--no-advice",
+            show_default=False,
+            help="End with the changes that would gain most. That compiles the model about seven "
+            "times more. Default: yes, but for a language model.",
+        ),
+    ] = None,
     array: Annotated[
         bool,
         Option("--array", help="Step through A times B, or an example, in each cell of the RTL."),
@@ -104,15 +114,26 @@ def command(
                 if backend or inputs:
                     program = build_program(files[0], options, inputs)
                     result = run_program(program, _one_batch(program, inputs), options)
+                    result = replace(result, origin=(files[0], options.for_compiling()))
                 else:
                     result = estimate_model(files[0], options)
                 progress("drawing", None)
-                write_report(result, page, title=files[0].name, perfetto=trace)
+                write_report(
+                    result,
+                    page,
+                    title=files[0].name,
+                    perfetto=trace,
+                    advice=advice,
+                    on_progress=progress,
+                )
             console.print_summary(result)
             if isinstance(result, LanguageEstimate):
                 beside = output.with_stem(f"{output.stem}-prefill")
                 write_report(
-                    result.prefill, staging.file(beside), title=f"{files[0].name}: prefill"
+                    result.prefill,
+                    staging.file(beside),
+                    title=f"{files[0].name}: prefill",
+                    advice=False,
                 )
                 print(console.printable(f"The prompt's last run is in {beside}."))
     print(console.printable(f"Wrote {output}{f' and {perfetto}' if perfetto else ''}."))

@@ -26,6 +26,8 @@ from .options import (
     SliceName,
     Stats,
     Vcd,
+    VcdCycles,
+    VcdLayer,
     Wrap,
     parse_options,
 )
@@ -63,6 +65,8 @@ def command(
     backend: Backend = None,
     port: Port = None,
     vcd: Vcd = None,
+    vcd_cycles: VcdCycles = None,
+    vcd_layer: VcdLayer = None,
     stats: Stats = None,
     check: Check = False,
     switching: Annotated[

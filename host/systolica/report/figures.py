@@ -3,9 +3,9 @@
 The page's scripts compute no figure: they choose units and lay these out. Percentages are text
 already, so that they round as the command's do.
 
-A slice's engines and counters are chip 0's, and each chip and link has a lane of its own.
-Its roof and its issued MACs are those of all chips, as
-its useful MACs are, and every chip is taken to do what chip 0 does.
+A slice's engines and counters are chip 0's, and each chip and link has a lane of its own. Its roof
+and its issued MACs are those of all chips, as its useful MACs are, and every chip is taken to do
+what chip 0 does.
 """
 
 from collections import Counter
@@ -13,7 +13,9 @@ from dataclasses import asdict
 
 from systolica_hdl.isa import Space, engines
 from systolica_hdl.isa.footprint import capacity, unit_name
+from systolica_sim.stalls import state_in_words
 
+from ..api.advising import Advice
 from ..assembly import describe_config
 from ..runtime.profile import LayerProfile, shares
 from ..runtime.result import ARRAY_STATES
@@ -22,11 +24,14 @@ from .timeline import Span, Timeline
 
 _LEAST_SHARE_SHOWN = 0.0005
 """A smaller share would read as 0.0%."""
+_PIECES_OF_ADVICE = 3
 _SLOPE_MARGIN = 1.01
 """A point that is closer to the roof's slope than this looks as if it lay on it."""
 
 
-def figures(timeline: Timeline, title: str) -> dict[str, object]:
+def figures(
+    timeline: Timeline, title: str, advice: list[Advice] | None = None
+) -> dict[str, object]:
     result, config, counters = timeline.result, timeline.config, timeline.counters
     layers = layer_rows(timeline)
     # A port for weights adds to the rate of all traffic, and is the only one that weights use.
@@ -52,6 +57,9 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
             _layer(row, profile, counters.cycles)
             for row, profile in zip(layers, result.layers, strict=True)
         ],
+        "other_bytes": _other_bytes(timeline, layers),
+        "operators": _operators_by_time(layers),
+        "advice": advice and [_advice(each) for each in advice[:_PIECES_OF_ADVICE]],
         "traffic": "weight_bytes" if config.has_weight_port else "moved_bytes",
         "rooflines": {
             traffic: _roofline(timeline, layers, traffic, rate) for traffic, rate in rates.items()
@@ -67,11 +75,32 @@ def figures(timeline: Timeline, title: str) -> dict[str, object]:
     }
 
 
+def _other_bytes(timeline: Timeline, layers: list[LayerRow]) -> list[tuple[str, int]]:
+    """The bytes that the counters have and no layer does, by their cause."""
+    counters = timeline.counters
+    rest = counters.read_bytes + counters.written_bytes - sum(row.moved_bytes for row in layers)
+    code = min(len(timeline.result.program.image.code), rest)
+    return [("The program's own code", code), ("The unused ends of whole beats", rest - code)]
+
+
+def _operators_by_time(layers: list[LayerRow]) -> list[str]:
+    cycles = Counter[str]()
+    for layer in layers:
+        cycles[layer.operator] += layer.cycles
+    return [operator for operator, _ in cycles.most_common()]
+
+
+def _advice(advice: Advice) -> dict[str, object]:
+    change, cycles, gain = advice
+    return {"words": change.words, "flags": change.flags, "cycles": cycles, "gain": f"{gain:.2f}"}
+
+
 def _array_lane(timeline: Timeline, name: str) -> dict[str, object]:
     states = sorted({state for _, _, state in timeline.states})
     return {
         "name": name,
         "names": states,
+        "words": list(map(state_in_words, states)),
         "cycles": [start for start, _, _ in timeline.states],
         "states": [states.index(state) for _, _, state in timeline.states],
     }
@@ -125,11 +154,12 @@ def _non_matrix_causes(layers: list[LayerRow], cycles: int) -> list[tuple[str, s
 
 
 def _layer(layer: LayerRow, profile: LayerProfile, run_cycles: int) -> dict[str, object]:
-    waits = ((cause, _percent(share)) for cause, share in profile.wait_shares.items())
+    cause, share = next(iter(profile.wait_shares.items()), ("", None))
     return asdict(layer) | {
         "utilization_text": _percent(layer.utilization) if layer.utilization else "",
         "share_of_run": _percent(layer.cycles / run_cycles),
-        "longest_wait": next(waits, None),
+        "longest_wait": share,
+        "longest_wait_text": f"{cause.replace('_', ' ')} {_percent(share)}" if cause else "",
     }
 
 
@@ -139,6 +169,7 @@ def _roofline(
     """Speeds in MACs a cycle against intensities in MACs for each byte of `traffic`.
 
     A point's `layer` is None for the whole model, and its `intensity` if it moves no such bytes.
+    It is memory-bound if its intensity is below the ridge.
     """
     program, chips = timeline.result.program, timeline.chips
     rate = chips * chip_bytes_per_cycle
@@ -156,6 +187,7 @@ def _roofline(
                 "layer": index,
                 "intensity": macs / size if size else None,
                 "speed": macs / cycles,
+                "bound": "memory" if macs * rate < size * program.peak_macs else "compute",
                 "above_slope": size / cycles > _SLOPE_MARGIN * rate,
             }
             for index, macs, cycles, size in work

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from systolica_hdl.isa import MatrixMultiply, ReadWeights
+from systolica_hdl.isa import MatrixMultiply, Segment
 from systolica_hdl.isa.geometry import active_cycles
 
 from ..runtime.profile import LayerProfile, moved_bytes
@@ -13,7 +13,8 @@ from .timeline import Span, Timeline
 
 @dataclass(frozen=True, kw_only=True)
 class LayerRow:
-    """One layer's figures. Its instructions, if it has any, ran from cycle `start` to `end`."""
+    """One layer's figures. If it has cycles, they lie from `start` to `end`. `weight_bytes` are all
+    that it reads of the constants, whether they go to the weight FIFO or through the buffer."""
 
     name: str
     operator: str
@@ -55,11 +56,15 @@ def _row(layer: LayerProfile, spans: list[Span], timeline: Timeline) -> LayerRow
         issued_macs=issued_macs,
         padded_macs=max(issued_macs - layer.macs, 0),
         moved_bytes=layer.moved_bytes,
-        weight_bytes=sum(moved_bytes(op, config) for op in ops if isinstance(op, ReadWeights)),
+        weight_bytes=sum(
+            moved_bytes(op, config)
+            for op in ops
+            if getattr(op, "segment", None) == Segment.CONSTANTS
+        ),
         cycles=cycles,
         utilization=layer.utilization or 0.0,
         waits=waits,
         cycles_by_state=by_state,
-        start=min((span.started for span in spans), default=None),
-        end=max((span.retired for span in spans), default=None),
+        start=layer.window.start if layer.window else None,
+        end=layer.window.stop if layer.window else None,
     )

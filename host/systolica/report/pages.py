@@ -1,14 +1,18 @@
 """The two pages. Users' text enters them as JSON alone, and their scripts set it as text."""
 
+from importlib.resources import files
+
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
 
 from systolica_hdl.errors import SystolicaError
 
+from ..api.advising import advise
+from ..api.options import OnProgress
 from ..files.inputs import read_array
 from ..files.outputs import Outputs, PathSource
-from ..runtime.result import Result
+from ..runtime.result import LanguageEstimate, Result
 from .figures import figures
 from .perfetto import trace_text
 from .timeline import Timeline
@@ -18,13 +22,26 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def write_report(
-    result: Result, path: PathSource, *, title: str = "Report", perfetto: PathSource | None = None
+    result: Result,
+    path: PathSource,
+    *,
+    title: str = "Report",
+    perfetto: PathSource | None = None,
+    advice: bool | None = None,
+    on_progress: OnProgress | None = None,
 ) -> None:
-    """Write the page for an estimate or an RTL run and, if `perfetto` names a file, its trace."""
+    """Write the page for an estimate or an RTL run and, if `perfetto` names a file, its trace.
+
+    With `advice` it ends with the changes of hardware or batch that would gain most. Finding those
+    compiles the model several times, so for a language model it is not the default.
+    """
+    if advice is None:
+        advice = not isinstance(result, LanguageEstimate)
     with Outputs() as staging:
         page, trace = staging.file(path), staging.file(perfetto) if perfetto else None
         timeline = Timeline(result)
-        page.write_text(_render("report", figures(timeline, title)), encoding="utf-8")
+        data = figures(timeline, title, advise(result, on_progress) if advice else None)
+        page.write_text(_render("report", data), encoding="utf-8")
         if trace:
             trace.write_text(trace_text(timeline), encoding="utf-8")
 
@@ -51,10 +68,16 @@ def write_array_page(
             "latency": recording.latency_cycles,
             "loads": recording.loads,
             "swaps": recording.swaps,
+            "deskew": recording.deskew.tolist(),
             "cells": {name: plane.tolist() for name, plane in recording.cells.items()},
         }
         page.write_text(_render("array", data), encoding="utf-8")
 
 
+def _embedded(name: str) -> str:
+    """A library's file as it is: it is no template."""
+    return (files(__package__) / "templates" / "vendor" / name).read_text("utf-8")
+
+
 def _render(page: str, data: object) -> str:
-    return _TEMPLATES.get_template(f"{page}.html.j2").render(data=data)
+    return _TEMPLATES.get_template(f"{page}.html.j2").render(data=data, embedded=_embedded)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from systolica_hdl.isa import engines
 from systolica_hdl.isa.footprint import unit_name
+from systolica_sim.stalls import state_in_words
 
 from ..files.outputs import Outputs, PathSource
 from ..runtime.result import Result
@@ -43,9 +44,7 @@ def _events(timeline: Timeline) -> Iterator[dict[str, object]]:
     ):
         yield {"ph": "M", "tid": thread, "name": "thread_name", "args": {"name": name}}
     for start, end, state in timeline.states:
-        working = state == "active" or state.startswith("weight_")
-        name = state.replace("_", " ") if working else f"waits for {state}"
-        yield complete(_ARRAY_THREAD, name, start, end) | {"cat": "array"}
+        yield complete(_ARRAY_THREAD, state_in_words(state), start, end) | {"cat": "array"}
     layers = timeline.result.program.layers
     for span in timeline.spans:
         thread = _FIRST_ENGINE_THREAD + span.op.engine

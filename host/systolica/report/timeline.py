@@ -7,6 +7,7 @@ from itertools import pairwise
 from systolica_hdl.errors import SystolicaError
 from systolica_hdl.isa import Engine, EngineInstruction, Send, Space
 from systolica_hdl.isa.footprint import footprint
+from systolica_sim.stalls import intervals
 
 from ..assembly.disassembler import format_instruction
 from ..runtime.program import Layer
@@ -62,8 +63,7 @@ class Timeline:
             if result.estimated
             else f"Measured on the RTL in {result.backend.capitalize()}"
         )
-        changes = [*dict([(0, "instructions"), *trace.array]).items(), (self.counters.cycles, "")]
-        self.states = [(at, end, name) for (at, name), (end, _) in pairwise(changes) if at < end]
+        self.states = list(intervals(trace, self.counters.cycles).merged())
 
         self.spans: list[Span] = []
         times = {

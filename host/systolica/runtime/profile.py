@@ -14,13 +14,9 @@ from systolica_hdl.config import Config
 from systolica_hdl.isa import Engine, Instruction, ReadWeights, Transfer, UnknownBranch
 from systolica_hdl.isa.geometry import stored_bytes
 from systolica_sim.device import Measurement, Trace
+from systolica_sim.stalls import Intervals, intervals
 
 from .program import Program
-
-_WAIT_CAUSES = [
-    Engine[name] for name in ["VECTOR", "STORE", "LOAD", "RECEIVE", "SEND", "WEIGHTS", "MATRIX"]
-]
-"""When the array is idle and several engines are busy, the first in this list is the cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +24,7 @@ class LayerProfile:
     """One layer's work, traffic and time.
 
     `moved_bytes` went to or from external memory. `waits` splits the cycles in which the array was
-    not active by their cause, the longest first.
+    not active by their cause, the longest first. `window` is where in the run the layer lies.
     """
 
     name: str
@@ -39,6 +35,7 @@ class LayerProfile:
     cycles: int | None = None
     utilization: float | None = None
     waits: dict[str, int] | None = None
+    window: range | None = None
 
     @property
     def wait_shares(self) -> dict[str, float]:
@@ -65,12 +62,13 @@ def profile(program: Program, measurement: Measurement | None) -> list[LayerProf
 
     timings: list[dict] = [{}] * len(moved)
     if measurement and measurement.trace and any(owners.values()):
-        by_layer = _cycles_by_layer(
-            measurement.trace, measurement.counters.cycles, owners, len(moved)
-        )
+        trace, count = measurement.trace, len(moved)
+        run = intervals(trace, measurement.counters.cycles)
+        owner = _owners(run, trace, owners, count)
+        states, windows = _cycles_by_state(run, owner, count), _windows(run, owner, trace, owners)
         timings = [
-            _timing(states, layer.macs / program.peak_macs)
-            for layer, states in zip(program.layers, by_layer, strict=True)
+            _timing(states[k], layer.macs / program.peak_macs) | {"window": windows.get(k)}
+            for k, layer in enumerate(program.layers)
         ]
     return [
         LayerProfile(**vars(layer), moved_bytes=size, **timing)
@@ -95,39 +93,40 @@ def _timing(states: dict[str, int], ideal_cycles: float) -> dict:
     }
 
 
-def _cycles_by_layer(
-    trace: Trace, cycles: int, owners: dict[Engine, list[int]], layers: int
-) -> list[dict[str, int]]:
-    """For each layer, its cycles by the array's state."""
-    changes = [(0, "instructions"), *trace.array]
-    events = [*trace.started.values(), *trace.retired.values(), [at for at, _ in changes], [cycles]]
-    edges = np.unique(np.concatenate(events).astype(np.int64).clip(0, cycles))
-    times = edges[:-1]
-
-    def count_by_then(moments: list[int] | np.ndarray) -> np.ndarray:
-        return np.searchsorted(moments, times, side="right")
-
-    state = np.array([name for _, name in changes], object)[
-        count_by_then([at for at, _ in changes]) - 1
-    ]
-    finished_at = np.zeros(layers, np.int64)
-    for engine in _WAIT_CAUSES:
-        started, retired = trace.started.get(engine, []), trace.retired.get(engine, [])
-        for layer, at in zip(owners[engine], retired, strict=False):
+def _owners(
+    run: Intervals, trace: Trace, layers: dict[Engine, list[int]], count: int
+) -> np.ndarray:
+    """The layer that each interval belongs to. `layers` has those of each engine's instructions."""
+    finished_at = np.zeros(count, np.int64)
+    for engine, own in layers.items():
+        for layer, at in zip(own, trace.retired.get(engine, []), strict=False):
             finished_at[layer] = max(finished_at[layer], at)
-        # An array with nothing to run is really waiting for whichever engine is at work.
-        state[(state == "instructions") & (count_by_then(started) > count_by_then(retired))] = (
-            engine.name.lower()
-        )
+    owner = run.count_by_then(np.maximum.accumulate(finished_at)).clip(max=finished_at.argmax())
+    if not layers[Engine.MATRIX]:
+        return owner
+    product = run.count_by_then(trace.started[Engine.MATRIX]) - 1
+    multiplying = np.take(layers[Engine.MATRIX], product, mode="clip")
+    return np.where(run.states == "active", multiplying, owner)
 
-    owner = count_by_then(np.maximum.accumulate(finished_at)).clip(max=finished_at.argmax())
-    if owners[Engine.MATRIX]:
-        product = count_by_then(trace.started[Engine.MATRIX]) - 1
-        owner = np.where(
-            state == "active", np.take(owners[Engine.MATRIX], product, mode="clip"), owner
-        )
+
+def _cycles_by_state(run: Intervals, owners: np.ndarray, count: int) -> list[dict[str, int]]:
     totals = {
-        name: np.bincount(owner, np.diff(edges) * (state == name), layers)
-        for name in sorted(set(state))
+        name: np.bincount(owners, np.diff(run.edges) * (run.states == name), count)
+        for name in sorted(set(run.states))
     }
-    return [{name: int(total[layer]) for name, total in totals.items()} for layer in range(layers)]
+    return [{name: int(total[layer]) for name, total in totals.items()} for layer in range(count)]
+
+
+def _windows(
+    run: Intervals, owners: np.ndarray, trace: Trace, layers: dict[Engine, list[int]]
+) -> dict[int, range]:
+    """From the first to the last cycle that a layer owns, or in which it computes. Its transfers
+    are left out, since they may run long before."""
+    stretches = list(zip(owners.tolist(), run.edges.tolist(), run.edges[1:].tolist(), strict=False))
+    for engine in (Engine.MATRIX, Engine.VECTOR):
+        stretches += zip(layers[engine], trace.started[engine], trace.retired[engine], strict=False)
+    windows: dict[int, range] = {}
+    for layer, start, end in stretches:
+        known = windows.get(layer, range(start, end))
+        windows[layer] = range(min(known.start, start), max(known.stop, end))
+    return windows

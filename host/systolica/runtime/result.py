@@ -1,7 +1,8 @@
 """What a run returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class Result:
     link_retries: int = 0
     chip_measurements: tuple[Measurement, ...] = ()
     """On a slice, each chip's own."""
+    origin: tuple[Any, Any] | None = field(default=None, repr=False)
+    """The model and the options that were compiled, from which a report's advice starts."""
 
     @property
     def output(self) -> np.ndarray:

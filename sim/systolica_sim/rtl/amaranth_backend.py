@@ -73,7 +73,7 @@ class AmaranthChip(Simulated):
         self._ports = [
             _AxiAdapter(getattr(chip, name), MemoryPort(t)) for name, t in self.timings.items()
         ]
-        self._cycle = self.quiet = self._last_trace = 0
+        self._ticks = self._first_tick = self._cycle = self.quiet = self._last_trace = 0
         self._links = [getattr(chip, name) for name in LINK_NAMES if config.links]
         self.done = False
         self._log: list[tuple[int, int]] = []
@@ -84,12 +84,14 @@ class AmaranthChip(Simulated):
         self._simulator.add_clock(1e-6 / config.clock_mhz)
         self._simulator.add_testbench(self._testbench)
         self._exit = ExitStack()
-        if self.vcd:
-            self._exit.enter_context(self._simulator.write_vcd(str(self.vcd)))
+        if self.waveform:
+            self._exit.enter_context(self._simulator.write_vcd(str(self.waveform.raw_path)))
 
-    def close(self) -> None:
+    def release(self) -> None:
         self._exit.close()
-        super().close()
+
+    def run_ticks(self) -> range:
+        return range(self._first_tick, self._first_tick + self._cycle)
 
     def read_register(self, name: str) -> int:
         axi = self._chip.s_axil
@@ -184,7 +186,7 @@ class AmaranthChip(Simulated):
         trace = ctx.get(self._chip.activity.as_value())
         if trace & BUSY_MASK:
             if not self._last_trace & BUSY_MASK:
-                self._cycle = 0
+                self._first_tick, self._cycle = self._ticks, 0
             if trace & PULSES_MASK or (trace ^ self._last_trace) & (ARRAY_STATE_MASK | BUSY_MASK):
                 self._log.append((self._cycle, trace))
             self._cycle += 1
@@ -192,6 +194,6 @@ class AmaranthChip(Simulated):
                 port.cycle(ctx, self.memory)
         active = trace & ACTIVITY_MASK or not all(port.model.idle for port in self._ports)
         self.quiet = 0 if active or trace != self._last_trace else self.quiet + 1
-        self._last_trace = trace
+        self._last_trace, self._ticks = trace, self._ticks + 1
         await ctx.tick("sync")
         self.done = bool(ctx.get(self._chip.irq)) and not trace & BUSY_MASK

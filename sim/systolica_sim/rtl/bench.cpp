@@ -34,7 +34,8 @@ struct PortTiming {
 
 struct Settings {
   int64_t busy, pulses, array, signs_of_life;  // masks on the trace port
-  int64_t quiet_cycles, period_ps;
+  int64_t quiet_cycles, period_fs;
+  int64_t dump_from, dump_until;  // cycles of the first run; if both are 0, the waveform has all
   PortTiming ports[CHANNELS + WEIGHT_PORT];
 };
 
@@ -188,6 +189,8 @@ struct Bench {
     chip = std::make_unique<Vsystolica>(&context);
 #if VM_TRACE
     chip->trace(&vcd, 99);
+    vcd.set_time_unit("ps");
+    vcd.set_time_resolution("ps");
     vcd.open(waveform);
 #endif
     Vsystolica& c = *chip;
@@ -217,11 +220,17 @@ struct Bench {
 #endif
   }
 
+  bool is_dumped() const {
+    if (!runs) return settings.dump_from < 0 || !settings.dump_until;
+    int64_t now = ticks - first_tick;
+    return !settings.dump_until || (runs == 1 && settings.dump_from <= now && now < settings.dump_until);
+  }
+
   void edge(bool level) {
     chip->clk = level;
     chip->eval();
 #if VM_TRACE
-    vcd.dump(static_cast<uint64_t>(half_cycles++ * settings.period_ps / 2));
+    if (is_dumped()) vcd.dump(static_cast<uint64_t>((2 * ticks + level) * settings.period_fs / 2000));
 #endif
   }
 
@@ -229,7 +238,7 @@ struct Bench {
     int64_t trace = chip->activity;
     bool busy = trace & settings.busy;
     if (busy) {
-      if (!(last_trace & settings.busy)) cycle = 0;
+      if (!(last_trace & settings.busy)) cycle = 0, first_tick = ticks, runs++;
       if (trace & settings.pulses || (trace ^ last_trace) & (settings.array | settings.busy))
         log.insert(log.end(), {cycle, trace});
       cycle++;
@@ -241,6 +250,7 @@ struct Bench {
     last_trace = trace;
     edge(0);
     edge(1);
+    ticks++;
   }
 
   // An idle register file takes a request at once.
@@ -271,7 +281,7 @@ struct Bench {
 #endif
   Memory memory{};
   std::vector<MemoryPort> ports;
-  int64_t half_cycles = 0, cycle = 0, quiet = 0, last_trace = 0;
+  int64_t ticks = 0, first_tick = 0, runs = 0, cycle = 0, quiet = 0, last_trace = 0;
   std::vector<int64_t> log, handed_over;
 };
 
@@ -310,6 +320,11 @@ EXPORT void bench_write_register(Bench* bench, uint32_t offset, uint32_t value) 
 }
 
 EXPORT int bench_advance(Bench* bench, int64_t cycles) { return bench->advance(cycles); }
+
+EXPORT void bench_run_ticks(Bench* bench, int64_t* ticks) {
+  ticks[0] = bench->first_tick;
+  ticks[1] = bench->first_tick + bench->cycle;
+}
 
 #if VM_TRACE
 // Returns the errno of any write that has failed.

@@ -23,6 +23,9 @@ class Recording:
 
     Tile t's weights enter from cycle `loads[t]`, and the rows of `a` from `swaps[t]`, one in each
     cycle. A row's sums show in `sums[cycle]` after `latency_cycles`.
+
+    `deskew[cycle, stage, column]` is a register of the delay line under a column. Column c has
+    `size - 1 - c` of them, and the rest are 0.
     """
 
     size: int
@@ -30,6 +33,7 @@ class Recording:
     loads: list[int]
     swaps: list[int]
     cells: dict[str, np.ndarray]
+    deskew: np.ndarray
     sums: np.ndarray
 
     def product(self, rows: int, columns: int) -> np.ndarray:
@@ -59,7 +63,8 @@ def record(a: np.ndarray, b: np.ndarray) -> Recording:
     design = Fragment.get(array, None)
     grid = design.find_subfragment("grid")
     probes = [_probes(grid.find_subfragment(f"cell_{r}_{c}")) for r, c in np.ndindex(size, size)]
-    samples, sums = [], []
+    delays = _registers(design.find_subfragment("deskew"))
+    samples, sums, deskew = [], [], np.zeros((cycles, size - 1, size), np.int64)
 
     async def bench(ctx: SimulatorContext) -> None:
         for cycle in range(cycles):
@@ -70,6 +75,10 @@ def record(a: np.ndarray, b: np.ndarray) -> Recording:
             ctx.set(array.rows, int(valid[cycle]))
             samples.append([[ctx.get(probe) for probe in cell] for cell in probes])
             sums.append([ctx.get(column) for column in array.sums])
+            for column in range(size):
+                stages = (signal for name, signal in delays.items() if f"lane{column}_" in name)
+                for stage, signal in enumerate(stages):
+                    deskew[cycle, stage, column] = ctx.get(signal.as_signed())
             await ctx.tick("sync")
 
     simulator = Simulator(design)
@@ -83,15 +92,19 @@ def record(a: np.ndarray, b: np.ndarray) -> Recording:
         loads=loads,
         swaps=swaps,
         cells=dict(zip((*_REGISTERS, *_FLAGS), planes, strict=True)),
+        deskew=deskew,
         sums=np.array(sums),
     )
 
 
+def _registers(block: Any) -> dict[str, Signal]:
+    """Registers are not ports, and Amaranth has no public way to look one up by name."""
+    return {signal.name: signal for signal in block.statements["sync"]._lhs_signals()}
+
+
 def _probes(cell: Any) -> list[Signal]:
     """A cell's signals, in the order of `_REGISTERS` and then `_FLAGS`."""
-    # A cell's registers are not ports, and Amaranth has no public way to look one up by name.
-    registers = {signal.name: signal for signal in cell.statements["sync"]._lhs_signals()}
-    wave = cell.origins[0].east
+    registers, wave = _registers(cell), cell.origins[0].east
     return [*(registers[name] for name in _REGISTERS), *(wave[flag] for flag in _FLAGS)]
 
 

@@ -2,8 +2,6 @@
 
 from abc import abstractmethod
 from enum import IntEnum
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from systolica_hdl.registers import ArrayState
 
 from ..device import MAX_CYCLES, Progress, Trace
 from ..driver import Chip
-from .gtkwave import write_save_file
+from ..waveforms import RecordedRun, Waveform, WaveformSource
 from .memory import port_timings
 
 
@@ -48,14 +46,15 @@ class Simulated(Chip):
         self,
         config: Config,
         *,
-        vcd: str | PathLike[str] | None = None,
+        vcd: WaveformSource | None = None,
         stall_seed: int | None = None,
         max_cycles: int = MAX_CYCLES,
     ) -> None:
         require_buildable(config)
         super().__init__(config, max_cycles=max_cycles)
         self.memory = memoryview(b"")
-        self.vcd = None if vcd is None else Path(vcd)
+        self.waveform = None if vcd is None else Waveform.of(vcd)
+        self._recorded: list[RecordedRun] = []
         self.timings = port_timings(config, stall_seed)
         # Longer than any pipeline: a chip that shows no activity for so long is deadlocked.
         self.quiet_cycles = 2 * config.array_size + 200
@@ -71,6 +70,14 @@ class Simulated(Chip):
         """A (cycle of the run, trace port) row for each cycle since the last call in which an
         instruction started or retired, or the array's state changed."""
 
+    @abstractmethod
+    def run_ticks(self) -> range:
+        """The simulator's ticks, counted from its start, in which the last run was busy."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """End the simulation, and close the file that it writes."""
+
     def clear_memory(self, size: int) -> None:
         self.memory = np.zeros(size, np.uint8).data  # a page takes room only once it is used
 
@@ -81,6 +88,7 @@ class Simulated(Chip):
         self.memory[address : address + len(data)] = data
 
     def start(self) -> None:
+        self._record_run()
         self.take_events()
         self._events, self._retired = [], 0
         super().start()
@@ -116,6 +124,20 @@ class Simulated(Chip):
         array = zip(cycles[changed].tolist(), map(names.__getitem__, states[changed]), strict=True)
         return Trace(started=pulses("started"), retired=pulses("retired"), array=list(array))
 
+    def _record_run(self) -> None:
+        if self.waveform and self._events:
+            ticks = self.run_ticks()
+            self._recorded.append(RecordedRun(ticks.start, len(ticks), self.trace()))
+            self._events = []
+
     def close(self) -> None:
-        if self.vcd and self.vcd.is_file():
-            write_save_file(self.vcd)
+        self._record_run()
+        waveform, self.waveform = self.waveform, None
+        self.release()
+        if waveform:
+            waveform.finish(self._recorded, 1e-6 / self.config.clock_mhz)
+
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        if kind is KeyboardInterrupt:  # finishing a waveform takes time
+            self.waveform = None
+        self.close()

@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
-from os import PathLike
-from pathlib import Path
 from typing import Any, ClassVar
 
 from systolica_hdl.config import Config
@@ -15,6 +13,7 @@ from systolica_hdl.topology import Topology
 
 from ..device import MAX_CYCLES, ChipFault, Hang, Measurement, Progress
 from ..slices import LinkErrors, SliceDevice
+from ..waveforms import Waveform, WaveformSource
 from .amaranth_backend import AmaranthChip, LinkInput
 from .simulated import Simulated, StopReason
 from .verilator_backend import VerilatorChip
@@ -22,7 +21,7 @@ from .wires import Wire, wire_settings
 
 
 class SimulatedSlice(SliceDevice):
-    """Chip 0's waveform goes to `vcd`, and each other's beside it, with its number in the name."""
+    """Each chip has a waveform of its own."""
 
     chip_type: ClassVar[type[Simulated]]
 
@@ -31,7 +30,7 @@ class SimulatedSlice(SliceDevice):
         config: Config,
         topology: Topology,
         *,
-        vcd: str | PathLike[str] | None = None,
+        vcd: WaveformSource | None = None,
         stall_seed: int | None = None,
         link_errors: LinkErrors | None = None,
         max_cycles: int = MAX_CYCLES,
@@ -41,7 +40,7 @@ class SimulatedSlice(SliceDevice):
         self.chips: Sequence[Any] = [
             self.chip_type(
                 config,
-                vcd=Path(vcd).with_stem(f"{Path(vcd).stem}.chip{k}") if vcd and k else vcd,
+                vcd=None if vcd is None else Waveform.of(vcd).for_chip(k),
                 stall_seed=None if stall_seed is None else stall_seed + k,
                 max_cycles=max_cycles,
             )

@@ -18,7 +18,8 @@ import numpy as np
 
 from systolica_hdl.errors import SystolicaError
 
-_TOP = ("top", "systolica")
+from ..waveforms import vcd
+
 _SHELL = "shell"
 _MEMORY_WORD = re.compile(r"\[\d+\]$")
 _MAX_BUFFERED_CHANGES = 1 << 20
@@ -76,43 +77,28 @@ def _hash_cycles(cycles: np.ndarray) -> np.ndarray:
     return cycles
 
 
-def _declarations(lines: Iterator[bytes]) -> tuple[dict[bytes, _Signal], bytes | None]:
+def _signals(header: vcd.Header) -> tuple[dict[bytes, _Signal], bytes | None]:
     """The chip's signals by their codes, each under its innermost name, and the clock's code."""
     signals: dict[bytes, _Signal] = {}
-    scopes: list[str] = []
     clocks: list[bytes] = []
-    for line in lines:
-        match line.decode(errors="replace").split():
-            case ["$scope", _, name, *_]:
-                scopes.append(name)
-            case ["$upscope", *_]:
-                del scopes[-1:]
-            case ["$var", "wire" | "reg", width, text, name, *_] if scopes[1:2] and (
-                scopes[1] in _TOP
-            ):
-                code, path = text.encode(), (*scopes[2:], name)
-                if name == "clk":
-                    clocks.append(code)
-                elif not _MEMORY_WORD.search(name) and (
-                    code not in signals or len(path) > len(signals[code].path)
-                ):
-                    signals[code] = _Signal(path, int(width))
-            case ["$enddefinitions", *_]:
-                break
+    for each in header.variables:
+        if each.block is None or each.kind == "string" or _MEMORY_WORD.search(each.name):
+            continue
+        path = (*each.block, each.name)
+        if each.name == "clk":
+            clocks.append(each.code)
+        elif each.code not in signals or len(path) > len(signals[each.code].path):
+            signals[each.code] = _Signal(path, each.bits)
     return {c: s for c, s in signals.items() if c not in clocks}, next(iter(clocks), None)
 
 
 def _time_steps(lines: Iterator[bytes]) -> Iterator[dict[bytes, bytes]]:
     """The values that change at each moment, by code."""
     values: dict[bytes, bytes] = {}
-    for line in lines:
-        kind = line[:1]
-        if kind == b"b":
-            value, _, code = line[1:].partition(b" ")
-            values[code.rstrip()] = value
-        elif kind in b"01":
-            values[line[1:].rstrip()] = kind
-        elif kind == b"#":
+    for code, value in vcd.values(lines):
+        if code:
+            values[code] = value
+        else:
             yield values
             values = {}
     yield values
@@ -121,9 +107,9 @@ def _time_steps(lines: Iterator[bytes]) -> Iterator[dict[bytes, bytes]]:
 def count_switching(waveform: str | PathLike[str]) -> Switching:
     """The activity in a VCD file that either simulator wrote, from its first cycle to its last."""
     cycle = buffered = 0
-    # pyvcd's reader refuses some names that the simulators write.
+    signals, clock = _signals(header := vcd.read_header(Path(waveform)))
     with Path(waveform).open("rb") as lines:
-        signals, clock = _declarations(lines)
+        lines.seek(header.size)
         for values in _time_steps(lines) if clock else ():
             if values.get(clock or b"") == b"1":
                 if buffered > _MAX_BUFFERED_CHANGES:

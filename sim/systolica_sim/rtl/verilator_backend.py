@@ -28,6 +28,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "bench_read_register": (c_uint32, [c_void_p, c_uint32]),
     "bench_write_register": (None, [c_void_p, c_uint32, c_uint32]),
     "bench_advance": (c_int, [c_void_p, c_int64]),
+    "bench_run_ticks": (None, [c_void_p, POINTER(c_int64)]),
     "bench_take_events": (c_int64, [c_void_p, POINTER(c_void_p)]),
 }
 _FABRIC_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
@@ -45,35 +46,43 @@ class VerilatorChip(Simulated):
     def __init__(self, config: Config, *, library: Path | None = None, **options: Any) -> None:
         super().__init__(config, **options)
         self.poll_interval_cycles = max(100, 4_000_000 // config.cells)
-        self.library = ctypes.CDLL(str(library or chip_library(config, waveforms=bool(self.vcd))))
+        self._dumps = self.waveform is not None
+        self.library = ctypes.CDLL(str(library or chip_library(config, waveforms=self._dumps)))
         functions = _FUNCTIONS | (_FABRIC_FUNCTIONS if config.links else {})
         for name, (result, arguments) in functions.items():
             function = getattr(self.library, name)
             function.restype, function.argtypes = result, arguments
-        period_ps = round(1e6 / config.clock_mhz)
+        period_fs = round(1e9 / config.clock_mhz)
+        dumped = (self.waveform and self.waveform.dumped_cycles) or range(0)
         settings = [
             BUSY_MASK,
             PULSES_MASK,
             ARRAY_STATE_MASK,
             ACTIVITY_MASK,
             self.quiet_cycles,
-            period_ps,
+            period_fs,
+            dumped.start,
+            dumped.stop,
         ]
         settings += [value for timing in self.timings.values() for value in timing]
         waveform = None
-        if self.vcd:
-            self.vcd.touch()  # Verilator ignores a file that it cannot open
-            waveform = os.fsencode(self.vcd)
+        if self.waveform:
+            self.waveform.raw_path.touch()  # Verilator ignores a file that it cannot open
+            waveform = os.fsencode(self.waveform.raw_path)
         self.bench = self.library.bench_open((c_int64 * len(settings))(*settings), waveform)
 
-    def close(self) -> None:
+    def release(self) -> None:
         if self.bench:
             try:
                 self._flush_waveform()
             finally:
                 self.library.bench_close(self.bench)
                 self.bench = None
-            super().close()
+
+    def run_ticks(self) -> range:
+        ticks = (c_int64 * 2)()
+        self.library.bench_run_ticks(self.bench, ticks)
+        return range(*ticks)
 
     def clear_memory(self, size: int) -> None:
         super().clear_memory(size)
@@ -96,5 +105,5 @@ class VerilatorChip(Simulated):
         return np.frombuffer(rows, np.int64).reshape(-1, 2)
 
     def _flush_waveform(self) -> None:
-        if self.vcd and (error := self.library.bench_flush_waveform(c_void_p(self.bench))):
+        if self._dumps and (error := self.library.bench_flush_waveform(c_void_p(self.bench))):
             raise OSError(error, os.strerror(error))

@@ -2,7 +2,6 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const range = (length) => Array.from({ length }, (_, index) => index);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const hue = (index) => `--hue${index % 6}`;
 
 // Children that are strings become text nodes: nothing on these pages is parsed as markup.
 function filled(node, attributes, children) {

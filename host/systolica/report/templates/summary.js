@@ -1,8 +1,6 @@
 // The headline figures and the two breakdowns, and what the other parts share.
 // Every figure comes from figures.py. These scripts only choose units and lay them out.
 const { layers } = data;
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 const rough = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 // Control characters are spelt out, so that a name cannot reorder or hide the text beside it.
@@ -22,26 +20,22 @@ const KINDS = {
 };
 const kindOf = (state) => (state in KINDS ? state : "other");
 
+// The operators that take longest have colours of their own, and all the others share the last.
+const COLOURED_OPERATORS = 7;
+const operatorColour = (rank) => `--operator${Math.min(rank, COLOURED_OPERATORS)}`;
+
 layers.forEach((layer, index) => {
   layer.index = index;
+  layer.colour = operatorColour(data.operators.indexOf(layer.operator));
   layer.name = visible(layer.name);
   layer.operator = visible(layer.operator);
 });
 
-function showTip(event, lines) {
-  const tip = $("tip");
-  tip.hidden = !lines;
-  if (!lines) return;
-  tip.replaceChildren(...lines.map((line) => html("div", {}, line)));
-  const below = event.clientY + 16;
-  const fits = below + tip.offsetHeight < innerHeight;
-  tip.style.left = `${clamp(event.clientX + 12, 0, innerWidth - 460)}px`;
-  tip.style.top = `${fits ? below : below - 28 - tip.offsetHeight}px`;
-}
+const titleOf = (layer) => `#${layer.index} ${layer.name}`;
 
 // Each part is [colour, amount, label].
 function bar(parts) {
-  const all = sum(parts.map(([, amount]) => amount)) || 1;
+  const all = d3.sum(parts, ([, amount]) => amount) || 1;
   const pieces = parts.map(([colour, amount, label]) =>
     html("div", {
       style: `width: ${(100 * amount) / all}%; background: var(--${colour})`,
@@ -99,4 +93,25 @@ function breakdown(id, amounts, looks) {
     padded: ["padded", "Padded"],
     issued: ["other", "Issued; the program states no useful MACs"],
   });
+
+  const named = data.operators.slice(0, COLOURED_OPERATORS).map(visible);
+  if (data.operators.length > COLOURED_OPERATORS) named.push("all others");
+  for (const [rank, name] of named.entries()) {
+    const swatch = html("i", { style: `background: var(${operatorColour(rank)})` });
+    $("operators").append(html("span", {}, swatch, name || "the program"));
+  }
+
+  const others = data.other_bytes.map(([cause, count]) => `${cause}: ${whole(count)}.`);
+  $("other-bytes").textContent = [
+    `The layers move ${whole(d3.sum(layers, (layer) => layer.moved_bytes))} bytes.`,
+    ...others,
+    `In all, as in the headline: ${whole(data.moved_bytes)}.`,
+  ].join(" ");
+
+  $("advice-section").hidden = !data.advice;
+  if (data.advice?.length === 0) $("advice-note").textContent = "No change that was tried gains anything.";
+  for (const { words, flags, cycles, gain } of data.advice ?? []) {
+    const outcome = `: ${whole(cycles)} cycles an example, ${gain} times as fast.`;
+    $("advice").append(html("li", {}, html("b", {}, words), outcome, html("code", {}, flags)));
+  }
 }
