@@ -16,7 +16,7 @@ WRITES_IN_FLIGHT = 3
 NARROW = SimpleNamespace(
     port_bytes=WIDTH_BYTES, bus_address_bits=32, burst_beats=16, reads_in_flight=6
 )
-"""What the managers read of a config. No chip's port is so narrow, but it keeps the proofs quick."""
+"""What the managers read of a config. No chip's port is so narrow, but it keeps proofs quick."""
 BURST = burst_layout(NARROW)
 
 

@@ -91,6 +91,12 @@ class Harness:
         self.m.d.comb += constant.eq(AnyConst(len(Value.cast(constant))))
         return constant
 
+    def choice(self, shape=1):
+        """A value that the solver chooses anew in each cycle."""
+        choice = Signal(shape, src_loc_at=1)
+        self.m.d.comb += choice.eq(AnySeq(len(choice)))
+        return choice
+
     def past(self, value, cycles=1):
         """`value` as it was `cycles` ago, or 0 if there has been a reset since."""
         for _ in range(cycles):
@@ -109,6 +115,9 @@ class Harness:
         count = Signal(bits, src_loc_at=1)
         self.m.d.sync += count.eq(count + up - down)
         return count
+
+    def assume_held(self, valid, ready, payload):
+        self.assume(valid & (payload == self.past(payload)), when=self.past(valid & ~ready))
 
     def check_held(self, valid, ready, payload):
         """What is offered stays offered and unchanged until it is taken."""

@@ -2,11 +2,22 @@
 
 import pytest
 
-from tests.formal import accumulation, axi, bursts, fifos, links, tokens
+from tests.formal import (
+    accumulation,
+    axi,
+    bursts,
+    fifos,
+    interlock,
+    line_buffers,
+    links,
+    queues,
+    tokens,
+    unpacking,
+)
 from tests.formal.harness import Bug, Harness
 from tests.formal.solver import solve, warm_up
 
-TOPICS = fifos, accumulation, tokens, axi, bursts, links
+TOPICS = fifos, queues, accumulation, tokens, interlock, line_buffers, unpacking, axi, bursts, links
 PROOFS = [proof for topic in TOPICS for proof in topic.PROOFS]
 each_proof = pytest.mark.parametrize("proof", PROOFS, ids=lambda proof: proof.name)
 

@@ -79,8 +79,8 @@ class Unpacker(Block):
         start: Value = Mux(has_header, self._header_bytes, 0)
         if self._groups > 1:
             after_header = stored[8 * self._header_bytes :]
-            stored = wire(m, Mux(has_header, after_header, stored[: len(after_header)]))
-            start = Const(0)
+            groups = wire(m, Mux(has_header, after_header, stored[: len(after_header)]))
+            stored, start = groups, Const(0)
         weights = []
         for k in range(self._groups):
             m.submodules[f"group{k}"] = group = shared(platform, GroupDecoder)
@@ -131,7 +131,8 @@ class Unpacker(Block):
         header_due = Signal(init=1)  # always, unless two rows share one
         knows_codes = Signal()  # the first header has been read, as that of rows with no bytes
         is_fixed = wire(m, fixed_code.any())
-        has_header, primed = wire(m, header_due & ~is_fixed), wire(m, knows_codes | is_fixed)
+        has_header = wire(m, header_due & ~is_fixed)
+        primed = wire(m, knows_codes | is_fixed)
         ended = Signal()  # the stream's final row has left the FIFO
 
         lane_bits = lanes.bit_length() - 1

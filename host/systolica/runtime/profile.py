@@ -120,11 +120,15 @@ def _cycles_by_state(run: Intervals, owners: np.ndarray, count: int) -> list[dic
 def _windows(
     run: Intervals, owners: np.ndarray, trace: Trace, layers: dict[Engine, list[int]]
 ) -> dict[int, range]:
-    """From the first to the last cycle that a layer owns, or in which it computes. Its transfers
-    are left out, since they may run long before."""
+    """The cycles that span what a layer owns, its products and its last vector instruction. Its
+    transfers, and the filling of its lookup table, may come long before."""
+
+    def runs(engine: Engine) -> list[tuple[int, int, int]]:
+        return list(zip(layers[engine], trace.started[engine], trace.retired[engine], strict=False))
+
     stretches = list(zip(owners.tolist(), run.edges.tolist(), run.edges[1:].tolist(), strict=False))
-    for engine in (Engine.MATRIX, Engine.VECTOR):
-        stretches += zip(layers[engine], trace.started[engine], trace.retired[engine], strict=False)
+    stretches += runs(Engine.MATRIX)
+    stretches += {stretch[0]: stretch for stretch in runs(Engine.VECTOR)}.values()
     windows: dict[int, range] = {}
     for layer, start, end in stretches:
         known = windows.get(layer, range(start, end))

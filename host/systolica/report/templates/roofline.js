@@ -56,7 +56,7 @@ function drawRoofline() {
   text("memory-bound", left + 4, bottom - 6).attr("text-anchor", "start");
   text("compute-bound", right - 4, bottom - 6).attr("text-anchor", "end");
   text(`MACs per ${$("traffic").value === "weight_bytes" ? "weight " : ""}byte`, (left + right) / 2, height - 4);
-  text("MACs per cycle").attr("transform", `translate(11,${(top + bottom) / 2}) rotate(-90)`);
+  text("MACs per cycle", 0, 0).attr("transform", `translate(11,${(top + bottom) / 2}) rotate(-90)`);
 
   function note({ layer, intensity, speed, bound }) {
     const perByte = intensity === null ? "no such bytes" : `${rough(intensity)} MACs per byte`;

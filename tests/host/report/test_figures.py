@@ -1,63 +1,40 @@
+"""What the report's page says, against the result and the command."""
+
 import json
-import shutil
+import re
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 import systolica
-from systolica.cli import main
 from systolica.demo import digits_graph
 from systolica.report.figures import figures
 from systolica.report.occupancy import Access, occupancy
 from systolica.report.timeline import Timeline
+from systolica_hdl.config import PRESETS
 from systolica_hdl.isa import Space
 from systolica_hdl.isa.footprint import Region
-from systolica_sim.rtl.sampler import record
-from tests.support.needs import ROOT, model, need
+from tests.host.report.reading import DENSE, column, numbers, report, texts
+from tests.support.needs import model
 from tests.support.tools import tool
 
-DENSE = ROOT / "examples" / "dense_layer.s"
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>\"'&amp; {{ 7*7 }} ${x} é"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    need(path := shutil.which("chromium"), "chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-
-
 @pytest.fixture
-def visit(browser):
-    """Opens a page, which must raise no error, log nothing and fetch nothing."""
-    page, problems = browser.new_page(offline=True), []
-    for event in ("pageerror", "console", "dialog"):
-        page.on(event, lambda problem: problems.append(problem))
-    page.on("request", lambda sent: sent.is_navigation_request() or problems.append(sent))
-    yield lambda path: page.goto(path.as_uri()) and page
-    page.close()
-    assert not problems
+def table(tmp_path):
+    """A layer that waits for its weights, and one that uses each weight many times."""
+    (path := tmp_path / "layers.csv").write_text("Layer,M,N,K\nthin,1,200,300\nfat,200,60,64")
+    return path
 
 
-def report(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(["report", *map(str, arguments)])
-    return stop.value.code
-
-
-def numbers(page, selector):
-    texts = page.locator(selector).all_text_contents()
-    return [int(text.replace(",", "").replace("−", "-")) for text in texts if text]
-
-
-def test_the_page_shows_the_rtl_s_numbers_and_its_controls_work(visit, tmp_path):
+def test_the_page_shows_the_rtl_s_numbers(visit, tmp_path):
     tool("verilator")
     result = systolica.run(model("kws.tflite"), np.load(model("kws.input.npy"))[:1], "edge-64")
     counters, layers = result.measurement.counters, result.layers
-    systolica.write_report(result, tmp_path / "page.html")
+    systolica.write_report(result, tmp_path / "page.html", advice=False)
     page = visit(tmp_path / "page.html")
 
     assert page.inner_text("#source") == "Measured on the RTL in Verilator"
@@ -66,38 +43,40 @@ def test_the_page_shows_the_rtl_s_numbers_and_its_controls_work(visit, tmp_path)
     assert numbers(page, "#cycles .key :nth-child(3)") == spent
     padded = 64 * counters.active_cycles - result.macs
     assert numbers(page, "#macs .key :nth-child(3)") == [result.macs, padded]
-    assert sum(numbers(page, "#layers td:nth-child(6)")) == padded
-    assert numbers(page, "#layers td:nth-child(8)") == [layer.cycles for layer in layers]
+    assert sum(numbers(page, column(page, "Padded"))) == padded
+    assert numbers(page, column(page, "Cycles")) == [layer.cycles for layer in layers]
     assert page.locator("circle").count() == sum(layer.macs > 0 for layer in layers)
     assert page.text_content("#limits").endswith("ridge at 8")
-    page.select_option("#traffic", "weight_bytes")
-    assert "MACs per weight byte" in page.text_content("#roofline")
 
-    def window():
-        return [int(word.replace(",", "")) for word in page.inner_text("#window").split()[1::2]]
+    of_layers, *others, in_all = (
+        int(number.replace(",", ""))
+        for number in re.findall(r"\d[\d,]*\d|\d", page.inner_text("#other-bytes"))
+    )
+    assert of_layers == sum(numbers(page, column(page, "Bytes")))
+    assert of_layers + sum(others) == in_all == counters.read_bytes + counters.written_bytes
+    assert min(others) >= 0
 
-    assert window() == [0, counters.cycles]
-    page.click("#zoom-in")
-    assert window() == pytest.approx([counters.cycles / 4, counters.cycles * 3 / 4], abs=1)
-    page.hover("#timeline", position={"x": 500, "y": 115})
-    assert "matrix_multiply" in page.inner_text("#tip")
-    page.mouse.down()
-    page.hover("#timeline", position={"x": 400, "y": 115})
-    page.mouse.up()
-    assert window()[0] > counters.cycles / 4 + 1
-    page.click("th:has-text('Cycles')")
-    longest = sorted(layers, key=lambda layer: -layer.cycles)
-    assert numbers(page, "#layers td:nth-child(8)") == [layer.cycles for layer in longest]
-    page.click("tbody tr")
-    own = [span for span in Timeline(result).spans if layers[span.layer] is longest[0]]
-    assert window() == [min(s.started for s in own), max(s.retired for s in own)]
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_page_agrees_with_the_command(preset, table, visit, tmp_path, capsys):
+    assert report(table, "--config", preset, "--no-advice", "-o", tmp_path / "page.html") == 0
+    printed, page = capsys.readouterr().out, visit(tmp_path / "page.html")
+    result = systolica.estimate(table, preset)
+
+    cycles, _, utilization, *_ = page.locator("#headline b").all_text_contents()
+    assert cycles == f"{result.cycles:,}"
+    assert utilization == f"{result.utilization:.1%}"
+    assert cycles in printed
+    assert utilization in printed
+    assert texts(page, "Util.") == [f"{layer.utilization:.1%}" for layer in result.layers]
+    assert page.text_content("#limits").startswith(f"{result.program.peak_macs:,} MACs a cycle")
 
 
 @pytest.mark.parametrize(("chips", "mesh"), [(1, None), (4, "2x2")])
 def test_every_array_of_every_chip_counts(visit, tmp_path, chips, mesh):
     (table := tmp_path / "layers.csv").write_text("Layer,M,N,K\nfc,200,60,64")
     result = systolica.estimate(table, "v5e-mini", slice=mesh)
-    systolica.write_report(result, tmp_path / "page.html")
+    systolica.write_report(result, tmp_path / "page.html", advice=False)
     page = visit(tmp_path / "page.html")
 
     macs, peak = 200 * 60 * 64, chips * 4 * 8 * 8
@@ -112,16 +91,50 @@ def test_every_array_of_every_chip_counts(visit, tmp_path, chips, mesh):
     assert "4 arrays of 8×8" in page.inner_text("#hardware")
 
 
+@pytest.mark.parametrize("traffic", ["moved_bytes", "weight_bytes"])
+def test_plot_and_table_name_the_memory_bound_layers(traffic, table, visit, tmp_path):
+    assert report(table, "--config=edge-64", "--no-advice", "-o", tmp_path / "page.html") == 0
+    page = visit(tmp_path / "page.html")
+    page.select_option("#traffic", traffic)
+    assert texts(page, "Bound") == ["memory", "compute"]
+    (named,) = page.locator("#memory-bound button").all_text_contents()
+    assert "thin" in named
+    assert sorted(page.locator("#roofline .label").all_text_contents()) == ["0", "1"]
+
+
+def test_weights_that_come_through_the_buffer_count_as_weights():
+    result = systolica.estimate(model("mnist_lstm.tflite"), "edge-64")
+    shown = figures(Timeline(result), "")["layers"]
+    assert all(layer["weight_bytes"] > 0 for layer in shown if layer["macs"])
+
+
+def test_the_advice_is_what_its_flags_give(table, visit, tmp_path, capsys):
+    assert report(table, "--config=edge-64", "-o", tmp_path / "page.html") == 0
+    page = visit(tmp_path / "page.html")
+    lines = page.locator("#advice li").all_text_contents()
+    promised = [re.search(r"([\d,]+) cycles an example", line)[1] for line in lines]
+    assert len(promised) == 3
+    assert promised == sorted(promised, key=lambda text: int(text.replace(",", "")))
+    flags = page.locator("#advice code").all_text_contents()
+    for flag, cycles in zip(flags, promised, strict=True):
+        capsys.readouterr()
+        other = [*flag.split(), "--no-advice", "-o", tmp_path / "other.html"]
+        assert report(table, "--config=edge-64", *other) == 0
+        assert cycles in capsys.readouterr().out
+
+
 def test_names_stay_text(visit, tmp_path):
     result = systolica.estimate(digits_graph(), "v1")
     name = f"{HOSTILE}\u202e\ud800"
     layers = tuple(replace(layer, name=name, operator=name) for layer in result.program.layers)
     result = replace(result, program=replace(result.program, layers=layers))
-    systolica.write_report(result, tmp_path / "a.html", title=name, perfetto=tmp_path / "a.json")
+    systolica.write_report(
+        result, tmp_path / "a.html", title=name, perfetto=tmp_path / "a.json", advice=False
+    )
     page = visit(tmp_path / "a.html")
     shown = HOSTILE + r"\u{202e}\u{d800}"
     assert set(page.locator("h1, td:nth-child(2), td:nth-child(3)").all_text_contents()) == {shown}
-    page.locator("circle").last.dispatch_event("pointermove")
+    page.locator("circle").last.hover(force=True)
     assert shown in page.text_content("#tip")
     assert not page.locator("img").count()
     assert page.inner_text("#source") == "Estimated by the timing model"
@@ -167,43 +180,6 @@ def test_values_live_from_their_writer_to_their_last_reader():
         Access(8, 12, run(6, 4), run(6, 4)),  # in place
     ]
     assert occupancy(accesses, Space.BUFFER) == ([0, 1, 2, 5, 6, 12, 30], [0, 10, 14, 11, 7, 3, 0])
-
-
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (2, 3, 9), (5, 2, 5)])
-def test_the_sampled_sums_are_the_product(m, k, n):
-    rng = np.random.default_rng(k)
-    a, b = rng.integers(-256, 256, (m, k)), rng.integers(-256, 256, (k, n))
-    np.testing.assert_array_equal(record(a, b).product(m, n), a @ b)
-
-
-def test_the_array_steps_across_a_swap(visit, tmp_path):
-    a, b = np.random.default_rng(0).integers(-128, 128, (2, 4, 8))
-    a = a.T[:5]
-    np.save(tmp_path / "a.npy", a)
-    np.save(tmp_path / "b.npy", b)
-    assert report("--array", tmp_path / "a.npy", tmp_path / "b.npy", "-o", tmp_path / "p.html") == 0
-    page = visit(tmp_path / "p.html")
-    page.fill("#cycle", "11")
-    page.click("#step")
-
-    # The second tile's swap entered in cycle 9, and has crossed three diagonals.
-    row, column = np.indices((4, 4))
-    swapped = row + column < 3
-    in_use = np.where(swapped, b[:, 4:], b[:, :4])
-    assert numbers(page, ".weight_in_use") == in_use.ravel().tolist()
-    assert numbers(page, ".next_weight:not(.idle)") == b[:, 4:][~swapped].tolist()
-    assert numbers(page, ".value") == a[(7 - row - column) % 5, row].ravel().tolist()
-    assert numbers(page, ".total")[9] == a[2, :3] @ b[:3, 1]
-    assert not numbers(page, "#c td")
-    page.click("#step")
-    assert numbers(page, "#c td") == (a @ b)[0, :4].tolist()
-    page.click("#back")
-    assert page.inner_text("#now") == "cycle 12 of 22"
-    page.select_option("#pace", "150")
-    page.click("#play")
-    expect(page.locator("#now")).to_have_text("cycle 22 of 22", timeout=30_000)
-    assert numbers(page, "#c td") == (a @ b).ravel().tolist()
-    assert page.inner_text("#play") == "Play"
 
 
 @pytest.mark.parametrize(
