@@ -24,4 +24,3 @@ def row(name, config):
 for preset in ("edge-64", "edge-256"):
     header = (f"`{preset}`", "Cycles", "Array busy", "Best Ethos-U", "Its cycles", "÷ ours")
     print_table(header, (row(name, systolica.PRESETS[preset]) for name in sys.argv[1:] or NAMES))
-    print()

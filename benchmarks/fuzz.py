@@ -1,4 +1,4 @@
-"""10,000 random legal programs on random configurations, and 2,000 damaged ones."""
+"""50,000 random legal programs on random configurations, and 2,000 damaged ones."""
 
 import sys
 from collections import Counter
@@ -11,7 +11,7 @@ from tests.support.fuzz.legal import disagreement, open_machine
 
 from .support import print_table
 
-CONFIGS, LEGAL_EACH, DAMAGED_EACH = 20, 500, 100
+CONFIGS, LEGAL_EACH, DAMAGED_EACH = 20, 2500, 100
 
 failures, endings = [], Counter()
 
@@ -35,6 +35,5 @@ def row(number):
 
 
 print_table(("Seed", "Arrays", "Port bytes", "Options", "Equal"), map(row, range(CONFIGS)))
-print()
-print_table(("Damaged programs end with", "Programs"), endings.most_common())
+print_table(("A damaged program ends with", "Programs"), endings.most_common())
 sys.exit("\n\n".join(failures) or 0)

@@ -15,6 +15,8 @@ from .support import print_table, public_model, timed
 
 SINE, X, Y = public_model("sine.tflite")
 NEEDING_EXTRAS = {
+    "fst": ("run", SINE, "-i", "x.npy", "--vcd", "run.fst"),
+    "language": ("generate", "distilbert/distilgpt2", "--prompt", "Hello"),
     "onnx": ("run", public_model("mnist_int8.onnx")[0]),
     "serial": ("run", SINE, "-i", "x.npy", "--backend=serial", "--port=none"),
     "soc": ("soc",),

@@ -47,11 +47,12 @@ def rtl():
     result, seconds = timed(lambda: systolica.generate(program("int8"), PROMPT, **how))
     (run,), position = result.decoding, len(result.answers[0].prompt_tokens)
     error = systolica.estimate(result.program.at("decode", position)).batch_cycles / run.cycles - 1
-    print(
-        f"\nToken {position + 1} takes {run.cycles:,} cycles in Verilator, and the estimate is "
-        f"off by {error:+.2%}. Its logits and cache equal the golden model's. With the "
-        f"prompt, that took {seconds / 60:.1f} minutes."
-    )
+    figures = {
+        "Cycles": run.cycles,
+        "The estimate's error": f"{error:+.2%}",
+        "Time, with the prompt and the check": f"{seconds / 60:.1f} minutes",
+    }
+    print_table(("One token in int8, in Verilator", ""), figures.items())
     assert abs(error) <= 0.03 and seconds < 15 * 60
 
 
@@ -59,7 +60,8 @@ def wait():
     systolica.LanguageModel(MODEL)  # its download is not timed
     command = (tool("systolica"), "generate", MODEL, "--prompt", PROMPT, "--max-tokens", "32")
     seconds, megabytes = cost_of(*command)
-    print(f"\n32 tokens on the golden model take {seconds:.0f} s and {megabytes:,.0f} MB.")
+    figures = {"Time": f"{seconds:.0f} s", "Peak memory": f"{megabytes:,.0f} MB"}
+    print_table(("A 32-token answer on the golden model", ""), figures.items())
     assert seconds < 300 and megabytes < 4000
 
 
@@ -68,18 +70,19 @@ def slices():
         systolica.estimate("distilbert/distilgpt2", weights="bf16", slice=s) for s in (None, "2x2")
     ]
     one, four = (each.batch_cycles for each in found)
-    print(
-        f"\nOn v5e-mini in bfloat16, a distilgpt2 token is estimated at {one:,} cycles, with "
-        f"{found[0].port_share:.1%} of the port. On 2x2 it takes {four:,}: "
-        f"{one / four:.2f} times as fast."
-    )
+    rows = [
+        ("One `v5e-mini`", one, f"{found[0].port_share:.1%} of its port"),
+        ("2x2", four, f"{one / four:.2f} times as fast"),
+    ]
+    print_table(("distilgpt2 in bfloat16, estimated", "Cycles a token", ""), rows)
     assert found[0].port_share >= 0.85 and one >= 3.2 * four
 
 
 def size():
     total = systolica.synthesize("xc7", CHIP, part="xc7a100t", must_fit=False).total
-    print()
-    print_table(("", *RESOURCES.values()), [("edge-llm", *(f"{total[r]:,g}" for r in RESOURCES))])
+    print_table(
+        ("On `xc7`", *RESOURCES.values()), [("`edge-llm`", *(f"{total[r]:,g}" for r in RESOURCES))]
+    )
 
 
 PARTS = {part.__name__: part for part in (estimates, rtl, wait, slices, size)}

@@ -7,11 +7,12 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.support import damage
+from tests.support import damage, damaged_checkpoints
 
 from .support import print_table
 
-FILES_EACH, CPU_SECONDS, MEMORY_BYTES = 1000, 10, 4 << 30
+FORMATS = damage.FORMATS | damaged_checkpoints.FORMATS
+FILES, CHECKPOINTS, CPU_SECONDS, MEMORY_BYTES = 1000, 200, 10, 4 << 30
 OUTCOMES = ("Get a message", "Still work", f"Take over {CPU_SECONDS} s")
 
 
@@ -28,7 +29,7 @@ def outcome(suffix, seed):
     with TemporaryDirectory() as folder:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            return OUTCOMES[not damage.is_refused(suffix, seed, Path(folder))]
+            return OUTCOMES[not damage.is_refused(suffix, seed, Path(folder), FORMATS)]
         except OutOfTime:
             slow.append(f"{seed}.{suffix}")
             return OUTCOMES[2]
@@ -37,13 +38,14 @@ def outcome(suffix, seed):
 
 
 def row(suffix):
-    counts = Counter(outcome(suffix, seed) for seed in range(FILES_EACH))
-    return f"`.{suffix}`", *(counts[name] for name in OUTCOMES)
+    name, count = (f".{suffix}", FILES) if suffix in damage.FORMATS else (suffix, CHECKPOINTS)
+    counts = Counter(outcome(suffix, seed) for seed in range(count))
+    return f"`{name}`", *(counts[name] for name in OUTCOMES)
 
 
 slow = []
 if __name__ == "__main__":
     signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    print_table(("Damaged files", *OUTCOMES), map(row, sys.argv[1:] or damage.FORMATS))
+    print_table(("Damaged files", *OUTCOMES), map(row, sys.argv[1:] or FORMATS))
     print("\nThe slow ones, by seed:", *slow or ["none"])

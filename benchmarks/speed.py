@@ -39,5 +39,4 @@ print_table(
         )
     ),
 )
-print()
 print_table(("Export", "Time", "Memory"), map(export, ("edge-64", "v1")))

@@ -47,3 +47,4 @@ def print_table(header, rows):
     for row in rows:
         cells = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row)
         print("|", " | ".join(cells), "|", flush=True)
+    print()

@@ -120,7 +120,7 @@ def digits():
             list(trainer.epoch(x, labels, rate))
         model.load_state_dict({name: torch.tensor(x) for name, x in trainer.parameters.items()})
     accuracy = np.mean(model(torch.as_tensor(held_out)).argmax(1).numpy() == answers)
-    print(f"\nAfter five epochs the CNN reads {accuracy:.1%} of the held-out digits.")
+    print_table(("The CNN, after five epochs", ""), [("Held-out digits read", f"{accuracy:.1%}")])
     assert accuracy >= 0.97
 
 
@@ -135,8 +135,11 @@ def text():
             optimizer.step()
     ours, theirs = np.transpose(losses)
     error = np.abs(ours / theirs - 1).max()
-    print(f"\nIn 200 steps the loss falls from {ours[0]:.2f} to {ours[-1]:.2f}.")
-    print(f"It stays within {error:.1%} of PyTorch's.")
+    figures = {
+        "Its loss": f"from {ours[0]:.2f} to {ours[-1]:.2f}",
+        "The most that it differs from PyTorch's": f"{error:.1%}",
+    }
+    print_table(("The transformer, over 200 steps", ""), figures.items())
     assert error <= 0.05
 
 

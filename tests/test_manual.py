@@ -16,6 +16,7 @@ import pytest
 import typer
 
 import systolica
+from benchmarks.manual import MEASURED, write_figures
 from docs.generate import PAGES, regenerate
 from systolica.cli import COMMANDS, build_app, main
 from systolica.handoff.firmware import driver_files
@@ -111,6 +112,16 @@ def test_the_scalar_loop_gathers_its_runs():
 
 def test_generated_parts_are_current():
     assert [page for page, text in TEXTS.items() if regenerate(text) != text] == [], "make docs"
+
+
+def test_a_benchmark_writes_its_own_tables_alone(tmp_path):
+    tables = "<!-- measured: a -->\n| X | |\n| 1 |\n\n<!-- measured: b -->\n| X | |\n| 1 |\n"
+    (page := tmp_path / "page.md").write_text(tables)
+    assert write_figures("a", "| Y |\n| 3 |\n", [page]) == ["| X | |"]
+    assert not write_figures("a", "Text\n| X |  |\n| 2 |\n\n| Y |\n| 3 |\n", [page])
+    assert page.read_text() == tables.replace("| X | |\n| 1 |", "| X |  |\n| 2 |", 1)
+    named = {name for text in TEXTS.values() for name, _ in MEASURED.findall(text)}
+    assert named <= {path.stem for path in (ROOT / "benchmarks").iterdir()}
 
 
 def test_everything_is_described():

@@ -19,7 +19,6 @@ LATENCY_BATCHES = (16, 64, 200, 250, 512, 1024)
 
 def table(header, rows):
     print_table(header, rows)
-    print()
 
 
 def workloads(graphs, results):

@@ -5,9 +5,11 @@ A part stands between `<!-- generated: NAME ARGUMENT ... -->` and `<!-- end -->`
 
 import ast
 import re
+import textwrap
 from pathlib import Path
+from typing import Any
 
-from . import blocks, tables
+from . import blocks, one_matrix, tables
 
 PAGES = sorted(Path(__file__).parents[1].rglob("*.md"))
 
@@ -15,13 +17,14 @@ _PART = re.compile(r"(<!-- generated: (\w+)(.*?)-->\n)(.*?)(<!-- end -->)", re.D
 
 
 def _source(path: str, name: str) -> str:
-    """A function or a class of the project, with its decorators."""
+    """A function, a class or a `Class.method` of the project, with its decorators."""
     text = (Path(__file__).parents[2] / path).read_text(encoding="utf-8")
-    (found,) = (node for node in ast.parse(text).body if getattr(node, "name", None) == name)
+    found: Any = ast.parse(text)
+    for part in name.split("."):
+        (found,) = (node for node in found.body if getattr(node, "name", None) == part)
     first = min(node.lineno for node in (found, *found.decorator_list))
-    return "\n".join(
-        ["```python untested", *text.splitlines()[first - 1 : found.end_lineno], "```"]
-    )
+    lines = "\n".join(text.splitlines()[first - 1 : found.end_lineno])
+    return f"```python untested\n{textwrap.dedent(lines)}\n```"
 
 
 def regenerate(page: str) -> str:
@@ -34,7 +37,7 @@ def regenerate(page: str) -> str:
         elif name == "timing":
             text = blocks.timing(*arguments.split())
         else:
-            text = tables.TABLES[name]()
+            text = (tables.TABLES | one_matrix.PARTS)[name]()
         return f"{opening}{text}\n{closing}"
 
     return _PART.sub(part, page)

@@ -96,7 +96,7 @@ def test_one_layer(tmp_path):
     tool("verilator")
     program = systolica.compile(digits_graph(), CHIP)
     x, path = np.zeros(program.inputs[0].shape, program.inputs[0].dtype), tmp_path / "layer.vcd"
-    layer = systolica.run(program, x, vcd=path, vcd_layer=1).layers[1]
+    layer = systolica.run(program, x, vcd=path, vcd_layer=2).layers[2]
     wave = Wave(path)
     assert list(wave.times) == list(layer.window) and layer.window.start > 0
     assert any(text.endswith(f"@{layer.name}") for text in wave.by_cycle("by_name.vector").values())

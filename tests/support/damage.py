@@ -131,9 +131,8 @@ def with_checksum(content):
     return HEADER.pack(magic, version, zlib.crc32(body), *sizes) + body
 
 
-def damaged_program(rng):
-    """Its checksum is right, or nothing more would be read."""
-    content = program_bytes(pick(programs(), rng))
+def with_odd_parts(content, rng):
+    """A damaged `.tpu` file. Its checksum is right, or nothing more would be read."""
     magic, version, _, text_bytes, code_bytes, _ = HEADER.unpack_from(content)
     body = content[HEADER.size :]
     parts = [body[:text_bytes], body[text_bytes:][:code_bytes], body[text_bytes + code_bytes :]]
@@ -143,6 +142,10 @@ def damaged_program(rng):
         parts[1] = with_odd_words(parts[1], rng)
     body = b"".join(parts)
     return HEADER.pack(magic, version, zlib.crc32(body), *map(len, parts)) + body
+
+
+def damaged_program(rng):
+    return with_odd_parts(program_bytes(pick(programs(), rng)), rng)
 
 
 def damaged_assembly(rng):
@@ -176,9 +179,9 @@ FORMATS = {
 }
 
 
-def is_refused(suffix, seed, folder):
+def is_refused(suffix, seed, folder, formats=FORMATS):
     """Whether a damaged file gets a message. If not, it works; anything else is raised."""
-    damaged, use = FORMATS[suffix]
+    damaged, use = formats[suffix]
     (path := folder / f"{seed}.{suffix}").write_bytes(damaged(np.random.default_rng(seed)))
     try:
         use(path)

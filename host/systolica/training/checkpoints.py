@@ -77,7 +77,12 @@ class Checkpoint(NamedTuple):
             raise ValueError(f"its format is {about['format']}, and this version reads {_FORMAT}")
         np.random.default_rng().bit_generator.state = about["random"]  # which checks it
         state = {
-            name: arrays[f"arr_{k}"].astype(np.float32) for k, name in enumerate(about["names"])
+            str(name): arrays[f"arr_{k}"].astype(np.float32, casting="safe")
+            for k, name in enumerate(about["names"])
         }
-        losses, order = arrays["losses"].astype(float).tolist(), arrays["order"].astype(np.uint32)
-        return cls(dict(about["recipe"]), state, list(losses), order, about["random"])
+        losses, order = arrays["losses"].astype(float, casting="safe"), arrays["order"]
+        if not all(np.isfinite(values).all() for values in state.values()):
+            raise ValueError("its weights are not all finite")
+        if losses.ndim != 1 or order.ndim != 1 or order.dtype.kind not in "iu" or any(order < 0):
+            raise ValueError("its losses, or its order of examples, are not a list of such numbers")
+        return cls(dict(about["recipe"]), state, losses.tolist(), order, about["random"])

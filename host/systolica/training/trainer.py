@@ -80,7 +80,7 @@ class Trainer:
             raise unknown("loss", loss, LOSSES)
         self.optimizer = Optimizer.named(optimizer, momentum, weight_decay)
         self._random, self.batch, self.activation = np.random.default_rng(seed), batch, activation
-        is_precise = isinstance(sizes, str | PathLike) if precise is None else precise
+        self._is_precise = isinstance(sizes, str | PathLike) if precise is None else precise
         self._network: Network
         if isinstance(sizes, str | PathLike):
             shapes = () if examples is None else input_shapes(examples)
@@ -90,7 +90,7 @@ class Trainer:
             self.sizes = perceptron.sizes
         frozen = [freeze] if isinstance(freeze, str) else freeze
         self._plan, self.program = compile_step(
-            self._network, target, mesh, batch, self.optimizer, loss, frozen, is_precise
+            self._network, target, mesh, batch, self.optimizer, loss, frozen, self._is_precise
         )
         self.losses: list[float] = []
         """Of every step so far."""

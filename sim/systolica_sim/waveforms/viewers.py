@@ -60,9 +60,8 @@ def _wave(header: Header) -> dict[str, list[_Row]]:
     groups = {"What runs": [_Row(each, each.name) for each in (*clocks[:1], *named)]}
     registers = {}
     for each in header.variables:
-        if each.name in _CELL_REGISTERS and each.block:
-            if cell := _FIRST_ARRAY_CELL.fullmatch(".".join(each.block)):
-                registers[int(cell[2]), int(cell[1]), each.name] = each
+        if cell := _FIRST_ARRAY_CELL.fullmatch(".".join(each.block or ())):
+            registers[int(cell[2]), int(cell[1]), each.name] = each
     for column in range(CORNER):
         groups[f"Column {column}"] = [
             _Row(registers[column, row, name], f"row_{row}_{label}", is_number=True)
@@ -76,11 +75,11 @@ def _wave(header: Header) -> dict[str, list[_Row]]:
 def _by_block(header: Header) -> dict[tuple[str, ...], list[Variable]]:
     groups: dict[tuple[str, ...], list[Variable]] = defaultdict(list)
     for each in header.variables:
+        is_shallow = each.block is not None and len(each.block) <= _BLOCK_DEPTH
         if each.scopes == (NAMES_SCOPE,) or (each.name == "clk" and each.block == ()):
             groups[()].append(each)
-        elif each.block is not None and len(each.block) <= _BLOCK_DEPTH:
-            if not _INTERNAL.search(each.name):
-                groups[each.block].append(each)
+        elif is_shallow and not _INTERNAL.search(each.name):
+            groups[each.block or ()].append(each)
     return groups
 
 

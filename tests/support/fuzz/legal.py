@@ -6,7 +6,7 @@ from systolica_hdl.isa import Segment
 from systolica_hdl.topology import Topology
 from systolica_sim.backends import open_device, open_slice
 from systolica_sim.slices import LinkErrors, SliceDevice
-from tests.support.fuzz.programs import Generator
+from tests.support.fuzz.programs import FAR, Generator
 
 BAD_WIRES = LinkErrors(corrupt=0.02, drop=0.02)
 
@@ -31,6 +31,8 @@ def outcome(machine, generator, image):
     (chip,) = getattr(machine, "chips", [machine])
     chip.load(image)
     chip.write(Segment.INPUT, generator.bytes(1))
+    if generator.far:
+        chip.write(Segment.INPUT, generator.bytes(2), FAR)
     measurement = machine.run()
     return chip.read(Segment.OUTPUT) + chip.read(Segment.WORK), measurement
 
@@ -48,7 +50,8 @@ def shrink(steps, fails):
 
 def disagreement(machine, golden, seed, length=12):
     """None if a random program gives the same bytes on both, or else the text of its least part."""
-    generator = Generator(machine.config, seed, linked=isinstance(machine, SliceDevice))
+    linked, far = isinstance(machine, SliceDevice), machine.config.long_addresses and seed % 3 == 0
+    generator = Generator(machine.config, seed, linked=linked, far=far)
 
     def failure(steps):
         expected, _ = outcome(golden, generator, image := generator.image(steps))

@@ -37,15 +37,17 @@ from tests.support.fuzz.instructions import ROWS, Instructions, meet
 DATA_REGISTERS = range(1, 12)
 INDEX_REGISTER = 12
 """Those above it count the turns of loops."""
+FAR = 1 << 32
 TILE_SHAPE = ("depth", "runs", "width", "kernel[0]")
 
 
 class Generator(Instructions):
-    """With `linked`, the program is for a chip whose links lead back to itself."""
+    """With `linked`, the program is for a chip whose links lead back to itself. With `far`, the
+    input goes on above 4 GiB, and so the windows after it lie there too."""
 
-    def __init__(self, config, seed, *, table=True, linked=False):
+    def __init__(self, config, seed, *, table=True, linked=False, far=False):
         super().__init__(config, seed, table=table)
-        self.linked, self.labels = linked, itertools.count()
+        self.linked, self.far, self.labels = linked, far, itertools.count()
 
     def steps(self, count, depth=0):
         steps = []
@@ -172,12 +174,18 @@ class Generator(Instructions):
             yield store(self.spare.address, 4)
         yield Halt()
 
+    def spread(self, op):
+        """With `far`, most of the input's readers take its upper part."""
+        if self.far and getattr(op, "segment", None) == Segment.INPUT and op.offset % 3:
+            return replace(op, offset_high=1)
+        return op
+
     def image(self, steps):
-        program = [*self.prologue(), *itertools.chain(*steps), *self.epilogue()]
+        program = [*self.prologue(), *map(self.spread, itertools.chain(*steps)), *self.epilogue()]
         return Image(
             code=encode(with_waits(program, self.config), self.config),
             constants=self.bytes(0),
-            input_bytes=self.memory_bytes,
+            input_bytes=self.memory_bytes + FAR * self.far,
             output_bytes=2 * self.memory_bytes + 4 * len(DATA_REGISTERS),
             work_bytes=self.memory_bytes,
         )

@@ -1,4 +1,4 @@
-"""Fusion of float attention over long sequences, and its expansion in blocks that fit the buffer."""
+"""Fusion of float attention over long sequences, and its expansion in blocks that fit on chip."""
 
 import math
 from collections import Counter
