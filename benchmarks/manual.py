@@ -1,7 +1,7 @@
 """Writes a benchmark's tables into the manual.
 
-A table there that follows `<!-- measured: NAME -->` is replaced by the one with the same header that
-the benchmark NAME has printed.
+A table there that follows `<!-- measured: NAME -->` is replaced by the one with the same header
+that the benchmark NAME has printed.
 """
 
 import re

@@ -112,8 +112,12 @@ class Options:
     def waveform_cycles(self) -> range | None:
         """`vcd_cycles`, which is a range or its two ends, as a range."""
         match self.vcd_cycles:
-            case range(start=first, stop=end) | (Integral() as first, Integral() as end):
-                return range(int(first), int(end)) if int(first) >= 0 else None
+            case range(start=start, stop=stop) if start >= 0:
+                return range(start, stop)
+            case range():
+                return None
+            case (Integral() as first, Integral() as end) if int(first) >= 0:
+                return range(int(first), int(end))
         return None
 
     @property

@@ -49,7 +49,7 @@ class FusedAttention(Primitive):
     def roles(self, *inputs: Tensor) -> Roles:
         *_, channel, query = range(len(shape := self.shape(*inputs)))
         whole, mask = Role.WHOLE, inputs[3:]
-        matrices = [(whole, whole), (whole, query), (channel, whole)]
+        matrices: list[tuple[int | Role, ...]] = [(whole, whole), (whole, query), (channel, whole)]
         matrices += [(whole, query if each.shape[-1] > 1 else whole) for each in mask]
         return [
             (*broadcast_roles(x.shape[:-2], shape[:-2], is_constant=x.is_constant), *own)

@@ -16,7 +16,16 @@ from systolica_hdl.files import explain
 from ..files.outputs import Outputs, PathSource
 
 _FORMAT = 1
-_DAMAGE = (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    RuntimeError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 class Checkpoint(NamedTuple):

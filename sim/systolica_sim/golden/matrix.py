@@ -180,7 +180,7 @@ def _activations(
         raise buffer.out_of_range(last) from None
     a = _operands(raw, op)
     if padded:
-        a = np.where(read[..., None] if op.paired else read, a, 0)
+        a = np.where(np.expand_dims(read, -1) if op.paired else read, a, 0)
     shape = (g.size, pixel.size, math.prod(op.kernel), -1, columns)
     if not (padded and op.floating):
         return a.reshape(shape), np.array(True)

@@ -51,7 +51,7 @@ def transpose_operand(kernel: VectorKernel, config: Config) -> list[Kernel]:
         _transposer_cycles(kernel, config) / 2, size * MOST_CYCLES_PER_ELEMENT
     ):
         return [kernel]
-    return list(_through_transposer(kernel.layer, *kernel.inputs, kernel.output, axis, config))
+    return list(_through_transposer(kernel.layer, kernel.inputs[0], kernel.output, axis, config))
 
 
 def transpose_on_array(program: KernelProgram) -> KernelProgram:
@@ -197,7 +197,7 @@ class _Rewriter:
         )
         if itemsize == 1:
             return
-        views = {}
+        views: dict[Tensor, View] = {}
         for byte in reversed(range(itemsize)):
             box = [range(n)[byte::itemsize] if k == axis else range(n) for k, n in enumerate(shape)]
             view = self._retyped(rows.box(box), np.uint8 if views else np.int8)

@@ -86,9 +86,13 @@ class _Prefetcher:
         address, pitch = pages.start * self.page_bytes, config.weight_pitch(op.operand_bytes)
         ready, loaded = self.free_from[pages].max(), 0.0
         for piece in split(range(size), timing.TRANSFER_BEATS * config.port_bytes):
-            at = {"offset": op.offset + piece.start, "offset_high": op.offset_high}
-            at["address"] = address + piece.start
-            load = ReadHostMemory(segment=op.segment, size=len(piece), **at)
+            load = ReadHostMemory(
+                segment=op.segment,
+                offset=op.offset + piece.start,
+                offset_high=op.offset_high,
+                address=address + piece.start,
+                size=len(piece),
+            )
             loaded = forecast.resources.transfer(load, ready).retired
             yield Task(load, read.layer)
         strides = pitch, pitch * op.depth * (size > pitch * op.depth)  # unused, it may overflow
