@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from systolica_hdl.isa import Activate, Rounding, decode
+from systolica_hdl.isa import Activate, Rounding, WriteHostMemory, decode
 from systolica_hdl.isa.fields import slots
 from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
 from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
@@ -55,11 +55,15 @@ def test_the_programs_have_every_instruction():
 
 def test_every_operand_takes_several_values():
     config = EVERY_OPTION.updated({"array_size": 4})  # the least with a line buffer
-    steps = Generator(config, 0, linked=True).steps(600)
+    generator = Generator(config, 0, linked=True, far=True)
+    steps = generator.steps(600)
     for kind in ENGINE_INSTRUCTIONS.values():
-        drawn = [op for step in steps for op in step if type(op) is kind]
+        drawn = [generator.spread(op) for step in steps for op in step if type(op) is kind]
         fixed = [s.name for s in slots(kind, config) if len({*map(s.of, drawn)}) < 2]
-        assert fixed == (["result.broadcast"] if kind is Activate else [])  # which is illegal
+        # A broadcast result is illegal, and the writable windows are small.
+        assert fixed == {Activate: ["result.broadcast"], WriteHostMemory: ["offset_high"]}.get(
+            kind, []
+        )
 
 
 def test_a_failure_is_shrunk_to_the_instruction_that_shows_it():

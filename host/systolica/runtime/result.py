@@ -132,7 +132,7 @@ class Result:
             "cycles": self.cycles,
             "batch_cycles": self.batch_cycles,
             "config": asdict(self.program.target),
-            "layers": [_without_none(asdict(layer)) for layer in self.layers],
+            "layers": [_without_none(asdict(layer) | {"window": None}) for layer in self.layers],
         }
         if self.switching:
             figures["switching"] = {

@@ -10,8 +10,8 @@ from systolica import Divergence, SystolicaError
 from systolica.report.figures import figures
 from systolica.report.timeline import Timeline
 from systolica.runtime.program_file import program_bytes
-from systolica_hdl.isa import Activate, decode
-from systolica_sim.golden import device as golden_device
+from systolica_hdl.isa import Activate, Segment, decode
+from systolica_sim.golden import Golden
 from tests.support.damage import with_checksum
 from tests.support.tools import tool
 
@@ -55,21 +55,18 @@ def test_the_report_has_a_lane_for_each_chip_and_link(program, tmp_path):
 def test_a_check_names_the_chip_and_the_instruction(program, monkeypatch):
     """The golden model is made wrong for one instruction of the last chip, after an exchange."""
     tool("verilator")
-    listings = [[x.instruction for x in decode(c.image.code, c.config)] for c in program.chips]
-    others = {
-        replace(op, after=()) for ops in listings[:3] for op in ops if isinstance(op, Activate)
-    }
-    index, wrong = [
-        (k, replace(op, after=()))
-        for k, op in enumerate(listings[3])
-        if isinstance(op, Activate) and replace(op, after=()) not in others
-    ][-1]
-    real = golden_device.activate
+    last = program.chips[3]
+    ops = [each.instruction for each in decode(last.image.code, last.config)]
+    index = max(k for k, op in enumerate(ops) if isinstance(op, Activate))
+    real = Golden._run_instruction
 
-    def activate(op, *rest):
-        real(replace(op, offset=op.offset + 1) if replace(op, after=()) == wrong else op, *rest)
+    def run_instruction(chip, op, fifo):
+        is_wrong = isinstance(op, Activate) and op.result == ops[index].result
+        if is_wrong and chip.read(Segment.CONSTANTS).startswith(last.image.constants):
+            op = replace(op, offset=op.offset + 1)
+        real(chip, op, fifo)
 
-    monkeypatch.setattr(golden_device, "activate", activate)
+    monkeypatch.setattr(Golden, "_run_instruction", run_instruction)
     with pytest.raises(Divergence, match=r"on chip 3 at \(1, 1\)") as stop:
         systolica.run(program, DIGITS[:1], backend="verilator", check=True)
     assert (stop.value.chip, stop.value.instruction) == (3, index)
