@@ -66,6 +66,8 @@ def test_the_cycle_counter_toggles_as_a_binary_counter_does(backend, preset):
     result = systolica.run(dense(1, 4, 1), inputs, preset, backend=backend, switching=True)
     counted = result.switching
     expected = toggles(np.arange(result.cycles + 1))
-    assert counted.signals["counters.counts__cycles"] == expected
+    # The exported Verilog joins a field to its name with one underscore.
+    name = "counts__cycles" if backend == "amaranth" else "counts_cycles"
+    assert counted.signals[f"counters.{name}"] == expected
     assert result.cycles < counted.cycles < result.cycles + 100
     assert json.loads(json.dumps(result.stats()))["switching"]["toggles"] == counted.blocks
