@@ -1,4 +1,7 @@
-"""50,000 random legal programs on random configurations, and 2,000 damaged ones."""
+"""50,000 random legal programs on random configurations, and 2,000 damaged ones.
+
+`python -m benchmarks.fuzz 3 4` takes only those configurations.
+"""
 
 import sys
 from collections import Counter
@@ -34,6 +37,7 @@ def row(number):
     return number, shape, " + ".join(map(str, ports)), options, found.count(None)
 
 
-print_table(("Seed", "Arrays", "Port bytes", "Options", "Equal"), map(row, range(CONFIGS)))
+numbers = [*map(int, sys.argv[1:])] or range(CONFIGS)
+print_table(("Seed", "Arrays", "Port bytes", "Options", "Equal"), map(row, numbers))
 print_table(("A damaged program ends with", "Programs"), endings.most_common())
 sys.exit("\n\n".join(failures) or 0)

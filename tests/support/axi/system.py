@@ -145,7 +145,11 @@ class System:
         assert not output[size:].strip(FILLER), "the chip wrote past its output"
         return Outcome(
             output=output[:size],
-            registers={n: await self.read(n) for n, r in REGISTERS.items() if "r" in r.access},
+            registers={
+                n: await self.read(n)
+                for n, r in REGISTERS.items()
+                if "r" in r.access and not r.needs
+            },
             cycles=cycles,
             held_back=self.held_back,
             boundaries=self.monitor.boundaries,
