@@ -77,7 +77,7 @@ def test_products_optional_columns_and_repeated_names(table):
         (GEMM + "b,1,0,3,", "line 3: N is '0'"),
         (GEMM + "b,1,2", "line 3: K is missing"),
         (GEMM + "Total,7,20,33", "line 3: 'Total' may be a sum"),
-        (GEMM + "b,1,99999,99999", "line 3: the weights of 'b' would take"),
+        (GEMM + "b,1,999999,999999", "line 3: the weights of 'b' would take"),
         ("Layer,K,M,Cols\nb,1,2,3", "line 2: the header above has no column for N"),
         (CONVS + "DP2, 9, 9, 3, 3, 8, 8, 1,", "line 5: DP in 'DP2'"),
         (CONVS + "c, 2, 9, 3, 3, 8, 8, 1,", "line 5: the 3x3 filter is larger"),

@@ -37,8 +37,11 @@ def assign_layouts(graph: Graph) -> Graph:
 
 def _with_new_axes_in_place(order: Shape, shape: Shape, result: Shape) -> Shape:
     """An axis of size 1 has no place in memory. If it grows, and its neighbours follow each other
-    there, it stays between them, so that merging it with one, as a resize does, moves nothing."""
-    axes = list(order)
+    there, it stays between them, so that merging it with one, as a resize does, moves nothing.
+    A last axis that grows longer than the innermost stays last, as a loss's classes do."""
+    axes, placed = list(order), [axis for axis in order if shape[axis] > 1]
+    if placed and placed == sorted(placed) and shape[-1] == 1 and result[-1] > result[placed[-1]]:
+        return tuple(range(len(shape)))
     for axis in range(1, len(shape) - 1):
         grows = shape[axis] == 1 < min(result[axis], shape[axis - 1], shape[axis + 1])
         if grows and axes.index(axis - 1) + 1 == axes.index(axis + 1):

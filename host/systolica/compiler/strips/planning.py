@@ -20,6 +20,8 @@ HANDOVER_LATENCIES = 6
 arena takes bytes that the kernels beside it use."""
 REACH = 4
 """Each kernel of a group is at most this many kernels from one that uses a spilled tensor."""
+MOST_STRIPS = 4096
+"""Of a group's kernels together. Each becomes a kernel of its own, which takes time to compile."""
 
 
 class Plan(NamedTuple):
@@ -82,7 +84,8 @@ class Planner:
                 around = self._live(group.first) | self._live(last)
                 sizes = (window.size for window in group.windows.values())
                 wanted = max(wanted, sum(sizes) + sum(map(size_bytes, around)))
-                if group.least_bytes > room:
+                strips = sum(member.strips for member in group.members)
+                if group.least_bytes > room or strips > MOST_STRIPS:
                     break
                 yield group
             if wanted < room / 2:
