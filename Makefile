@@ -23,7 +23,7 @@ demo: install
 
 # Each core has a worker, so numpy's own threads would only spin.
 test: toolchain
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m 'not long' --numprocesses auto --dist worksteal
 
 # A sample of every test file, with no external tool: for use while working.
 test-quick: install

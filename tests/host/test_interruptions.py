@@ -24,7 +24,7 @@ from tests.support.tools import BUILT, tool
 pytestmark = pytest.mark.slow
 
 ENDLESS = """
-.config tiny array_size=2 buffer_bytes=2048 accumulator_rows=64 weight_fifo_tiles=2 queue_words=4
+.config tiny
 .output name=y shape=4 dtype=int8
 .data int8 1
 .align 4096
@@ -95,7 +95,7 @@ def start(*arguments, room=resource.RLIM_INFINITY):
 def ready(backend):
     if backend == "verilator":
         tool(backend)
-        chip_library(BUILT["smallest"], waveforms=True)
+        chip_library(BUILT["tiny"], waveforms=True)
     return f"--backend={backend}"
 
 

@@ -11,7 +11,7 @@ from systolica_hdl.isa import Engine
 from tests.support.tools import BUILT, tool
 
 A, B = np.int8([[1, -2], [3, 4], [-5, 6]]), np.int8([[7, -8], [9, 10]])
-CHIP = BUILT["smallest"]
+CHIP = BUILT["tiny"]
 BACKENDS = pytest.mark.parametrize("backend", ["amaranth", "verilator"])
 
 
@@ -64,13 +64,13 @@ def test_the_first_view_shows_the_wave_in_words_and_signed_numbers(backend, tmp_
 
     lines = (tmp_path / "run.gtkw").read_text().splitlines()
     shown = [line.split()[-1].split("[")[0] for line in lines if line.startswith("+{")]
-    assert 3 * 4 < len(shown) <= 100 and set(shown) <= wave.variables.keys()
+    assert 3 * 16 < len(shown) <= 100 and set(shown) <= wave.variables.keys()
     weight = next(at for at, line in enumerate(lines) if "row_0_weight" in line)
     flags = int(next(line for line in lines[weight::-1] if line.startswith("@"))[1:], 16)
     assert flags & 0x400 and not flags & 0x2  # signed, and not hexadecimal
     commands = (tmp_path / "run.sucl").read_text().splitlines()
     assert [c.split()[1] for c in commands if c.startswith("variable_add")] == shown
-    assert commands.count("item_set_format Signed") == 3 * 4
+    assert commands.count("item_set_format Signed") == 3 * 16
 
     everything = (tmp_path / "run.all.gtkw").read_text().splitlines()
     for block in ("core.matrix.array", "core.vector", "core.buffer", "core.sequencer"):
