@@ -88,9 +88,8 @@ def test_firmware_loads_over_the_serial_port_and_then_listens_there(tmp_path):
 
 
 def test_a_run_that_is_too_long_is_stopped_by_the_firmware(command):
-    message = command(
-        "soc", "--model", model("kws.tflite"), "--max-cycles", 100, "-o", "y.npy", status=1
-    )
+    kws = "--model", model("kws.tflite"), "--input", model("kws.input.npy")
+    message = command("soc", *kws, "--max-cycles", 100, "-o", "y.npy", status=1)
     assert "run out of cycles" in message and not Path("y.npy").exists()
 
 
