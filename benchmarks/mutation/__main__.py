@@ -16,7 +16,7 @@ from ..support import print_table
 from .mutants import SOURCE, mutants
 from .survivors import REASONS
 
-COUNT = 160
+COUNT = 200
 TIMEOUT_SECONDS = 900
 PYTEST = ("-m", "pytest", "-x", "-p", "no:cacheprovider")
 ELABORATE = """
@@ -29,9 +29,17 @@ from tests.support.tools import BUILT
 for design in (Systolica(EVERY_OPTION), Ulx3s(BUILT["smallest"])):
     Fragment.get(design, None)
 """
+PROVED = {
+    "axi/striper.py": "striper",
+    "control/expander.py": "expander",
+    "matrix/line_buffers.py": "line_buffers",
+    "memory/unpacker.py": "unpacker or group_decoder",
+    "vector/interlock.py": "interlock",
+}
 WHOLE_CHIP = [
     ("tests/sim/test_random_programs.py", "tests/sim/test_faults.py", "-k", "tiny"),
     ("tests/sim/test_random_programs.py", "-k", "every-option"),
+    ("tests/sim/test_random_programs.py", "tests/sim/test_timing.py", "-k", "edge-64"),
 ]
 
 
@@ -45,6 +53,8 @@ def stages(mutant):
         yield "A block's tests", (folder, f"--ignore={own}")
     if folder.name in ("hdl", "parts"):
         yield "A block's tests", ("tests/hdl", "-k", "not export and not axi_models")
+    if proofs := PROVED.get(mutant.file):
+        yield "A proof", ("tests/formal", "-k", f"induction and ({proofs})")
     if folder.name == "control":
         yield "The whole chip's tests", ("tests/sim/test_scalar_programs.py",)
     yield from (("The whole chip's tests", tests) for tests in WHOLE_CHIP)

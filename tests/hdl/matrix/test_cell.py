@@ -1,7 +1,7 @@
 import itertools
 import random
 
-from systolica_hdl.matrix.cell import Cell
+from systolica_hdl.matrix.cell import Cell, PairCell
 from tests.support.bench import Bench, draw
 
 EAST_CYCLES = 1
@@ -9,8 +9,8 @@ NORTH_CYCLES = 2
 SOUTH_CYCLES = 3
 
 
-def run(activations, weights, taps, norths):
-    cell = Cell(sum_bits=20)
+def run(activations, weights, taps, norths, cell=None):
+    cell = cell or Cell(sum_bits=20)
     bench = Bench(cell)
     bench.drive(cell.west, activations)
     bench.drive(cell.weight, weights)
@@ -27,6 +27,18 @@ def test_extreme_products_with_a_new_weight_every_cycle():
     activations = [{"value": value, "valid": 1, "load": 1, "swap": 1} for value in (0, *values)]
     _, south = run(activations, weights, [0], [0])
     assert south[1:] == [value * weight for value, weight in pairs]
+
+
+def test_a_pair_cell_adds_both_products():
+    def pair(low, high):
+        return low % 512 + 512 * high
+
+    terms = list(itertools.product([-256, -1, 0, 255], repeat=4))
+    values = [0, *(pair(a, c) for a, _, c, _ in terms)]
+    activations = [{"value": value, "valid": 1, "load": 1, "swap": 1} for value in values]
+    weights = [pair(b, d) for _, b, _, d in terms]
+    _, south = run(activations, weights, [0], [7], PairCell(sum_bits=32))
+    assert south[1:] == [7 + a * b + c * d for a, b, c, d in terms]
 
 
 def test_random_activations():
