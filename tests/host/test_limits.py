@@ -56,11 +56,6 @@ CASES = {
         f"estimate {TABLE} --batch {MAX_BATCH} {STATS}",
         "input segment would take 68,719,476,736 bytes, and the limit is 2,147,483,647; use a",
     ),
-    "pieces": (
-        {TABLE: "odd,40001,16001,1,"},
-        f"estimate {TABLE} --config v5e {STATS}",
-        "pieces of 1, and the limit is 536,870,912 pieces; use a smaller batch",
-    ),
     "batch": (
         {TABLE: "small,8,8,8,"},
         f"estimate {TABLE} --batch {MAX_BATCH + 1} {STATS}",

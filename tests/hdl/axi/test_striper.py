@@ -1,18 +1,12 @@
 import random
-from types import SimpleNamespace
 
 from amaranth import Cat
 
 from systolica_hdl.axi.striper import Striper
+from tests.support.axi_channels import stream
 from tests.support.bench import SMALL, Bench
 
 CONFIG = SMALL.updated({"memory_channels": 2, "memory_bytes_per_cycle": 16})
-
-
-def stream(bus, prefix, *fields):
-    """One of a bus's five channels."""
-    valid, ready, *pins = (getattr(bus, prefix + name) for name in ("valid", "ready", *fields))
-    return SimpleNamespace(valid=valid, ready=ready, payload=Cat(pins))
 
 
 def test_each_channel_gets_its_part_of_every_transfer_once():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from systolica.compiler import compile_graph
+from systolica.compiler.machine import hazards
 from systolica.compiler.machine.accesses import accesses
 from systolica.compiler.machine.hazards import find_dependencies
 from systolica.compiler.machine.ir import MachineProgram, Task
@@ -45,8 +46,11 @@ def test_accesses_cover_the_checkers_footprints(groups, stride):
         assert reads | writes >= true_reads
 
 
-@pytest.mark.parametrize("block", [1, 4])
-def test_dependencies_order_every_conflict_and_nothing_unrelated(block):
+@pytest.mark.parametrize(("block", "coarse"), [(1, False), (4, False), (1, True)])
+def test_dependencies_order_every_conflict_and_nothing_unrelated(block, coarse, monkeypatch):
+    if coarse:  # as in a memory of gigabytes, where neighbours may wait for each other too
+        monkeypatch.setattr(hazards, "MAX_BLOCKS", 100)
+        monkeypatch.setattr(hazards, "COARSE_BLOCK_BYTES", 3)
     rng, tasks, reads, writes = np.random.default_rng(block), [], [], []
     for _ in range(80):
         kind = (ReadHostMemory, WriteHostMemory)[rng.integers(2)]
@@ -65,5 +69,7 @@ def test_dependencies_order_every_conflict_and_nothing_unrelated(block):
     for i, direct in enumerate(find_dependencies(MachineProgram(Config(), tasks)).dependencies):
         ancestors.append(direct.union(*(ancestors[k] for k in direct)))
         touched = reads[i] | writes[i]
-        assert all(touched & (reads[k] | writes[k]) for k in direct)
+        reach = range(-2, 3) if coarse else [0]
+        nearby = {(memory, at + k) for memory, at in touched for k in reach}
+        assert all(nearby & (reads[k] | writes[k]) for k in direct)
         assert {k for k in range(i) if writes[k] & touched or reads[k] & writes[i]} <= ancestors[i]

@@ -1,0 +1,56 @@
+"""The parts of `make test` that a mutant meets, the quickest first."""
+
+from pathlib import Path
+
+import grimp
+
+from tests.support.fuzz.recorded import CONFIGS
+from tests.support.needs import ROOT
+
+BLOCK, PROOF, CHIP = "A block's tests", "A proof", "The whole chip's tests"
+IMPORTS = grimp.build_graph("systolica_hdl", cache_dir=None)
+PROOFS = {
+    "axi/striper.py": ["striper"],
+    "control/expander.py": ["expander"],
+    "matrix/line_buffers.py": ["line_buffers"],
+    "memory/unpacker.py": ["group_decoder", "unpacker_8"],
+    "vector/interlock.py": ["interlock"],
+    "parts/streams.py": ["fifo", "block_ram_fifo", "skid"],
+}
+MORE_TESTS = {
+    "control/scalar.py": "tests/sim/test_scalar_programs.py",
+    "control/loop_buffer.py": "tests/sim/test_scalar_programs.py",
+    "axi/manager.py": "tests/hdl/test_axi_models.py",
+    "chip.py": "tests/sim/test_backends.py",
+}
+
+
+def block_tests(file):
+    """The tests of a file's block, and then those of the blocks that are made with it."""
+    module = ".".join(("systolica_hdl", *Path(file).with_suffix("").parts))
+    users = IMPORTS.find_downstream_modules(module)
+    if not module.startswith(("systolica_hdl.parts", "systolica_hdl.interfaces")):
+        users = {user for user in users if user.rpartition(".")[0] == module.rpartition(".")[0]}
+    for each in (module, *sorted(users)):
+        *folders, name = each.split(".")[1:] or ["package"]
+        if (ROOT / (path := Path("tests/hdl", *folders, f"test_{name}.py"))).exists():
+            yield str(path)
+
+
+def stages(file):
+    """Each has a name, and the tests to run for a mutant of `file`."""
+    if tests := tuple(block_tests(file)):
+        yield BLOCK, tests
+    if proofs := PROOFS.get(file):
+        test = "tests/formal/test_proofs.py::test_holds_by_induction"
+        yield PROOF, tuple(f"{test}[{proof}]" for proof in proofs)
+    if file.startswith("boards/"):
+        yield CHIP, ("tests/sim/test_board.py",)
+        return
+    for name in CONFIGS:
+        recorded = f"tests/sim/test_recorded_runs.py::test_random_programs_run_as_recorded[{name}]"
+        legal = "tests/sim/test_random_programs.py::test_legal_programs_equal_the_golden_model"
+        yield CHIP, (recorded, f"{legal}[{name}]")
+    yield CHIP, ("tests/sim/test_faults.py",)
+    if file in MORE_TESTS:
+        yield CHIP, (MORE_TESTS[file],)
