@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pytest import ExitCode
+
 from tests.support.needs import ROOT
 
 from ..support import print_table
@@ -68,7 +70,9 @@ def verdict(mutant):
         if exit_code(["-c", ELABORATE], folder) != 0:
             return None
         for name, tests in stages(mutant.file):
-            if (code := exit_code([*PYTEST, "-m", "not long", *tests], folder)) != 0:
+            code = exit_code([*PYTEST, "-m", "not long", *tests], folder)
+            assert code not in (ExitCode.USAGE_ERROR, ExitCode.NO_TESTS_COLLECTED), tests
+            if code != 0:
                 return ENDLESS if code is None else name
     return NOTHING
 

@@ -1,4 +1,4 @@
-"""A pytest plugin. A mutant's simulator runs a few short programs, so it is not worth optimizing."""
+"""A pytest plugin. A mutant's simulator runs a few short programs, and is not worth optimizing."""
 
 from systolica_sim.rtl import verilator_build
 

@@ -16,6 +16,15 @@ PROOFS = {
     "memory/unpacker.py": ["group_decoder", "unpacker_8"],
     "vector/interlock.py": ["interlock"],
     "parts/streams.py": ["fifo", "block_ram_fifo", "skid"],
+    "matrix/weight_fifo.py": ["weight_fifo"],
+    "matrix/accumulators.py": ["accumulators"],
+    "vector/writeback.py": ["results"],
+    "control/queue.py": ["tokens"],
+    "axi/manager.py": ["read_manager", "write_manager"],
+    "axi/register_file.py": ["register_file"],
+    "memory/bursts.py": ["bursts"],
+    "links/delivery.py": ["link"],
+    "links/port.py": ["link"],
 }
 MORE_TESTS = {
     "control/scalar.py": "tests/sim/test_scalar_programs.py",
@@ -28,11 +37,11 @@ MORE_TESTS = {
 def block_tests(file):
     """The tests of a file's block, and then those of the blocks that are made with it."""
     module = ".".join(("systolica_hdl", *Path(file).with_suffix("").parts))
-    users = IMPORTS.find_downstream_modules(module)
+    users = IMPORTS.find_downstream_modules(module) - {"systolica_hdl.export"}
     if not module.startswith(("systolica_hdl.parts", "systolica_hdl.interfaces")):
         users = {user for user in users if user.rpartition(".")[0] == module.rpartition(".")[0]}
     for each in (module, *sorted(users)):
-        *folders, name = each.split(".")[1:] or ["package"]
+        *folders, name = each.split(".")[1:]
         if (ROOT / (path := Path("tests/hdl", *folders, f"test_{name}.py"))).exists():
             yield str(path)
 

@@ -116,8 +116,8 @@ class Options:
                 return range(start, stop)
             case range():
                 return None
-            case (Integral() as first, Integral() as end) if int(first) >= 0:
-                return range(int(first), int(end))
+            case (first, end) if isinstance(first, Integral) and isinstance(end, Integral):
+                return range(int(first), int(end)) if int(first) >= 0 else None
         return None
 
     @property
