@@ -27,8 +27,9 @@ CHIP = systolica.PRESETS["v5e-full"]
 SEQUENCES_PER_CHIP = 2
 GPT2 = {"layers": 12, "width": 768, "heads": 12, "tokens": 1024, "vocabulary": 50257}
 SMALL = {"layers": 2, "width": 384, "heads": 6, "tokens": 128, "vocabulary": 4096}
-SAMPLED_BYTES = (1 << 20, 2 << 20)
-"""An exchange is estimated at these sizes, and its time grows in proportion beyond them."""
+SAMPLED_BYTES = (2 << 20, 4 << 20)
+"""An exchange is estimated at these sizes, and its time grows in proportion beyond them. Below
+them, latency hides the links' rate on the largest slice."""
 
 
 class Decoder(nn.Module):
@@ -88,8 +89,8 @@ def draw(slices, computing, exchanging):
     bars = left.bar(names, exchanging, bottom=computing, label="links")
     left.bar_label(bars, [f"{share:.0%}" for share in exchanging / (computing + exchanging)])
     left.set(title="One step, and the links' share", ylabel="ms, estimated", xlabel="slice")
-    left.margins(y=0.25)
-    left.legend(frameon=False, ncols=2, loc="upper left")
+    left.set_ylim(top=1.1 * max(computing + exchanging))
+    left.legend(frameon=False, ncols=2, loc="upper right")
     tokens = np.array([each.chips for each in slices]) * SEQUENCES_PER_CHIP * GPT2["tokens"]
     right.plot(names, 1e3 * tokens / (computing + exchanging), "o-", label="estimate")
     right.plot(names, 1e3 * tokens / computing[0], "--", color="grey", label="one chip's, each")
