@@ -9,6 +9,8 @@ from pathlib import Path
 import systolica_hdl
 
 SOURCE = Path(systolica_hdl.__file__).parent
+DRAW = "1.1"
+"""Seeds the order. Change it for a fresh sample, once tests have been written for the survivors."""
 
 # A call of one of these takes logic: an assignment, a condition or a register.
 _LOGIC = {
@@ -107,4 +109,4 @@ def _of_file(path):
 def mutants():
     """In an order that is random, and that changes elsewhere in the source do not disturb."""
     found = [mutant for path in sorted(SOURCE.rglob("*.py")) for mutant in _of_file(path)]
-    return sorted(found, key=lambda mutant: hashlib.sha256(str(mutant).encode()).digest())
+    return sorted(found, key=lambda mutant: hashlib.sha256(f"{DRAW}{mutant}".encode()).digest())
