@@ -26,6 +26,10 @@ PROOFS = {
     "links/delivery.py": ["link"],
     "links/port.py": ["link"],
 }
+RANDOM_TESTS = (
+    "test_legal_programs_equal_the_golden_model",
+    "test_random_instructions_fault_exactly_past_the_edge",
+)
 MORE_TESTS = {
     "control/scalar.py": "tests/sim/test_scalar_programs.py",
     "control/loop_buffer.py": "tests/sim/test_scalar_programs.py",
@@ -58,8 +62,8 @@ def stages(file):
         return
     for name in CONFIGS:
         recorded = f"tests/sim/test_recorded_runs.py::test_random_programs_run_as_recorded[{name}]"
-        legal = "tests/sim/test_random_programs.py::test_legal_programs_equal_the_golden_model"
-        yield CHIP, (recorded, f"{legal}[{name}]")
+        tests = RANDOM_TESTS[: 1 if name == "tiny" else None]
+        yield CHIP, (recorded, *(f"tests/sim/test_random_programs.py::{t}[{name}]" for t in tests))
     yield CHIP, ("tests/sim/test_faults.py",)
     if file in MORE_TESTS:
         yield CHIP, (MORE_TESTS[file],)

@@ -11,7 +11,7 @@ from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
 from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
 from systolica_sim.backends import open_device
 from systolica_sim.golden import Golden
-from tests.support.fuzz import illegal
+from tests.support.fuzz import edges, illegal
 from tests.support.fuzz.configs import EVERY_OPTION, random_config
 from tests.support.fuzz.legal import disagreement, open_machine
 from tests.support.fuzz.programs import Generator
@@ -45,6 +45,18 @@ def test_damaged_programs_end_and_keep_to_their_windows(name):
         endings = Counter(illegal.ending(chip, seed) for seed in range(150))
         assert disagreement(chip, Golden(config), 0) is None
     assert {"halt", "hang", "illegal_instruction", "memory_address", "buffer_address"} <= {*endings}
+
+
+@pytest.mark.parametrize("name", ["every-option", "edge-64"])
+def test_random_instructions_fault_exactly_past_the_edge(name):
+    tool("verilator")
+    golden, tried = Golden(CONFIGS[name]), 0
+    with open_device(CONFIGS[name], "verilator", max_cycles=illegal.MAX_CYCLES) as chip:
+        for seed in range(200):
+            for image in edges.at_the_edge(golden, seed):
+                assert edges.ending(chip, image) == edges.ending(golden, image), seed
+                tried += 1
+    assert tried > 200
 
 
 def test_the_programs_have_every_instruction():
