@@ -1,6 +1,7 @@
 """Try the first mutants that elaborate, or some by number: `python -m benchmarks.mutation 7 9`."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,9 +21,14 @@ from .stages import stages
 from .survivors import REASONS
 
 COUNT = 200
-TIMEOUT_SECONDS = 400
+TIMEOUT_SECONDS = 240
 NOTHING, ENDLESS = "Nothing", "A test that no longer ends"
-PYTEST = ("-m", "pytest", "-xq", "-p", "no:cacheprovider", "-p", "benchmarks.mutation.quick_builds")
+PYTEST = (
+    *("-m", "pytest", "-xq", "-m", "not long", "--tb=line"),
+    *("-p", "no:cacheprovider", "-p", "benchmarks.mutation.quick_builds"),
+)
+FAILED_CHECK = re.compile(r"/tests/\S+\.py:\d+: (assert |AssertionError)")
+"""One of the tests' own assertions, which only a design that elaborates can reach."""
 ELABORATE = """
 from amaranth import Fragment
 from systolica_hdl.boards.ulx3s import Ulx3s
@@ -35,21 +41,25 @@ for design in (Systolica(EVERY_OPTION), Ulx3s(BUILT["smallest"].updated({"array_
 """
 
 
-def exit_code(arguments, folder, timeout=TIMEOUT_SECONDS):
-    """Run Python with the RTL that is in `folder`. None means that it did not end in time."""
+def python(arguments, folder, timeout=TIMEOUT_SECONDS):
+    """Run with the RTL that is in `folder`. Returns the exit code, or None if it did not end in
+    time, and the output."""
     path = os.pathsep.join([folder, *sys.path])
     process = subprocess.Popen(
         [sys.executable, *arguments],
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": path, "SYSTOLICA_CACHE": cache.name, "CI": "true"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
         process_group=0,
     )
     try:
-        return process.wait(timeout)
+        output, _ = process.communicate(timeout=timeout)
+        return process.returncode, output
     except subprocess.TimeoutExpired:
-        return None
+        return None, ""
     finally:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
@@ -58,8 +68,9 @@ def exit_code(arguments, folder, timeout=TIMEOUT_SECONDS):
 def require_sound(files):
     """Without a mutant, every test that one might meet must pass."""
     tests = sorted({test for file in files for _, each in stages(file) for test in each})
-    if exit_code([*PYTEST, "-n", "auto", "-m", "not long", *tests], str(SOURCE.parent), None):
-        sys.exit("some of the tests fail without a mutant")
+    code, output = python([*PYTEST, "-n", "auto", *tests], str(SOURCE.parent), timeout=None)
+    if code:
+        sys.exit(f"{output}\nsome of the tests fail without a mutant")
 
 
 def verdict(mutant):
@@ -67,12 +78,13 @@ def verdict(mutant):
     with TemporaryDirectory() as folder:
         copy = shutil.copytree(SOURCE, Path(folder, SOURCE.name))
         (copy / mutant.file).write_text(mutant.text, encoding="utf-8")
-        if exit_code(["-c", ELABORATE], folder) != 0:
-            return None
         for name, tests in stages(mutant.file):
-            code = exit_code([*PYTEST, "-m", "not long", *tests], folder)
+            code, output = python([*PYTEST, *tests], folder)
             assert code not in (ExitCode.USAGE_ERROR, ExitCode.NO_TESTS_COLLECTED), tests
             if code != 0:
+                was_simulated = FAILED_CHECK.search(output)
+                if not was_simulated and python(["-c", ELABORATE], folder)[0] != 0:
+                    return None
                 return ENDLESS if code is None else name
     return NOTHING
 

@@ -7,6 +7,8 @@ import grimp
 from tests.support.fuzz.recorded import CONFIGS
 from tests.support.needs import ROOT
 
+from .mutants import SOURCE
+
 BLOCK, PROOF, CHIP = "A block's tests", "A proof", "The whole chip's tests"
 IMPORTS = grimp.build_graph("systolica_hdl", cache_dir=None)
 PROOFS = {
@@ -34,7 +36,7 @@ MORE_TESTS = {
     "control/scalar.py": "tests/sim/test_scalar_programs.py",
     "control/loop_buffer.py": "tests/sim/test_scalar_programs.py",
     "axi/manager.py": "tests/hdl/test_axi_models.py",
-    "chip.py": "tests/sim/test_backends.py",
+    "chip.py": "tests/hdl/test_axi_models.py",
 }
 
 
@@ -64,6 +66,7 @@ def stages(file):
         recorded = f"tests/sim/test_recorded_runs.py::test_random_programs_run_as_recorded[{name}]"
         tests = RANDOM_TESTS[: 1 if name == "tiny" else None]
         yield CHIP, (recorded, *(f"tests/sim/test_random_programs.py::{t}[{name}]" for t in tests))
-    yield CHIP, ("tests/sim/test_faults.py",)
+    if "fault" in (SOURCE / file).read_text(encoding="utf-8"):
+        yield CHIP, ("tests/sim/test_faults.py",)
     if file in MORE_TESTS:
         yield CHIP, (MORE_TESTS[file],)
