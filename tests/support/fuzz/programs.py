@@ -4,6 +4,7 @@ A program is a list of steps between a prologue and an epilogue. Any step can be
 """
 
 import itertools
+from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +40,7 @@ INDEX_REGISTER = 12
 """Those above it count the turns of loops."""
 FAR = 1 << 32
 TILE_SHAPE = ("depth", "runs", "width", "kernel[0]")
+Extent = namedtuple("Extent", "key start stop")
 
 
 class Generator(Instructions):
@@ -213,13 +215,18 @@ def with_waits(instructions, config):
         if isinstance(instruction, Label | Branch):
             history = {}
         if hasattr(instruction, "engine"):
-            reads, writes = footprint(instruction, config)
+            reads, writes = (
+                [Extent(region.key, region.start, region.stop) for region in regions]
+                for regions in footprint(instruction, config)
+            )
             after = []
             for engine, earlier in history.items():
+                if engine == instruction.engine:
+                    continue
                 for distance, (read, written) in enumerate(reversed(earlier), 1):
                     pairs = ((writes, read + written), (reads, written))
                     if any(meet(a, b) for ours, theirs in pairs for a in ours for b in theirs):
-                        after += [(engine, distance)] * (engine != instruction.engine)
+                        after.append((engine, distance))
                         break
             history.setdefault(instruction.engine, []).append((reads, writes))
             instruction = replace(instruction, after=tuple(after))
