@@ -3,16 +3,32 @@ import struct
 import pytest
 
 from systolica_hdl.control.scalar import ScalarUnit
-from systolica_hdl.isa import Branch, Condition, Label, Nop, Operation, Scalar, encode, latency
+from systolica_hdl.isa import (
+    Branch,
+    Condition,
+    Label,
+    Nop,
+    Operation,
+    ReadHostMemory,
+    Scalar,
+    encode,
+    engines,
+    latency,
+)
+from systolica_hdl.isa.fields import indexable, word_count
+from systolica_hdl.isa.words import WORD_FIELDS, Opcode, pack
 from tests.support.bench import SMALL, Bench
 
 CONFIG = SMALL.updated({"scalar_unit": True})
 COUNT = Scalar(Operation.ADD, 1, 1, immediate=1)
 
 
-def run(*program, cycles=40):
+def run(*program, words=(), cycles=40):
     """The cycles in which words are taken, those in which they are passed on, and the unit."""
-    code, unit = encode(program, CONFIG), ScalarUnit(CONFIG)
+    code, unit = (
+        encode(program, CONFIG) + struct.pack(f"<{len(words)}Q", *words),
+        ScalarUnit(CONFIG),
+    )
     bench = Bench(unit)
     bench.drive(unit.code_bytes, [len(code) + 8])
     taken = bench.send(unit.fetched, [word for (word,) in struct.iter_unpack("<Q", code)], start=1)
@@ -48,3 +64,33 @@ def test_only_backward_branches_that_are_taken_count_as_idle_turns(monkeypatch, 
     loop = [Label(0), COUNT, Branch(1), Label(1), Branch(0, Condition.LESS, 1, immediate=turns)]
     _, passed, spinning, _ = run(*loop, Nop(), cycles=120)
     assert (len(passed), bool(spinning)) == (1, spins)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_only_work_inside_a_loop_keeps_it_from_spinning(monkeypatch, inside):
+    monkeypatch.setattr("systolica_hdl.control.scalar.MAX_IDLE_ITERATIONS", 5)
+    work, again = ReadHostMemory(), Branch(0, Condition.LESS, 1, immediate=9)
+    program = [work, Label(0), *[work] * inside, COUNT, again, work]
+    _, _, spinning, _ = run(*program, cycles=150)
+    assert bool(spinning) != inside
+
+
+def test_a_register_is_added_to_just_the_operands_that_may_be_indexed():
+    """Any other word keeps its register's number, for which the sequencer refuses it."""
+    kinds = engines(CONFIG)
+    places = [
+        (engine, k) for engine, kind in kinds.items() for k in range(word_count(kind, CONFIG))
+    ]
+    may_be = {
+        (e, slot.word) for e, kind in kinds.items() for slot in indexable(kind, CONFIG).values()
+    }
+
+    def configure(engine, index, **fields):
+        return pack(WORD_FIELDS, opcode=Opcode.CONFIGURE, engine=engine, index=index, **fields)
+
+    words = [configure(*place, register=1, payload=2) for place in places]
+    _, passed, _, _ = run(COUNT, words=words, cycles=len(words) + 10)
+    assert [word.word for word in passed] == [
+        configure(*place, payload=3) if place in may_be else word
+        for place, word in zip(places, words, strict=True)
+    ]

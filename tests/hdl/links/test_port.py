@@ -1,3 +1,4 @@
+import itertools
 import random
 import zlib
 
@@ -23,7 +24,7 @@ class Loop(Block):
 
     def __init__(self):
         ports = {"flips": In(101), "silence": In(1), "full": In(1), "retrying": Out(1)}
-        super().__init__({"words": In(words_port(CONFIG)), **ports})
+        super().__init__({"words": In(words_port(CONFIG)), "crossing": Out(1), **ports})
 
     def elaborate(self, platform):
         m = Module()
@@ -36,6 +37,7 @@ class Loop(Block):
             port.pins.rx.payload.eq(port.pins.tx.payload ^ self.flips),
             port.pins.rx_status.eq(port.pins.tx_status & ~self.silence.replicate(64)),
             self.retrying.eq(port.retrying),
+            self.crossing.eq(port.pins.rx.valid),
         ]
         return m
 
@@ -75,6 +77,15 @@ def test_a_word_a_cycle_on_good_wires():
     delay = latency.TRANSMITTER_CYCLES + 1 + latency.RECEIVER_CYCLES
     assert received.cycles == [sent.cycles[0] + delay + k for k in range(len(WORDS))]
     assert retries == dead == []
+
+
+def test_each_word_crosses_once_whenever_the_last_is_acknowledged():
+    bench = Bench(block := Loop())
+    starts = [*itertools.accumulate(range(1, 20), initial=10)]
+    bench.pulse(block.words.sent.valid, *starts)
+    received, crossings = bench.receive(block.words.received), bench.pulses(block.crossing)
+    bench.run(starts[-1] + 20)
+    assert len(received) == len(crossings) == len(starts)
 
 
 @pytest.mark.parametrize("stall", [0, 0.8])
