@@ -118,7 +118,8 @@ for number, found in verdicts_in_order(numbers):
     reason = REASONS.get(str(mutant), "") if found == NOTHING else ""
     print(f"{number}, line {mutant.line} of {mutant}. {found}. {reason}", flush=True)
     unexplained += [str(number)] * (found == NOTHING and not reason)
-caught = 1 - verdicts[NOTHING] / verdicts.total()
-print(f"\n{verdicts.total()} of {len(every):,} mutants ran, and {caught:.1%} were caught.\n")
+caught = verdicts.total() - verdicts[NOTHING]
+print(f"\n{verdicts.total()} of {len(every):,} mutants ran.", end=" ")
+print(f"Of the {caught + len(unexplained)} that may change behaviour, {caught} were caught.\n")
 print_table(("Caught by", "Mutants"), verdicts.most_common())
 sys.exit(f"no reason for the survivors {' '.join(unexplained)}" if unexplained else 0)

@@ -137,6 +137,16 @@ def test_a_slow_manager_and_a_busy_host_lose_nothing():
     assert bytes(answer.data for answer in answers[len(text) :]) == text
 
 
+def test_the_host_gets_an_error_for_just_the_bytes_past_the_end():
+    bench = Bench(memory := BoardMemory(size_bytes=SIZE, width_bytes=WIDTH))
+    port, addresses = memory.host, [SIZE - 1, SIZE, 0, 1 << 31, SIZE, 5]
+    errors = bench.watch(port.response.payload.error, when=port.response.valid)
+    accesses = [{"address": address} for address in addresses]
+    sent = bench.send(port.request, accesses, when=lambda: len(sent) == len(errors))
+    bench.run(60)
+    assert errors == [address >= SIZE for address in addresses]
+
+
 def test_a_beat_moves_each_way_in_one_cycle():
     manager = Manager(0)
     manager.run(([(0, 16)] * 2, [(SIZE // 2, 16)] * 2))

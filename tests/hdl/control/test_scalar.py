@@ -81,16 +81,20 @@ def test_a_register_is_added_to_just_the_operands_that_may_be_indexed():
     places = [
         (engine, k) for engine, kind in kinds.items() for k in range(word_count(kind, CONFIG))
     ]
-    may_be = {
-        (e, slot.word) for e, kind in kinds.items() for slot in indexable(kind, CONFIG).values()
+    bits = {
+        (e, slot.word): slot.bits
+        for e, kind in kinds.items()
+        for slot in indexable(kind, CONFIG).values()
     }
 
     def configure(engine, index, **fields):
         return pack(WORD_FIELDS, opcode=Opcode.CONFIGURE, engine=engine, index=index, **fields)
 
-    words = [configure(*place, register=1, payload=2) for place in places]
-    _, passed, _, _ = run(COUNT, words=words, cycles=len(words) + 10)
+    # 1 - 2 wraps within the operand, and borrows nothing from its neighbours.
+    words = [configure(*place, register=1, payload=1) for place in places]
+    minus_two = Scalar(Operation.ADD, 1, immediate=-2)
+    _, passed, _, _ = run(minus_two, words=words, cycles=len(words) + 10)
     assert [word.word for word in passed] == [
-        configure(*place, payload=3) if place in may_be else word
+        configure(*place, payload=(1 << bits[place]) - 1) if place in bits else word
         for place, word in zip(places, words, strict=True)
     ]

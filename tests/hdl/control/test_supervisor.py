@@ -31,3 +31,12 @@ def test_a_run_ends_once_the_bus_is_idle(port, value, ending, idle_from):
     assert busy.cycles[: end - 2] == [*range(3, end), 31]
     assert (finished[30], outcome[30].cause, outcome[30].pc) == ending
     assert (finished[31], outcome[31].cause) == (0, Fault.NONE)
+
+
+def test_a_stop_wins_over_a_start_in_the_same_cycle():
+    bench = Bench(block := Supervisor())
+    bench.pulse(block.start, 2, 6)
+    bench.pulse(block.stop, 2)
+    busy = bench.pulses(block.busy)
+    bench.run(9)
+    assert busy.cycles == [7, 8]

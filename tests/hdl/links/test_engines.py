@@ -82,3 +82,13 @@ def test_faults(block, kind, message, dead, causes):
         neighbours.buffer_reads(bench, engine.buffer, BUFFER)
     bench.run(20)
     assert (set(faults), retired) == (causes, [])
+
+
+def test_words_that_have_arrived_are_received_from_a_dead_link():
+    message = {"link": Link.WEST, "address": 0, "size": 3 * WIDTH}
+    bench, retired, faults = start(engine := ReceiveEngine(CONFIG), Receive, [message])
+    bench.drive(engine.dead, [1 << Link.WEST])
+    neighbours.buffer_writes(bench, engine.buffer, bytearray(len(BUFFER)))
+    bench.send(engine.ports[Link.WEST], words_for(Link.WEST, [message]))
+    bench.run(20)
+    assert (len(retired), faults) == (1, [])
