@@ -232,6 +232,8 @@ def _from_json(kind: Any, value: Any) -> Any:
     if get_origin(kind) is tuple:
         if isinstance(value, list):
             return tuple(_from_json(get_args(kind)[0], item) for item in value)
+    elif isinstance(value, bool) and isinstance(0, kind):
+        return int(value)  # to Python it is a number already, but numpy takes none as a size
     elif isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind)):
         return value
     raise TypeError(f"unexpected {type(value).__name__}")
