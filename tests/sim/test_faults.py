@@ -29,9 +29,9 @@ from systolica_hdl.isa import (
     engines,
 )
 from systolica_hdl.registers import REGISTERS
-from systolica_sim.device import ChipFault, Hang
+from systolica_sim.device import Hang
 from systolica_sim.golden import Golden
-from tests.support.chips import WINDOW_BYTES, assert_multiplies, image, matrices, open_chip
+from tests.support.chips import WINDOW_BYTES, assert_multiplies, ending, image, matrices, open_chip
 
 
 @pytest.fixture(scope="module", params=[("tiny", 3), ("edge-64", None)], ids=["tiny", "edge-64"])
@@ -43,17 +43,6 @@ def chip(request):
 
 def store(**operands):
     return WriteHostMemory(**{"segment": Segment.OUTPUT} | operands)
-
-
-def ending(device, loaded=None):
-    """The fault and its program counter, or None after a halt."""
-    if loaded:
-        device.load(loaded)
-    try:
-        device.run()
-    except ChipFault as fault:
-        return fault.fault, fault.pc
-    return None
 
 
 def last_pc(chip, program):

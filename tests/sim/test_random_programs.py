@@ -11,6 +11,7 @@ from systolica_hdl.isa.instructions import ENGINE_INSTRUCTIONS, INSTRUCTIONS
 from systolica_hdl.isa.scalar import SCALAR_INSTRUCTIONS
 from systolica_sim.backends import open_device
 from systolica_sim.golden import Golden
+from tests.support.chips import ending
 from tests.support.fuzz import edges, illegal
 from tests.support.fuzz.configs import EVERY_OPTION, random_config
 from tests.support.fuzz.legal import disagreement, open_machine
@@ -54,7 +55,7 @@ def test_random_instructions_fault_exactly_past_the_edge(name):
     with open_device(CONFIGS[name], "verilator", max_cycles=illegal.MAX_CYCLES) as chip:
         for seed in range(200):
             for image in edges.at_the_edge(golden, seed):
-                assert edges.ending(chip, image) == edges.ending(golden, image), seed
+                assert ending(chip, image) == ending(golden, image), seed
                 tried += 1
     assert tried > 200
 

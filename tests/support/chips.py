@@ -8,7 +8,7 @@ from systolica_hdl.config import PRESETS
 from systolica_hdl.isa import Halt, encode
 from systolica_sim import toolchain
 from systolica_sim.backends import open_device
-from systolica_sim.device import Image
+from systolica_sim.device import ChipFault, Image
 from tests.support.needs import need
 from tests.support.programs import execute
 
@@ -26,6 +26,17 @@ def image(config, *program, ending=None):
     code = encode(program, config) + (encode([Halt()], config) if ending is None else ending)
     sizes = dict.fromkeys(("input_bytes", "output_bytes", "work_bytes"), WINDOW_BYTES)
     return Image(code=code, constants=np.random.default_rng(0).bytes(WINDOW_BYTES), **sizes)
+
+
+def ending(device, loaded=None):
+    """The fault and its program counter, or None after a halt."""
+    if loaded:
+        device.load(loaded)
+    try:
+        device.run()
+    except ChipFault as fault:
+        return fault.fault, fault.pc
+    return None
 
 
 def assert_multiplies(chip, a, b):

@@ -12,7 +12,8 @@ from systolica_hdl.isa import (
     WriteHostMemory,
     encode,
 )
-from systolica_sim.device import ChipFault, Image
+from systolica_sim.device import Image
+from tests.support.chips import ending
 from tests.support.fuzz.instructions import Instructions
 
 ADDRESSES = {
@@ -28,16 +29,6 @@ def moved(op, name, distance):
     if isinstance(operand := getattr(op, name), int):
         return replace(op, **{name: operand + distance})
     return replace(op, **{name: replace(operand, address=operand.address + distance)})
-
-
-def ending(device, image):
-    """The fault and its program counter, or None after a halt."""
-    device.load(image)
-    try:
-        device.run()
-    except ChipFault as fault:
-        return fault.fault, fault.pc
-    return None
 
 
 def at_the_edge(golden, seed):
