@@ -112,10 +112,8 @@ class Options:
     def waveform_cycles(self) -> range | None:
         """`vcd_cycles`, which is a range or its two ends, as a range."""
         match self.vcd_cycles:
-            case range(start=start, stop=stop) if start >= 0:
-                return range(start, stop)
-            case range():
-                return None
+            case range(start=start, stop=stop):
+                return range(start, stop) if start >= 0 else None
             case (first, end) if isinstance(first, Integral) and isinstance(end, Integral):
                 return range(int(first), int(end)) if int(first) >= 0 else None
         return None

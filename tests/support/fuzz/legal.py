@@ -26,6 +26,12 @@ def open_machine(config, backend, stall_seed=None):
     return open_slice(config, Loopback(), backend, stall_seed=stall_seed, link_errors=errors)
 
 
+def generator_for(machine, seed):
+    """Its programs use the machine's links, and one in three its long addresses."""
+    linked, far = isinstance(machine, SliceDevice), machine.config.long_addresses and seed % 3 == 0
+    return Generator(machine.config, seed, linked=linked, far=far)
+
+
 def outcome(machine, generator, image):
     """The writable segments after a run, and the measurement."""
     (chip,) = getattr(machine, "chips", [machine])
@@ -50,8 +56,7 @@ def shrink(steps, fails):
 
 def disagreement(machine, golden, seed, length=12):
     """None if a random program gives the same bytes on both, or else the text of its least part."""
-    linked, far = isinstance(machine, SliceDevice), machine.config.long_addresses and seed % 3 == 0
-    generator = Generator(machine.config, seed, linked=linked, far=far)
+    generator = generator_for(machine, seed)
 
     def failure(steps):
         expected, _ = outcome(golden, generator, image := generator.image(steps))

@@ -11,10 +11,9 @@ from dataclasses import replace
 from systolica_hdl.registers import REGISTERS
 from systolica_sim.backends import open_device
 from systolica_sim.device import ChipFault, Hang
-from systolica_sim.slices import SliceDevice
 from tests.support.fuzz.configs import EVERY_OPTION
 from tests.support.fuzz.illegal import damaged
-from tests.support.fuzz.legal import open_machine, outcome
+from tests.support.fuzz.legal import generator_for, open_machine, outcome
 from tests.support.fuzz.programs import Generator
 from tests.support.needs import ROOT
 from tests.support.tools import BUILT
@@ -42,10 +41,9 @@ def legal_runs(config):
     ):
         for seed in LEGAL_SEEDS:
             machine = stalling if seed % 4 == 3 else steady
-            linked, far = isinstance(machine, SliceDevice), config.long_addresses and seed % 3 == 0
-            generator = Generator(config, seed, linked=linked, far=far)
+            generator = generator_for(machine, seed)
             results, measured = outcome(machine, generator, generator.image(generator.steps(30)))
-            (measured,) = measured if linked else [measured]
+            (measured,) = measured if generator.linked else [measured]
             details = digest(results, measured, registers(machine))
             yield f"legal {seed}: {measured.counters.cycles} cycles, {details}"
 
